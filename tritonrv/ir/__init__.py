@@ -1,0 +1,1 @@
+"""The intermediate representation. `ops.py` lists the whole tile IR."""
