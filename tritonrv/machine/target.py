@@ -1,8 +1,20 @@
 """The core that code is generated for."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
-from tritonrv.machine.costs import CostTable
+from tritonrv.errors import Error
+from tritonrv.machine import files
+from tritonrv.machine.costs import CostTable, load_costs
+
+VLENS = (128, 256, 512, 1024, 2048, 4096)
+_IMPLIES = {
+    "zfh": ("zfhmin",),
+    "zvfh": ("zvfhmin", "zfhmin"),
+    "zvfbfwma": ("zvfbfmin", "zfbfmin"),
+    "zvbb": ("zvkb",),
+}
 
 
 @dataclass(frozen=True)
@@ -24,3 +36,48 @@ class Target:
     def least_vlen(self) -> int:
         """The smallest VLEN that the code can meet."""
         return self.vlen if self.exact_vlen else 128
+
+    @property
+    def isa(self) -> str:
+        """The ISA string, as `-march` takes it."""
+        base = "rv64gcv" if self.fp64_vectors else "rv64gc_zve64f"
+        return "_".join([base, *sorted(self.extensions - {"v"}), f"zvl{self.least_vlen}b"])
+
+    def without(self, lacking: Iterable[str]) -> "Target":
+        """This target less some extensions, and less those that need them."""
+        gone = set(lacking)
+        gone |= {extension for extension, needs in _IMPLIES.items() if gone.intersection(needs)}
+        return replace(self, extensions=self.extensions - gone)
+
+
+def load_target(name: files.NameOrPath, vlen: int | None = None) -> Target:
+    """A built-in target or a user's file, with all its features."""
+    path = files.locate("target", name)
+    top = files.read(path).only("version", "extensions", "vlen", "vlens", "exact_vlen", "fp64_vectors", "costs")
+    extensions = {extension.lower() for extension in top.get("extensions", list[str])}
+    for extension in extensions:
+        if not re.fullmatch(r"v|[zx][a-z0-9]+", extension) or re.match(r"zv[el]\d", extension):
+            raise top.error(
+                "extensions",
+                f'holds {extension!r}. List those beyond rv64gc one by one, as in ["v", "zba"]; '
+                "`vlen` and `fp64_vectors` stand for Zvl and Zve.",
+            )
+    if "v" not in extensions:
+        raise top.error("extensions", 'must hold "v". For a Zve64f core, also set `fp64_vectors = false`.')
+    vlens, default = top.get("vlens", list[int], VLENS), top.get("vlen", int)
+    if not vlens or not set(vlens) <= set(VLENS):
+        raise top.error("vlens", f"must hold powers of two from {VLENS[0]} to {VLENS[-1]}, not {vlens}")
+    choices = ", ".join(map(str, vlens))
+    if default not in vlens:
+        raise top.error("vlen", f"is {default}, but must be one of {choices}")
+    if vlen is not None and vlen not in vlens:
+        raise Error(f"the target {path.stem} has no VLEN of {vlen!r}. The choices are {choices}.")
+    return Target(
+        name=path.stem,
+        extensions=frozenset(extensions.union(*(_IMPLIES.get(extension, ()) for extension in extensions))),
+        vlen=int(vlen or default),
+        exact_vlen=top.get("exact_vlen", bool, True),
+        fp64_vectors=top.get("fp64_vectors", bool, True),
+        truncating_conversions=True,
+        costs=load_costs(top.get("costs", str, "a100"), beside=path.parent),
+    )

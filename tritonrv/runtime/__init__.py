@@ -1,0 +1,1 @@
+"""Launching a kernel: the device, the arguments' memory, and what comes back."""
