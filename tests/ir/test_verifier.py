@@ -1,0 +1,56 @@
+"""The verifier names each kind of broken IR."""
+
+import pytest
+
+from tritonrv.errors import Location
+from tritonrv.ir.builder import Builder
+from tritonrv.ir.nodes import Block, Kernel, Value
+from tritonrv.ir.types import F16, F32, I1, I8, I32, Type
+from tritonrv.ir.verifier import InvalidIR, verify
+
+
+def use_after_its_region(b):
+    with b.region() as then:
+        inner = b.iota(4)
+    b.emit("if", [b.const(1, I1)], [], [then, Block()])
+    b.apply("add", inner, inner)
+
+
+def carry_another_type(b):
+    one = b.const(1, I32)
+    with b.region(Type(I32), Type(I32)) as body:
+        body.yields = [b.iota(4)]
+    b.emit("for", [one, one, one, one], [Type(I32)], [body])
+
+
+def multiply_wrong_shapes(b):
+    tile = b.broadcast(b.const(1, F32), (2, 3))
+    b.emit("dot", [tile, tile, tile], [tile.type])
+
+
+CASES = {
+    "there is no such op": lambda b: b.emit("teleport"),
+    "an operand is not defined before it": use_after_its_region,
+    "a value is defined twice": lambda b: b.block.ops.append(b.iota(2).op),
+    "wrong number of regions": lambda b: b.emit("if", [b.const(1, I1)]),
+    "a region yields": carry_another_type,
+    "a region takes": lambda b: b.emit("reduce", [b.iota(2)], [Type(I32)], [Block([Value(Type(I32))])], axis=0),
+    "has another shape": lambda b: b.apply("add", b.iota(2), b.iota(3)),
+    "should take elements of": lambda b: b.apply("add", b.iota(2), b.const(1, I8)),
+    "can't work on i32": lambda b: b.apply("fadd", b.iota(2), b.iota(2)),
+    "can't turn i32 into i8": lambda b: b.apply("sext", b.iota(2), dtype=I8),
+    "`rounding` can't be None": lambda b: b.apply("ftrunc", b.const(1, F32), dtype=F16),
+    "`predicate` can't be 'olt'": lambda b: b.apply("icmp", b.iota(2), b.iota(2), predicate="olt"),
+    "the function goes from": lambda b: b.apply("math", b.iota(2), function="exp"),
+    "doesn't hold 0.1": lambda b: b.const(0.1, F32),
+    "slice.*the shapes don't fit": lambda b: b.view("slice", b.iota(4), (3,), axis=0, start=0, step=2),
+    "dot.*the shapes don't fit": multiply_wrong_shapes,
+}
+
+
+@pytest.mark.parametrize("problem", CASES)
+def test_broken_ir_is_named(problem):
+    builder = Builder(Block(), Location("kernel.py", 3))
+    CASES[problem](builder)
+    with pytest.raises(InvalidIR, match=f"kernel.py:3: invalid IR: .*{problem}"):
+        verify(Kernel("k", builder.block, builder.loc))
