@@ -1,0 +1,104 @@
+"""Move arithmetic out of the float formats that the target can't compute in.
+
+    %c: bf16 = fadd %a, %b        becomes        %c: bf16 = ftrunc(fadd(fext %a, fext %b))
+
+f32 has more than twice their precision, so a sum, product, quotient or root is rounded as if only once.
+"""
+
+from dataclasses import replace
+
+from tritonrv.ir.nodes import Block, Kernel, Op, Value
+from tritonrv.ir.ops import CASTS, FLOAT_ARITHMETIC
+from tritonrv.ir.rewrite import Rewriter, rewrite
+from tritonrv.ir.types import BF16, F16, F32, I8, I32, DType, Type
+from tritonrv.machine.target import Target
+from tritonrv.numerics.formats import FORMATS, lacks_arithmetic
+from tritonrv.numerics.number import Num, where
+
+
+def promote_narrow_floats(kernel: Kernel, target: Target) -> Kernel:
+    """Afterwards such a format is only moved and converted, and every `dot` has types that the target multiplies."""
+
+    def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> list[Value] | Value | None:
+        args = [Num(rewriter, operand) for operand in operands]
+        if op.name == "dot":
+            return _dot(op, args, target).value
+        if not any(lacks_arithmetic(x.dtype, target) for x in args):
+            return None
+        if op.name in ("fneg", "fabs", "copysign"):
+            return _change_sign(op.name, args).value
+        if op.name in FLOAT_ARITHMETIC or op.name == "fcmp":
+            first, *others = (x.convert(F32) for x in args)
+            result = first.apply(op.name, *others, **op.attrs)
+            return (result if op.name == "fcmp" else result.convert(op.result.dtype)).value
+        if op.name in ("reduce", "scan") and _ignores_format(op.regions[0], target):
+            return _combine_in_f32(rewriter, op, operands, target)
+        return None
+
+    return rewrite(kernel, rule)
+
+
+def _change_sign(name: str, args: list[Num]) -> Num:
+    x = args[0]
+    bits, sign = x.bits(), 1 << x.width - 1
+    changed = bits ^ sign if name == "fneg" else bits & (sign - 1)
+    if name == "copysign":
+        changed = changed | (args[1].bits() & sign)
+    if FORMATS[x.dtype].nan == sign:  # neither zero nor NaN has a sign
+        changed = where((bits & (sign - 1)).eq(0), bits, changed)
+    return changed.bitcast(x.dtype)
+
+
+def _ignores_format(region: Block, target: Target) -> bool:
+    """Whether the region would mean the same in a wider type."""
+    return not any(
+        op.regions or (op.name in CASTS and any(lacks_arithmetic(v.dtype, target) for v in (*op.operands, op.result)))
+        for op in region.ops
+    )
+
+
+def _combine_in_f32(rewriter: Rewriter, op: Op, operands: list[Value], target: Target) -> list[Value]:
+    def wide_type(value: Value) -> Type:
+        return replace(value.type, dtype=F32) if lacks_arithmetic(value.dtype, target) else value.type
+
+    def widen(value: Value) -> Value:
+        return Num(rewriter, value).convert(wide_type(value).dtype).value
+
+    def use(value: Value) -> Value:
+        return inside[value] if value in inside else widen(rewriter.new[value])
+
+    (old,) = op.regions
+    with rewriter.region(*map(wide_type, old.args)) as region:
+        inside = dict(zip(old.args, region.args, strict=True))
+        for step in old.ops:
+            types = [wide_type(result) for result in step.results]
+            copy = rewriter.emit(step.name, [use(value) for value in step.operands], types, **step.attrs)
+            inside.update(zip(step.results, copy.results, strict=True))
+        region.yields = [use(value) for value in old.yields]
+    wide = rewriter.emit(op.name, [*map(widen, operands)], [*map(wide_type, op.results)], [region], **op.attrs)
+    return [Num(rewriter, new).convert(was.dtype).value for new, was in zip(wide.results, op.results, strict=True)]
+
+
+def _dot_types(factors: set[DType], total: DType, target: Target) -> tuple[DType, DType]:
+    """The type to multiply in, and the type to add in."""
+    if not total.is_float:
+        return (I8 if factors == {I8} and total is I32 else total), total
+    beyond_fp8 = {dtype for dtype in factors if dtype.bits > 8}
+    if lacks_arithmetic(total, target) or (total is F16 and beyond_fp8 - {F16}):
+        total = F32
+    if total is F32 and beyond_fp8 <= {F16} and target.has("zvfh"):
+        return F16, total
+    if total is F32 and beyond_fp8 == {BF16} and target.has("zvfbfwma"):
+        return BF16, total
+    return total, total
+
+
+def _dot(op: Op, args: list[Num], target: Target) -> Num:
+    def cast(x: Num, dtype: DType) -> Num:
+        return x.convert(dtype) if dtype.is_float else x.resize(dtype.bits)
+
+    a, b, c = args
+    factor, total = _dot_types({a.dtype, b.dtype}, c.dtype, target)
+    operands = [cast(a, factor).value, cast(b, factor).value, cast(c, total).value]
+    product = c.builder.emit("dot", operands, [Type(total, op.result.shape)], **op.attrs).result
+    return cast(Num(c.builder, product), c.dtype)
