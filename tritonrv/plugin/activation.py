@@ -1,0 +1,85 @@
+"""Switching Triton over to a device, and back.
+
+Triton has no hook for some of what we need, so a few of its functions are replaced while any device is open.
+`_REPLACEMENTS` lists them all. Each replacement is a function of the original.
+"""
+
+import functools
+import importlib
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from tritonrv.plugin import arrays, autotune, jit, sizes
+from tritonrv.plugin.current import open_default_on_demand, using
+from tritonrv.plugin.driver import RiscvDriver
+
+if TYPE_CHECKING:
+    from tritonrv.runtime.device import Device
+
+_REPLACEMENTS: dict[str, Callable[[Any], Any]] = {
+    "triton.runtime.driver:driver._active": lambda _: RiscvDriver(whole_process=False),
+    "triton.runtime.jit:create_function_from_signature": arrays.binding_arrays,
+    "triton.runtime.jit:JITFunction._do_compile": jit.compiling_in_memory,
+    "triton.compiler.compiler:get_cache_key": jit.keyed_on_ttir,
+    "triton.compiler.compiler:ASTSource.make_ir": jit.using_our_generator,
+    "triton.language.core:validate_block_shape": sizes.allowing_any_size,
+    "triton.tools.tensor_descriptor:TensorDescriptor.__post_init__": arrays.describing_arrays,
+    "triton.tools.tensor_descriptor:TensorDescriptor.from_tensor": arrays.describing_whole_arrays,
+    "triton.runtime.autotuner:Autotuner.run": autotune.tuning_for_each_device,
+    "triton.runtime.autotuner:Autotuner.prune_configs": autotune.pruning_alike_configs,
+    "triton.runtime.autotuner:Autotuner.check_disk_cache": autotune.skipping_disk_cache,
+    "triton.runtime.autotuner:Autotuner.do_bench": lambda _: property(lambda _: autotune.do_bench),
+    "triton.testing:do_bench": lambda _: autotune.do_bench,
+}
+
+_lock = threading.RLock()
+_users = 0
+_undo = ExitStack()
+
+
+def _replace_all() -> ExitStack:
+    with ExitStack() as undo:
+        for place, replacement in _REPLACEMENTS.items():
+            module, _, path = place.partition(":")
+            *owners, name = path.split(".")
+            owner = functools.reduce(getattr, owners, importlib.import_module(module))
+            original = vars(owner)[name]
+            setattr(owner, name, replacement(original))
+            undo.callback(setattr, owner, name, original)
+        return undo.pop_all()
+
+
+@contextmanager
+def extended_triton() -> Iterator[None]:
+    """Have the replacements in place. The last user to leave, in any thread, takes them out."""
+    global _users, _undo
+    with _lock:
+        if not _users:
+            _undo = _replace_all()
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _undo.close()
+
+
+@contextmanager
+def activate(device: "Device") -> Iterator[None]:
+    """Send this thread's launches to `device`."""
+    with extended_triton(), using(device):
+        yield
+
+
+_for_process = ExitStack()  # never closed
+
+
+@functools.cache
+def activate_for_process() -> None:
+    """From now on, send launches outside any `activate` to a device whose settings come from the environment."""
+    open_default_on_demand()
+    _for_process.enter_context(extended_triton())

@@ -1,0 +1,99 @@
+"""The driver. It is active only inside `tritonrv.device()`, or with `TRITON_DEFAULT_BACKEND=riscv`."""
+
+import os
+import sys
+from importlib.machinery import PathFinder
+from typing import Any, NoReturn
+
+from triton.backends.driver import DriverBase
+
+from tritonrv.errors import Error
+from tritonrv.plugin.compiler import TARGET
+
+_LIMITLESS = 2**31 - 1
+
+
+class _Utils:
+    @staticmethod
+    def get_device_properties(device: object = None) -> dict[str, int]:
+        """Libraries size their grids and blocks by these. None of a GPU's limits applies."""
+        return {"max_shared_mem": _LIMITLESS, "max_num_regs": 65536, "multiprocessor_count": 1, "warpSize": 32}
+
+    @staticmethod
+    def load_binary(name: str, binary: bytes, shared: int, device: object) -> tuple[None, str, int, int, int]:
+        """The "function" is the TTIR. With a module, Triton would look for a driver to unload it after we are gone."""
+        return None, binary.decode(), 32, 0, _LIMITLESS
+
+
+class RiscvDriver(DriverBase):  # type: ignore[misc]
+    """Holds no state: a launch goes to the calling thread's device."""
+
+    utils = _Utils
+
+    def __init__(self, whole_process: bool = True) -> None:
+        """Triton itself creates the driver only when it is the process's default."""
+        if whole_process:
+            from tritonrv.plugin.activation import activate_for_process
+
+            activate_for_process()
+
+    @classmethod
+    def is_active(cls) -> bool:
+        return os.environ.get("TRITON_DEFAULT_BACKEND") == "riscv"
+
+    @staticmethod
+    def launcher_cls(source: Any, metadata: Any) -> Any:
+        from tritonrv.plugin.launcher import Launcher
+
+        return Launcher(source, metadata)
+
+    def get_current_target(self) -> Any:
+        return TARGET
+
+    def get_current_device(self) -> str:
+        """The key of a kernel's compiled forms, which must differ from every GPU's."""
+        return "riscv"
+
+    def get_current_stream(self, device: object = None) -> int:
+        return 0
+
+    def get_active_torch_device(self) -> Any:
+        import torch
+
+        return torch.device("cpu")
+
+    def get_benchmarker(self) -> Any:
+        from tritonrv.plugin.autotune import do_bench
+
+        return do_bench
+
+    def get_device_interface(self) -> NoReturn:
+        raise Error("a GPU's timers are not available: call `triton.testing.do_bench` by that full name")
+
+    def map_python_to_cpp_type(self, ty: str) -> NoReturn:
+        raise Error("`triton.tools.compile` writes launchers for GPUs: use `tritonrv export`")
+
+
+class _AfterTritonLoads:
+    """An import hook that creates the driver after `triton.testing`, which `import triton` loads near its end.
+
+    Triton would do it in the middle of the first launch: too late for an autotuner that was given numpy arrays.
+    """
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        if name != "triton.testing":
+            return None
+        sys.meta_path.remove(self)
+        spec: Any = PathFinder.find_spec(name, path)
+        execute = spec.loader.exec_module
+
+        def exec_module(module: Any) -> None:
+            execute(module)
+            RiscvDriver()
+
+        spec.loader.exec_module = exec_module
+        return spec
+
+
+if RiscvDriver.is_active():
+    sys.meta_path.insert(0, _AfterTritonLoads())

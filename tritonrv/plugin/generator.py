@@ -1,0 +1,64 @@
+"""Triton's code generator, with block pointers, libdevice, tiles of any size and errors that name the user's line."""
+
+import ast
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from triton.compiler.code_generator import CodeGenerator, ast_to_ttir
+from triton.compiler.errors import CompilationError
+
+from tritonrv.errors import Location
+from tritonrv.frontend.locations import position
+from tritonrv.plugin import block_pointers, libdevice, sizes
+from tritonrv.plugin.compiler import Unverified
+from tritonrv.plugin.errors import locate
+
+
+class Generator(CodeGenerator):  # type: ignore[misc]
+    """One is made for the kernel, and one for each function that it calls."""
+
+    module: Any
+
+    def __init__(self, *args: Any, function_name: str, **kwargs: Any) -> None:
+        # Triton refuses a kernel's name unless it is ASCII, for the sake of a GPU's assembler.
+        super().__init__(*args, function_name="kernel", **kwargs)
+        self.function_name = function_name.rpartition(".")[2] if self.is_kernel else function_name
+        self.semantic = sizes.Semantic(self.builder)
+
+    def location(self, node: ast.AST | None) -> Location:
+        line, column = getattr(node, "lineno", 1), getattr(node, "col_offset", 0)
+        return position(self.file_name, self.begin_line + line, self.begin_col + column)
+
+    def visit_Module(self, node: ast.Module) -> None:
+        try:
+            if self.is_kernel:
+                self.visit_kernel(node)
+            else:
+                super().visit_Module(node)
+        except CompilationError as error:
+            locate(error, self.location(error.node))
+            raise
+
+    def visit_kernel(self, node: ast.Module) -> None:
+        with sizes.watch() as irregular:
+            super().visit_Module(node)
+        if irregular:
+            if "!tt.tensordesc" in str(self.module):
+                what = f"a kernel with tensor descriptors can't have a tile of shape {irregular[0]}"
+                raise CompilationError(self.jit_fn.src, node.body[0], what + ": use powers of two, or block pointers")
+            self.module = Unverified(self.module)
+
+    def call_Function(self, node: ast.AST, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        function = block_pointers.replacement(function) or libdevice.replacement(function) or function
+        return super().call_Function(node, function, args, keywords)
+
+
+def _using_generator(function: Any) -> Callable[..., Any]:
+    """A copy of one of Triton's functions in which the name `CodeGenerator` means ours."""
+    scope = {**function.__globals__, "CodeGenerator": Generator}
+    return FunctionType(function.__code__, scope, function.__name__, function.__defaults__)
+
+
+Generator.call_JitFunction = _using_generator(CodeGenerator.call_JitFunction)
+generate = _using_generator(ast_to_ttir)

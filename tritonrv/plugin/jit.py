@@ -1,0 +1,97 @@
+"""From a `@triton.jit` function to TTIR, without Triton's disk cache.
+
+That cache's key takes 0.4 s to compute, longer than making the TTIR again. It also leaves out the kernel's file,
+so that a kernel that has moved would keep its old source positions.
+"""
+
+import hashlib
+from collections import namedtuple
+from collections.abc import Callable
+from typing import Any
+
+import triton
+from triton import knobs
+from triton._C.libtriton import ir
+from triton.compiler.compiler import AsmDict, ASTSource, CompiledKernel, filter_traceback
+
+from tritonrv.plugin.compiler import TARGET, Options, RiscvBackend
+from tritonrv.plugin.launcher import Launcher
+
+
+def using_our_generator(original: Callable[..., Any]) -> Callable[..., Any]:
+    def make_ir(source: Any, target: Any, options: Any, codegen_fns: Any, module_map: Any, context: Any) -> Any:
+        if not isinstance(options, Options):
+            return original(source, target, options, codegen_fns, module_map, context)
+        from tritonrv.plugin.generator import generate  # it can't be imported until Triton has finished loading
+
+        return generate(source.fn, source, context, options, codegen_fns, module_map)
+
+    return make_ir
+
+
+def _generate(source: Any, options: Options) -> Any:
+    backend = RiscvBackend(TARGET)
+    context = ir.context()
+    ir.load_dialects(context)
+    try:
+        return source.make_ir(TARGET, options, backend.get_codegen_implementation(options), {}, context)
+    except Exception as error:
+        filter_traceback(error)
+        raise
+
+
+class KernelInMemory(CompiledKernel):  # type: ignore[misc]
+    """What `triton.compile` returns, with no files behind it. `function` is the TTIR in generic form."""
+
+    module = _module_pid = None
+    n_regs, n_spills = 32, 0
+
+    def __init__(self, source: Any, options: Options) -> None:
+        self.src = source
+        self.hash = hashlib.sha256((source.hash() + options.hash()).encode()).hexdigest()
+        metadata = {"hash": self.hash, "target": TARGET, "triton_version": triton.__version__, **vars(options)}
+        stages: dict[str, Any] = {}
+        RiscvBackend(TARGET).add_stages(stages, options)
+        form = _generate(source, options)
+        self.asm = AsmDict(source=str(form))
+        for name, stage in stages.items():
+            form = stage(form, metadata)
+            self.asm[name] = form if isinstance(form, bytes) else str(form)
+        self.metadata = namedtuple("KernelMetadata", metadata)(**metadata)  # type: ignore[operator]
+        self.metadata_group: dict[str, str] = {}
+        self.packed_metadata = ()
+        self.name = metadata["name"]
+        self.kernel = form
+        self.function: str = form.decode()
+        self._run = Launcher(source, self.metadata)
+
+    def _init_handles(self) -> None:
+        """There is nothing to load."""
+
+
+def compiling_in_memory(original: Callable[..., Any]) -> Callable[..., Any]:
+    def _do_compile(
+        function: Any, key: str, signature: Any, device: Any, constexprs: Any, options: Any, attrs: Any, warmup: bool
+    ) -> Any:
+        if not isinstance(options, Options):
+            return original(function, key, signature, device, constexprs, options, attrs, warmup)
+        details = (key, signature, TARGET, device, constexprs, options, [attrs], warmup)
+        if function._call_hook(knobs.runtime.jit_cache_hook, *details):
+            return None
+        kernel = KernelInMemory(ASTSource(function, signature, constexprs, attrs), options)
+        function.device_caches[device][0][key] = kernel
+        function._call_hook(knobs.runtime.jit_post_compile_hook, *details)
+        return kernel
+
+    return _do_compile
+
+
+def keyed_on_ttir(original: Callable[..., str]) -> Callable[..., str]:
+    """A direct call of `triton.compile` must have files. Key them on the raw TTIR, which can't be stale."""
+
+    def get_cache_key(source: Any, backend: Any, options: Any, env_vars: Any) -> str:
+        if not (isinstance(options, Options) and isinstance(source, ASTSource)):
+            return original(source, backend, options, env_vars)
+        return "-".join([triton.__version__, backend.hash(), options.hash(), str(_generate(source, options))])
+
+    return get_cache_key

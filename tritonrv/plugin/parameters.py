@@ -1,0 +1,61 @@
+"""A kernel's parameters as TTIR has them: constants gone, tuples flat and host tensor descriptors in parts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from triton.backends.driver import expand_signature
+
+from tritonrv.errors import Error
+from tritonrv.ir import types
+from tritonrv.ir.types import DType
+
+_DTYPES = {
+    **{f"{sign}{bits}": dtype for sign in "iu" for bits, dtype in types.INTEGERS.items()},
+    **{f"fp{bits}": dtype for bits, dtype in types.FLOATS.items()},
+    "bf16": types.BF16,
+    "fp8e4nv": types.F8E4M3FN,
+    "fp8e5": types.F8E5M2,
+    "fp8e4b8": types.F8E4M3FNUZ,
+    "fp8e5b16": types.F8E5M2FNUZ,
+    "fp8e4b15": types.I8,
+}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One of `Kernel.params`."""
+
+    name: str  # as the user would write it: "x", or "shape[1]" in a tuple
+    dtype: DType  # a scalar's type, or the type that a pointer points to
+    signed: bool
+    is_pointer: bool
+    path: tuple[int, ...]  # the argument's position, then its index in each tuple
+    part: int | None = None  # which of a tensor descriptor's parts this is
+
+
+def parameters(source: Any) -> tuple[Parameter, ...]:
+    """The parameters of an `ASTSource`."""
+
+    def walk(name: str, spelling: Any, path: tuple[int, ...]) -> Iterator[Parameter]:
+        if path in source.constants or spelling == "constexpr":
+            return
+        if isinstance(spelling, tuple):
+            for index, item in enumerate(spelling):
+                yield from walk(f"{name}[{index}]", item, (*path, index))
+        elif spelling.startswith("tensordesc"):
+            for part, item in enumerate(expand_signature([spelling], None, "")):
+                yield _parameter(f"{name}.{part}" if part else name, item, path, part)
+        else:
+            yield _parameter(name, spelling, path, None)
+
+    names = enumerate(source.fn.arg_names)
+    return tuple(found for at, name in names for found in walk(name, source.signature.get(name, "constexpr"), (at,)))
+
+
+def _parameter(name: str, spelling: str, path: tuple[int, ...], part: int | None) -> Parameter:
+    element = spelling.removeprefix("*k").removeprefix("*")
+    dtype = types.PTR if element.startswith("*") else _DTYPES.get(element)
+    if dtype is None:
+        raise Error(f"`{name}` has the unknown type `{spelling}`; the types are {', '.join(_DTYPES)}")
+    return Parameter(name, dtype, not element.startswith("u"), spelling.startswith("*"), path, part)
