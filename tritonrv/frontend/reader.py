@@ -16,7 +16,7 @@ from tritonrv.ir.builder import Builder
 from tritonrv.ir.nodes import Block, Kernel, Value
 from tritonrv.ir.ops import EFFECTS
 from tritonrv.ir.types import Type
-from tritonrv.ir.verifier import InvalidIR, verify
+from tritonrv.ir.verifier import verify
 
 # Inlining can double a kernel's length with each level of calls, so it needs an end.
 MAX_OPERATIONS = 500_000
@@ -39,8 +39,6 @@ def read_ttir(text: str) -> Kernel:
     try:
         kernel = _read_module(parse(text))
         verify(kernel)
-    except InvalidIR as error:
-        raise CompileError(str(error)) from None
     except RecursionError:
         raise CompileError("the kernel's branches, loops and calls are nested too deeply") from None
     except _MALFORMED as error:

@@ -1,6 +1,5 @@
 """Tiles of any size. Triton wants powers of two and at most 2 ** 20 elements, which only a GPU's layouts need."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -45,15 +44,26 @@ def allowing_any_size(original: Callable[[Sequence[int]], int]) -> Callable[[Seq
     return validate_block_shape
 
 
-def _create(create: Callable[..., Any], *args: Any) -> Any:
-    return Unverified(create(*args)) if _irregular.get() else create(*args)
+def _unverified(method: Callable[..., Any], create: str) -> Callable[..., Any]:
+    """Wrap a method of the semantic that verifies, at once, the op from the builder's method `create`."""
+
+    def build(semantic: Any, *args: Any, **keywords: Any) -> Any:
+        if not _irregular.get():
+            return method(semantic, *args, **keywords)
+        original = getattr(semantic.builder, create)
+        setattr(semantic.builder, create, lambda *operands: Unverified(original(*operands)))
+        try:
+            return method(semantic, *args, **keywords)
+        finally:
+            delattr(semantic.builder, create)
+
+    return build
 
 
 class Semantic(TritonSemantic):  # type: ignore[misc]
-    def __init__(self, builder: Any) -> None:
-        super().__init__(builder)
-        for name in ("create_reduce", "create_scan", "create_map_elementwise"):  # Triton verifies these at once
-            setattr(builder, name, functools.partial(_create, getattr(builder, name)))
+    reduction = _unverified(TritonSemantic.reduction, "create_reduce")
+    associative_scan = _unverified(TritonSemantic.associative_scan, "create_scan")
+    map_elementwise = _unverified(TritonSemantic.map_elementwise, "create_map_elementwise")
 
     def arange(self, start: Any, end: Any, **options: Any) -> Any:
         if isinstance(start, int) and isinstance(end, int) and 0 <= start < end < 2**31:
