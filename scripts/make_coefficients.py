@@ -158,7 +158,7 @@ FITS = {
         (3, 7),
         lambda z, _: 512 * z * z,
     ),
-    "sin": odd_tail(mp.sin, 1.62, (5, 8)),
+    "sin": odd_tail(mp.sin, 1.59, (4, 8)),
     "tan": odd_tail(mp.tan, 0.8, (7, 15)),
     "asin": odd_tail(mp.asin, 0.5, (5, 12)),
     "atan": odd_tail(mp.atan, 1, (8, 20)),
@@ -168,10 +168,10 @@ FITS = {
         for bits, high in ((32, 4), (64, 6))
     },
     # erfcx(x) (1 + 2 x) = 1 + P((x - 3) / (x + 3))
-    "erfcx": Fit(scaled_erfcx, -1, 1, (11, 25), lambda _, p: 1 / (1 + p)),
+    "erfcx": Fit(scaled_erfcx, -1, 1, (12, 25), lambda _, p: 1 / (1 + p)),
     # With w = -log(1 - y^2): erfinv(y) = y P(w - 3) up to w = 6, and sqrt(w) P(w^-0.25 - 0.4375) from there
-    "erfinv": Fit(lambda v: erfinv_at(v + 3)[1] / erfinv_at(v + 3)[0], -3, 3, (10, 24)),
-    "erfinv_tail": Fit(lambda v: erfinv_at((v + 0.4375) ** -4)[1] * (v + 0.4375) ** 2, -0.247, 0.202, (9, 27)),
+    "erfinv": Fit(lambda v: erfinv_at(v + 3)[1] / erfinv_at(v + 3)[0], -3, 3, (11, 25)),
+    "erfinv_tail": Fit(lambda v: erfinv_at((v + 0.4375) ** -4)[1] * (v + 0.4375) ** 2, -0.247, 0.202, (11, 36)),
     # lgamma(x) = (x - 1) (x - 2) P(x - 1.875) on [0.75, 3], and Stirling's formula plus P(1 / x^2) / x from there
     "lgamma": Fit(lambda v: mp.loggamma(v + 1.875) / ((v + 0.875) * (v - 0.125)), -1.125, 1.125, (15, 33)),
     "stirling": Fit(stirling_tail, 0, 1 / 9, (4, 12), lambda z, _: mp.sqrt(z)),

@@ -38,13 +38,12 @@ class Function:
 
 def _real(formula: Callable[..., Array], arity: int = 1) -> Function:
     """A function from floats to a float. It runs in long double, so that f64 gets guard bits too."""
-    return Function(
-        ("float",) * arity, "float", lambda *xs: formula(*(x.astype(np.longdouble) for x in xs)).astype(np.float64)
-    )
+    return _exact(lambda *xs: formula(*(x.astype(np.longdouble) for x in xs)), arity)
 
 
 def _exact(formula: Callable[..., Array], arity: int = 1) -> Function:
-    return Function(("float",) * arity, "float", formula)
+    kind: Kind = "float"
+    return Function((kind,) * arity, kind, formula)
 
 
 def _on_bits(formula: Callable[[int, int], int], result: Kind = "i32") -> Function:
@@ -78,7 +77,7 @@ def _logb(x: Array) -> Array:
 
 def _ilogb(x: Array) -> Array:
     limits = np.iinfo(np.int32)
-    return np.clip(np.nan_to_num(_logb(x), nan=-np.inf), limits.min, limits.max).astype(np.int32)
+    return np.asarray(np.clip(np.nan_to_num(_logb(x), nan=-np.inf), limits.min, limits.max), np.int32)
 
 
 def _remainder(x: Array, y: Array) -> Array:
@@ -86,7 +85,7 @@ def _remainder(x: Array, y: Array) -> Array:
 
 
 def _powi(x: Array, n: Array) -> Array:
-    return np.asarray(np.power(x.astype(np.longdouble), n.astype(np.longdouble)), np.float64)
+    return np.asarray(np.power(x.astype(np.longdouble), n.astype(np.longdouble)))
 
 
 _LDEXP = Function(("float", "i32"), "float", lambda x, n: np.ldexp(x, np.clip(n, -9999, 9999)))

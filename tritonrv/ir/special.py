@@ -80,13 +80,14 @@ def erfcinv(y: Array) -> Array:
 
 
 def _lgamma_positive(x: Array) -> Array:
-    """Stirling's series, once the recurrence has taken x past 12."""
-    product, z = np.ones_like(x), x
-    for _ in range(12):
-        product, z = np.where(z < 12, product * z, product), np.where(z < 12, z + 1, z)
-    series = sum(ONE * p / (q * 2 * k * (2 * k - 1)) / z ** (2 * k - 1) for k, (p, q) in enumerate(_BERNOULLI, 1))
-    value = (z - 0.5) * np.log(z) - z + np.log(2 * PI) / 2 + series - np.log(product)
-    return np.where((x == 1) | (x == 2), 0, value)
+    """Stirling's series 12 steps further up, less the same at the nearer zero, so that nothing cancels there."""
+    zero = np.where(x < 1.5, ONE, 2 * ONE)
+    t, z = x - zero, zero + 12
+    growth = np.log1p(t / z)
+    value = (x + 11.5) * growth + t * (np.log(z) - 1)
+    for k, (p, q) in enumerate(_BERNOULLI, 1):
+        value += ONE * p / (q * 2 * k * (2 * k - 1)) / z ** (2 * k - 1) * np.expm1((1 - 2 * k) * growth)
+    return np.asarray(value - np.log(x / zero) - sum(np.log1p(t / (zero + k)) for k in range(1, 12)))
 
 
 def lgamma(x: Array) -> Array:
@@ -100,8 +101,8 @@ def tgamma(x: Array) -> Array:
 
 
 def _bessel_terms(order: int, x: Array, sign: int) -> list[Array]:
-    """The power series of J (sign -1) or I (sign 1)."""
-    terms = [(x / 2) ** order]
+    """The power series of J (sign -1) or I (sign 1), without its factor (x / 2)^order."""
+    terms = [np.ones_like(x)]
     for k in range(1, 64):
         terms.append(terms[-1] * sign * x * x / (4 * k * (k + order)))
     return terms
@@ -126,17 +127,19 @@ def _hankel(order: int, x: Array) -> Array:
 
 def bessel_j(order: int, x: Array) -> Array:
     far = _hankel(order, abs(x)).real * np.sign(x) ** order
-    return np.where(abs(x) < 4, sum(_bessel_terms(order, x, -1)), far)
+    return np.where(abs(x) < 4, sum(_bessel_terms(order, x, -1)) * (x / 2) ** order, far)
 
 
 def bessel_y(order: int, x: Array) -> Array:
     harmonic = np.cumsum(np.concatenate([[0], ONE / np.arange(1, 66)]))
     logarithm = 2 * (np.log(x / 2) + EULER)
     near = sum(t * (logarithm - harmonic[k] - harmonic[k + order]) for k, t in enumerate(_bessel_terms(order, x, -1)))
-    return np.where(x == 0, -np.inf, np.where(x < 4, (near - 2 * order / x) / PI, _hankel(order, x).imag))
+    return np.where(
+        x == 0, -np.inf, np.where(x < 4, (near * (x / 2) ** order - 2 * order / x) / PI, _hankel(order, x).imag)
+    )
 
 
 def bessel_i(order: int, x: Array) -> Array:
     size = np.minimum(abs(x), 1000)
     far = np.exp(size) / np.sqrt(2 * PI * size) * _hankel_sum(order, -1 / size) * np.sign(x) ** order
-    return np.where(size < 25, sum(_bessel_terms(order, x, 1)), far)
+    return np.where(size < 25, sum(_bessel_terms(order, x, 1)) * (x / 2) ** order, far)

@@ -29,7 +29,7 @@ def finite_quotient(x: Num, d: Num) -> Num:
 def _refine(x: Num, d: Num) -> tuple[Num, Num]:
     """The quotient to 14 bits, and to 28."""
     r = d.apply("frec7")
-    r = r * (2 - d * r)
+    r = r.fma(1 - d * r, r)
     rough = x * r
     return rough, (-d).fma(rough, x).fma(r, rough)
 
@@ -49,10 +49,9 @@ def quotient(x: Num, d: Num) -> Num:
 
 def divide(x: Num, d: Num) -> Num:
     """The `/` operator. Elements that share a divisor share its reciprocal."""
-    known = d.value.constant
-    if known is not None and d.tiny <= abs(known) <= 1 / d.tiny:
-        if abs(math.frexp(known)[0]) == 0.5 or _has_estimates(x):
-            return x * (1 / known)
+    known = float(d.value.constant or 0)
+    if d.tiny <= abs(known) <= 1 / d.tiny and (abs(math.frexp(known)[0]) == 0.5 or _has_estimates(x)):
+        return x * (1 / known)
     if x.value.constant == 1:
         return reciprocal(d)
     spread = d.value.made_by("broadcast")
@@ -73,11 +72,12 @@ def divide(x: Num, d: Num) -> Num:
 def sqrt(x: Num) -> Num:
     if not _has_estimates(x):
         return x.apply("fsqrt")
-    r = (x + 2.0**-149).apply("frsqrt7")  # finite at zero
+    r = x.apply("frsqrt7")
     root, half = x * r, r * 0.5
+    own_root = half.eq(r)  # r is infinite or zero, so x is zero or infinite
     step = 1.5 - root * half
     root, half = root * step, half * step
-    return where(x.eq(math.inf), math.inf, (-root).fma(root, x).fma(half, root))
+    return where(own_root, x, (-root).fma(root, x).fma(half, root))
 
 
 def rsqrt(x: Num) -> Num:

@@ -195,7 +195,8 @@ def where(condition: Num, a: Operand, b: Operand, rare: bool = False) -> Num:
     """`select`. At least one of `a` and `b` is a Num."""
     typed = a if isinstance(a, Num) else b
     assert isinstance(typed, Num)
-    return condition.apply("select", typed.lift(a), typed.lift(b), **({"rare": True} if rare else {}))
+    attrs: dict[str, Any] = {"rare": True} if rare else {}
+    return condition.apply("select", typed.lift(a), typed.lift(b), **attrs)
 
 
 def flip_sign(x: Num, source: Num) -> Num:

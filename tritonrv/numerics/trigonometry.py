@@ -71,7 +71,9 @@ def _sine_of(size: Num, shifted: bool) -> Num:
 
 
 def _sine(r: Num) -> Num:
-    return r.odd_polynomial("sin")
+    """Rounding could take it past 1. On the negative side, `umin` of the bits stops that and keeps a NaN."""
+    value = r.copysign(r.const(-1)).odd_polynomial("sin")
+    return value.bits().apply("umin", r.bits_of(-1)).as_float().copysign(r)
 
 
 def sin(x: Num) -> Num:
