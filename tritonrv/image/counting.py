@@ -1,0 +1,113 @@
+"""Exact execution counts on any runner, by adding a counter to each basic block of the finished assembly.
+
+The counting code uses `gp` and `tp`, which compilers never allocate, so every other instruction stays as it was.
+A block that runs a vector instruction before it sets `vtype` may be entered with different ones. It has a counter
+for each, and reads the CSR to choose.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tritonrv.errors import Location
+from tritonrv.image.listing import Instruction, insert_before
+
+COUNTERS = "tritonrv_counters"
+_LMULS = ("m1", "m2", "m4", "m8", "", "mf8", "mf4", "mf2")
+_VTYPES = [f"e{sew}{lmul}" for sew in (8, 16, 32, 64) for lmul in _LMULS]  # by the CSR's low five bits
+_LEAVES = re.compile(r"b(eq|ne|lt|ge|gt|le)[uz]?|j|jr|jal|jalr|jump|ret|call|tail")
+# What the assembler makes of each pseudo-instruction and alias whose name would hide its cost.
+_REAL = {
+    "call": ("auipc", "jalr"), "tail": ("auipc", "jr"), "jump": ("auipc", "jr"), "lla": ("auipc", "addi"),
+    "frrm": ("csrr",), "fsrm": ("csrrw",), "fsrmi": ("csrrwi",),
+    "frflags": ("csrr",), "fsflags": ("csrrw",), "fsflagsi": ("csrrwi",),
+    "vfneg.v": ("vfsgnjn.vv",), "vfabs.v": ("vfsgnjx.vv",), "vneg.v": ("vrsub.vx",), "vnot.v": ("vxor.vi",),
+    "vmnot.m": ("vmnand.mm",), "vmmv.m": ("vmand.mm",), "vmclr.m": ("vmxor.mm",), "vmset.m": ("vmxnor.mm",),
+    "vwcvt.x.x.v": ("vwadd.vx",), "vwcvtu.x.x.v": ("vwaddu.vx",), "vncvt.x.x.w": ("vnsrl.wx",),
+    **{f"vl{count}r.v": (f"vl{count}re8.v",) for count in (1, 2, 4, 8)},
+    **{f"{alias}.{kind}": (f"{real}.{kind}",)
+       for alias, real in (("fmv", "fsgnj"), ("fneg", "fsgnjn"), ("fabs", "fsgnjx")) for kind in "hsd"},
+}  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True)
+class Executed:
+    """How often an instruction ran under one vtype."""
+
+    index: int  # of its line in the assembly, from 0
+    mnemonic: str
+    vtype: str
+    count: int
+    loc: Location | None
+
+
+@dataclass(frozen=True)
+class _Block:
+    instructions: list[Instruction]
+    inherits_vtype: bool
+    first_counter: int
+
+
+class Counting:
+    """The assembly with counters added, and the way to read them."""
+
+    def __init__(self, assembly: str, instructions: list[Instruction]) -> None:
+        self._blocks: list[_Block] = []
+        self.counters = 0
+        for run in _basic_blocks(instructions):
+            first_vector = next((i.mnemonic for i in run if i.mnemonic[0] == "v"), "vset")
+            self._blocks.append(_Block(run, not first_vector.startswith("vset"), self.counters))
+            self.counters += len(_VTYPES) if self._blocks[-1].inherits_vtype else 1
+        counted = insert_before(assembly, {_start(block): _increment(block) for block in self._blocks})
+        self.assembly = f"{counted}\n.bss\n.p2align 3\n{COUNTERS}:\n.zero {8 * self.counters}\n"
+
+    def read(self, counters: Sequence[int]) -> tuple[Executed, ...]:
+        """Every instruction that ran, in the order of the assembly."""
+        executed = []
+        for block in self._blocks:
+            counts: Counter[tuple[int, str]] = Counter()
+            for offset, vtype in enumerate(_VTYPES if block.inherits_vtype else [""]):
+                if count := counters[block.first_counter + offset]:
+                    for position, instruction in enumerate(block.instructions):
+                        sets = instruction.mnemonic.startswith("vset")
+                        vtype = "".join(instruction.operands[2:4]) if sets else vtype
+                        counts[position, vtype if instruction.mnemonic[0] == "v" and not sets else ""] += count
+            for (position, vtype), count in sorted(counts.items()):
+                instruction = block.instructions[position]
+                for mnemonic in _REAL.get(instruction.mnemonic, (instruction.mnemonic,)):
+                    executed.append(Executed(instruction.index, mnemonic, vtype, count, instruction.loc))
+        return tuple(executed)
+
+
+def _basic_blocks(instructions: list[Instruction]) -> list[list[Instruction]]:
+    blocks: list[list[Instruction]] = []
+    for instruction in instructions:
+        # These labels only mark places for line tables and relocations.
+        entered = any(not label.startswith((".Ltmp", ".Lpcrel")) for label, _ in instruction.labels)
+        if entered or not blocks or _LEAVES.fullmatch(blocks[-1][-1].mnemonic):
+            blocks.append([])
+        blocks[-1].append(instruction)
+    return blocks
+
+
+def _start(block: _Block) -> int:
+    """Where its counting goes. An `auipc` keeps its label, by which the low half of the address is found."""
+    first = block.instructions[0]
+    return next((index for label, index in first.labels if label.startswith(".Lpcrel")), first.index)
+
+
+def _increment(block: _Block) -> str:
+    lines = [f"lla gp, {COUNTERS} + {8 * block.first_counter}"]
+    if block.inherits_vtype:
+        lines += ["csrr tp, vtype", "andi tp, tp, 31", "slli tp, tp, 3", "add gp, gp, tp"]
+    lines += ["ld tp, 0(gp)", "addi tp, tp, 1", "sd tp, 0(gp)"]
+    return "\n".join(lines) + "\n"
+
+
+def mix_of(executed: Sequence[Executed]) -> dict[tuple[str, str], int]:
+    """The counts by mnemonic and vtype, most frequent first."""
+    mix: Counter[tuple[str, str]] = Counter()
+    for instruction in executed:
+        mix[instruction.mnemonic, instruction.vtype] += instruction.count
+    return dict(mix.most_common())

@@ -1,0 +1,56 @@
+"""The program around a kernel, from the templates: rendering its sources, and linking them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tritonrv.image import cache
+from tritonrv.image.tools import Tools
+from tritonrv.machine.board import Board
+from tritonrv.machine.files import data_folder
+
+HARNESS_BYTES = 128 << 10  # at the start of RAM, for its code, its data and its stack
+_ISA = "rv64gc"  # so that it can still report a core that has no vector unit
+
+
+def c_string(text: str) -> str:
+    """A C or assembler literal that holds any text as it is."""
+    plain = frozenset(range(0x20, 0x7F)) - frozenset(b'"\\?')
+    data = text.encode(errors="replace")
+    return '"' + "".join(chr(byte) if byte in plain else f"\\{byte:03o}" for byte in data) + '"'
+
+
+def render(template: str, **values: object) -> str:
+    import jinja2  # not needed, and slow to import, when the monitor is in the cache
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(data_folder("templates")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"hex": hex, "c_string": c_string}
+    return environment.get_template(template).render(**values)
+
+
+def harness_sources(main: str, board: Board, **values: object) -> dict[str, str]:
+    """The start-up code, the linker script and a main program, by file name."""
+    values = {"board": board, "harness_bytes": HARNESS_BYTES, "sections": {}, **values}
+    return {name: render(f"{name}.j2", **values) for name in ("start.S", "link.ld", main)}
+
+
+def link_harness(tools: Tools, sources: Mapping[str, str], objects: Sequence[bytes] = ()) -> bytes:
+    own = [tools.assemble(sources["start.S"], _ISA)]
+    own += [tools.compile_c(source, _ISA) for name, source in sources.items() if name.endswith(".c")]
+    return tools.link(sources["link.ld"], [*own, *objects])
+
+
+def build_monitor(tools: Tools, board: Board, channel: str) -> bytes:
+    """The ELF that stays in a simulator between launches. `channel` names the template by which it reaches the host."""
+    paths = sorted(path for path in data_folder("templates").rglob("*.j2"))
+    templates = [os.fsencode(path.name) + path.read_bytes() for path in [*paths, Path(__file__)]]
+    return cache.cached(
+        ("monitor", tools.key, board, channel, *templates),
+        lambda: link_harness(tools, harness_sources("monitor.c", board, channel=channel)),
+    )

@@ -1,0 +1,171 @@
+"""Running other programs so that nothing is left behind, however this process ends.
+
+Files go to them through memory, so there is none to clean up. Each holds the reading end of a pipe on which nothing
+is ever written. Linux is told to send it SIGKILL when the other end closes, which it does when we die.
+"""
+
+import contextlib
+import fcntl
+import importlib.util
+import os
+import shlex
+import signal
+import subprocess
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import IO
+
+from tritonrv.errors import ToolError
+
+Command = Sequence[str | bytes]  # bytes are a file's contents, and its path takes their place
+
+_children: "weakref.WeakSet[Child]" = weakref.WeakSet()
+
+
+def memory_file(data: bytes = b"") -> IO[bytes]:
+    file = open(os.memfd_create("tritonrv"), "w+b")  # noqa: SIM115
+    file.write(data)
+    file.seek(0)
+    return file
+
+
+def package_folder(name: str) -> str | None:
+    """Where a Python package is installed, without importing it."""
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return None
+    return next(iter(spec.submodule_search_locations or ()), None) if spec else None
+
+
+def fingerprint(program: str) -> tuple[str, int, int]:
+    """Something that changes when the program is replaced."""
+    try:
+        status = os.stat(program)
+    except OSError as error:
+        raise ToolError(f"can't run {program}: {error.strerror}") from None
+    return os.path.realpath(program), status.st_size, status.st_mtime_ns
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+
+
+class Child:
+    """A running program. It dies with `stop`, with this object, or with this process."""
+
+    def __init__(self, command: Command, stdin: int | IO[bytes], stdout: int | IO[bytes]) -> None:
+        self.name = os.path.basename(str(command[0]))
+        self._files = contextlib.ExitStack()
+        try:
+            self._stderr = self._files.enter_context(memory_file())
+            self.process = self._start(command, stdin, stdout)
+        except (OSError, ValueError) as error:
+            self._files.close()
+            raise ToolError(f"can't run {command[0]!s}: {getattr(error, 'strerror', error)}") from None
+        self.stop = weakref.finalize(self, _stop, self.process, self._files)
+        _children.add(self)
+
+    def _start(self, command: Command, stdin: int | IO[bytes], stdout: int | IO[bytes]) -> subprocess.Popen[bytes]:
+        with contextlib.ExitStack() as passed:
+            theirs, ours = os.pipe()
+            passed.callback(os.close, theirs)
+            self._files.callback(os.close, ours)
+            words, descriptors = [], [theirs]
+            for word in command:
+                if isinstance(word, bytes):
+                    descriptors.append(passed.enter_context(memory_file(word)).fileno())
+                    word = f"/proc/self/fd/{descriptors[-1]}"
+                elif isinstance(word, Joined):
+                    descriptors.append(passed.enter_context(memory_file(word.data)).fileno())
+                    word = f"{word}/proc/self/fd/{descriptors[-1]}"
+                words.append(word)
+            # In a session of its own it does not see Ctrl-C, which we turn into an orderly stop.
+            process = subprocess.Popen(
+                words, 0, stdin=stdin, stdout=stdout, stderr=self._stderr, pass_fds=descriptors, start_new_session=True
+            )
+            for pipe in filter(None, (process.stdin, process.stdout)):
+                self._files.enter_context(pipe)
+            fcntl.fcntl(theirs, fcntl.F_SETOWN, -process.pid)
+            fcntl.fcntl(theirs, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(theirs, fcntl.F_SETFL, os.O_ASYNC)
+            return process
+
+    @property
+    def running(self) -> bool:
+        return self.stop.alive and self.process.poll() is None
+
+    def errors(self) -> str:
+        """What it has written to stderr: at most the start and the end."""
+        descriptor, half = self._stderr.fileno(), 2000
+        size = os.fstat(descriptor).st_size
+        if size <= 2 * half:
+            text = os.pread(descriptor, size, 0)
+        else:
+            text = os.pread(descriptor, half, 0) + b"\n...\n" + os.pread(descriptor, half, size - half)
+        return text.decode(errors="replace").strip()
+
+    def disown(self) -> None:
+        """In a forked copy of this process: leave the program to the original."""
+        if self.stop.detach():
+            self._files.close()
+            self.process.returncode = 0
+
+
+class Joined(str):
+    """An option such as `--dtb=`, to which the path of a file that holds `data` is joined."""
+
+    data: bytes
+
+    def __new__(cls, option: str, data: bytes) -> "Joined":
+        joined = super().__new__(cls, option)
+        joined.data = data
+        return joined
+
+
+def _stop(process: subprocess.Popen[bytes], files: contextlib.ExitStack) -> None:
+    with files:
+        if process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def _disown_all() -> None:
+    for child in list(_children):
+        child.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int
+    output: bytes
+    errors: str
+
+    @property
+    def text(self) -> str:
+        return self.output.decode(errors="replace")
+
+
+def run(command: Command, stdin: bytes = b"", timeout: float = 600) -> Finished:
+    """Run a program to its end."""
+    with memory_file(stdin) as source:
+        child = Child(command, source, subprocess.PIPE)
+    try:
+        output, _ = child.process.communicate(timeout=timeout)
+        return Finished(child.process.returncode, output, child.errors())
+    except subprocess.TimeoutExpired:
+        raise ToolError(f"{child.name} did not finish in {timeout:g} s: {show(command)}") from None
+    finally:
+        child.stop()
+
+
+def show(command: Command) -> str:
+    """The command as a shell would take it."""
+    return shlex.join("FILE" if isinstance(word, bytes) else word for word in command)

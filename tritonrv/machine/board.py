@@ -1,0 +1,76 @@
+"""The machine around the core: its memory, its console, and how it starts and stops."""
+
+from dataclasses import dataclass
+
+from tritonrv.machine import files
+
+PAGE = 4096
+
+
+@dataclass(frozen=True)
+class Console:
+    """A 16550 UART."""
+
+    address: int
+    register_shift: int = 0
+    register_bytes: int = 1
+    divisor: int = 0  # of the baud rate; 0 leaves the line as the boot code set it
+
+
+@dataclass(frozen=True)
+class Board:
+    name: str
+    ram_start: int
+    ram_size: int
+    console: Console | None
+    test_device: int | None  # the address of a SiFive test device, which stops QEMU with an exit code
+    csrs: tuple[tuple[int, int], ...]  # numbers and values, to write in order at start-up
+    stack_bytes: int  # for the kernel
+    paging: bool  # whether the core has an MMU, with which to put guard pages around each buffer
+    simulated: bool  # if True, `mcycle` does not count cycles
+    qemu_machine: str | None
+
+
+def load_board(name: files.NameOrPath) -> Board:
+    path = files.locate("board", name)
+    top = files.read(path).only(
+        "version", "ram", "console", "exit", "csrs", "stack_bytes", "paging", "simulated", "qemu_machine"
+    )
+    ram = top.table("ram").only("start", "size")
+    stop = top.table("exit", {}).only("test_device")
+    csrs = top.table("csrs", {})
+    writes = [csrs.table(csr).only("number", "value") for csr in csrs.values]
+    return Board(
+        name=path.stem,
+        ram_start=_number(ram, "start", step=PAGE, below=1 << 56),
+        ram_size=_number(ram, "size", step=PAGE, below=1 << 56),
+        console=_console(top.table("console")) if "console" in top.values else None,
+        test_device=_number(stop, "test_device", step=4) if stop.values else None,
+        csrs=tuple((_number(write, "number", below=1 << 12), _number(write, "value")) for write in writes),
+        stack_bytes=_number(top, "stack_bytes", 1 << 20, step=16, below=1 << 30),
+        paging=top.get("paging", bool, True),
+        simulated=top.get("simulated", bool, False),
+        qemu_machine=top.get("qemu_machine", str, None),
+    )
+
+
+def _console(table: files.Table) -> Console:
+    table.only("address", "register_shift", "register_bytes", "divisor")
+    width = table.get("register_bytes", int, 1)
+    if width not in (1, 2, 4):
+        raise table.error("register_bytes", f"must be 1, 2 or 4, not {width}")
+    return Console(
+        address=_number(table, "address", step=width),
+        register_shift=_number(table, "register_shift", 0, below=8),
+        register_bytes=width,
+        divisor=_number(table, "divisor", 0, below=1 << 16),
+    )
+
+
+def _number(table: files.Table, key: str, default: object = ..., step: int = 1, below: int = 1 << 64) -> int:
+    number: int = table.get(key, int, default)
+    if not 0 <= number < below:
+        raise table.error(key, f"must be from 0 to {below - 1:#x}, not {number:#x}")
+    if number % step:
+        raise table.error(key, f"must be a multiple of {step}, not {number:#x}")
+    return number

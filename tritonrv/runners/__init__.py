@@ -1,0 +1,40 @@
+"""How an ELF is run: one small class a runner."""
+
+from tritonrv.errors import Error, ToolError
+from tritonrv.machine.board import Board, load_board
+from tritonrv.machine.files import suggest
+from tritonrv.machine.target import Target
+from tritonrv.runners.base import Runner
+from tritonrv.runners.qemu import Qemu
+from tritonrv.runners.spike import Spike
+
+RUNNERS: dict[str, type[Runner]] = {"qemu": Qemu, "spike": Spike}
+_AUTOMATIC = ("qemu", "spike")
+
+
+def choose_runner(name: str | None, target: Target, board: Board | None) -> tuple[Runner, Board]:
+    """The named runner, or else the first of those installed that lacks the fewest of the target's features."""
+    if name is not None:
+        return _open(name, target, board)
+    usable, reasons = [], []
+    for automatic in _AUTOMATIC:
+        try:
+            usable.append(_open(automatic, target, board))
+        except Error as error:
+            reasons.append(f"    {automatic}: {error}")
+        else:
+            if not usable[-1][0].lacks(target):
+                break
+    if not usable:
+        raise ToolError("\n".join([f"no simulator here can run {target.name} at VLEN {target.vlen}", *reasons]))
+    return min(usable, key=lambda choice: len(choice[0].lacks(target)))
+
+
+def _open(name: str, target: Target, board: Board | None) -> tuple[Runner, Board]:
+    if name not in RUNNERS:
+        raise Error(f"there is no runner `{name}`. {suggest(name, RUNNERS)}")
+    runner = RUNNERS[name]()
+    board = board or load_board(runner.default_board)
+    if reason := runner.refuses(target, board):
+        raise Error(reason)
+    return runner, board

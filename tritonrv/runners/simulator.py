@@ -1,0 +1,156 @@
+"""What QEMU and spike have in common: each is a child process, with our monitor inside on its stdin and stdout."""
+
+import contextlib
+import fcntl
+import os
+import select
+import struct
+import subprocess
+import time
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import ClassVar
+
+from tritonrv.errors import ToolError
+from tritonrv.image.harness import build_monitor
+from tritonrv.image.process import Child, Command, describe_exit
+from tritonrv.image.tools import Tools
+from tritonrv.machine.board import Board
+from tritonrv.machine.target import Target
+from tritonrv.runners.base import Connection, Context, Runner
+
+_WRITE, _READ, _RUN = 1, 2, 3  # as in templates/monitor.c.j2
+_GREETING = b"tritonrv"
+_PIPE_BYTES = 1 << 20
+_PATIENCE = 60.0  # seconds without a byte moved, when no kernel is running
+_LEAST_RAM = 256 << 20
+
+
+class Simulator(Runner):
+    channel: ClassVar[str]  # the template by which the monitor reaches the host
+
+    @abstractmethod
+    def command(self, elf: bytes, target: Target, board: Board, ram_bytes: int) -> Command:
+        """The console, if the board has one, goes to stdout."""
+
+    def connect(self, target: Target, board: Board, tools: Tools, ram_bytes: int) -> Connection:
+        board = replace(board, console=None)
+        ram_bytes = _rounded(ram_bytes)
+        command = self.command(build_monitor(tools, board, self.channel), target, board, ram_bytes)
+        return Monitor(command, target.vlen, ram_bytes)
+
+    def run_elf(
+        self, elf: bytes, target: Target, board: Board, ram_bytes: int, seconds: float, show: Callable[[bytes], None]
+    ) -> int:
+        child = Child(self.command(elf, target, board, _rounded(ram_bytes)), subprocess.PIPE, subprocess.PIPE)
+        try:
+            assert child.process.stdout
+            output, deadline = child.process.stdout.fileno(), time.monotonic() + seconds
+            while _wait(output, select.POLLIN, deadline) and (data := os.read(output, 65536)):
+                show(data)
+            if time.monotonic() >= deadline:
+                raise TimeoutError
+            if (status := child.process.wait()) < 0 or (
+                status and "*** FAILED" not in (child.errors() or "*** FAILED")
+            ):
+                raise _died(child)
+            return status
+        finally:
+            child.stop()
+
+
+def _rounded(ram_bytes: int) -> int:
+    """A power of two, so that growing tensors seldom need a restart. QEMU keeps its device tree in the last 2 MiB."""
+    return max(_LEAST_RAM, 1 << (ram_bytes + (4 << 20)).bit_length())
+
+
+def _wait(descriptor: int, event: int, deadline: float) -> bool:
+    """Whether the pipe became ready, or was closed, before the deadline."""
+    poll = select.poll()
+    poll.register(descriptor, event)
+    while (left := deadline - time.monotonic()) > 0:
+        if poll.poll(min(left, 3600) * 1000):
+            return True
+    return False
+
+
+def _died(child: Child) -> ToolError:
+    try:
+        how = describe_exit(child.process.wait(timeout=5))
+    except subprocess.TimeoutExpired:
+        how = "stopped answering"
+    return ToolError(f"the simulator {child.name} {how}\n{child.errors()}".rstrip())
+
+
+class Monitor(Connection):
+    """The host's end of templates/monitor.c.j2."""
+
+    def __init__(self, command: Command, vlen: int, ram_bytes: int) -> None:
+        self.child = Child(command, subprocess.PIPE, subprocess.PIPE)
+        self._ram_bytes = ram_bytes
+        try:
+            assert self.child.process.stdin and self.child.process.stdout
+            self._input, self._output = self.child.process.stdin.fileno(), self.child.process.stdout.fileno()
+            for pipe in (self._input, self._output):
+                os.set_blocking(pipe, False)
+                with contextlib.suppress(OSError):
+                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+            self._check_greeting(vlen)
+        except BaseException:
+            self.close()
+            raise
+
+    def _check_greeting(self, vlen: int) -> None:
+        greeting = bytearray(16)
+        self._receive(memoryview(greeting))
+        if greeting[:8] != _GREETING:
+            raise ToolError(f"the simulator {self.child.name} did not start the monitor, but said {bytes(greeting)!r}")
+        if (found := 8 * int.from_bytes(greeting[8:], "little")) != vlen:
+            raise ToolError(f"the simulator {self.child.name} was asked for a VLEN of {vlen}, but has {found}")
+
+    def write(self, address: int, data: memoryview) -> None:
+        self._send(struct.pack("<3Q", _WRITE, address, data.nbytes))
+        self._send(data)
+
+    def read(self, address: int, into: memoryview) -> None:
+        self._send(struct.pack("<3Q", _READ, address, into.nbytes))
+        self._receive(into)
+
+    def run(self, context: Context, seconds: float) -> Context:
+        self._send(struct.pack("<3Q", _RUN, 0, 0) + context.pack())
+        if not _wait(self._output, select.POLLIN, time.monotonic() + seconds):
+            raise TimeoutError
+        reply = bytearray(Context.FORMAT.size)
+        self._receive(memoryview(reply))
+        after = Context.unpack(reply)
+        if after.satp != context.satp:
+            raise ToolError(f"the simulator {self.child.name} sent a garbled reply")
+        return after
+
+    def serves(self, ram_bytes: int) -> bool:
+        return self.child.running and ram_bytes <= self._ram_bytes
+
+    def close(self) -> None:
+        self.child.stop()
+
+    def _send(self, data: bytes | memoryview) -> None:
+        self._move(memoryview(data), self._input, select.POLLOUT, os.writev)
+
+    def _receive(self, into: memoryview) -> None:
+        self._move(into, self._output, select.POLLIN, os.readv)
+
+    def _move(self, view: memoryview, pipe: int, event: int, move: Callable[[int, list[memoryview]], int]) -> None:
+        view = view.cast("B") if view.nbytes else view
+        while view.nbytes:
+            try:
+                moved = move(pipe, [view])
+            except BlockingIOError:
+                if _wait(pipe, event, time.monotonic() + _PATIENCE):
+                    continue
+                moved = 0
+            except BrokenPipeError:
+                moved = 0
+            if not moved:
+                raise _died(self.child)
+            view = view[moved:]

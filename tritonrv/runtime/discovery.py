@@ -1,0 +1,86 @@
+"""Finding the tensors that a kernel can reach through addresses held in memory, which need not be arguments.
+
+A number is taken for an address only if it lies inside a live numpy array or torch tensor. Nothing is rewritten, so
+a wrong guess only sends the device a tensor that it doesn't need.
+"""
+
+import gc
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tritonrv.ir.interpreter import Array
+from tritonrv.runtime.request import Extent
+
+_CONTAINERS = (list, tuple, dict)
+
+
+def addresses_in(words: Array, known: Sequence[Extent]) -> Array:
+    """Those of the 64-bit words that point into this process's memory, but into no known extent."""
+    with open("/proc/self/maps", "rb") as maps:
+        edges = np.array([int(edge, 16) for line in maps for edge in line.split()[0].split(b"-")], np.uint64)
+    words = np.unique(words[np.searchsorted(edges, words, side="right") % 2 == 1])
+    for extent in known:
+        words = words[(words < extent.start) | (words >= extent.end)]
+    return words
+
+
+def tensors_at(addresses: Array) -> list[Extent]:
+    """The live tensors that hold any of these addresses, which are sorted."""
+    found = []
+    for extent in _live_extents() if len(addresses) else ():
+        low, high = np.searchsorted(addresses, np.array([extent.start, extent.end], np.uint64))
+        if low < high:
+            found.append(extent)
+            addresses = np.delete(addresses, slice(low, high))
+            if not len(addresses):
+                break
+    return found
+
+
+def _live_extents() -> Iterator[Extent]:
+    """The callers' variables first, since that is quick and nearly always enough."""
+    variables: list[object] = []
+    frame: Any = sys._getframe()
+    while frame:
+        variables += frame.f_locals.values()
+        frame = frame.f_back
+    yield from _extents_among(variables)
+    # The collector lists no numpy array, so look at what the objects that it does list refer to.
+    tracked = gc.get_objects()
+    yield from _extents_among(tracked, into_tracked=False)
+    yield from _extents_among(gc.get_referents(*tracked), into_tracked=False)
+
+
+def _extents_among(objects: Iterable[Any], into_tracked: bool = True, depth: int = 3) -> Iterator[Extent]:
+    tensor = getattr(sys.modules.get("torch"), "Tensor", np.ndarray)
+    for item in objects:
+        kind = type(item)
+        if issubclass(kind, np.ndarray):
+            yield from _array_extent(item)
+        elif issubclass(kind, tensor):
+            yield from _tensor_extent(item)
+        elif kind in _CONTAINERS and depth and (len(item) < 1000 if into_tracked else not gc.is_tracked(item)):
+            yield from _extents_among(gc.get_referents(item), into_tracked, depth - 1)
+
+
+def _array_extent(array: Array) -> Iterator[Extent]:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    if not array.dtype.hasobject:
+        start, end = np.lib.array_utils.byte_bounds(array)
+        yield Extent(start, end - start, array.flags.writeable, array)
+
+
+def _tensor_extent(tensor: Any) -> Iterator[Extent]:
+    # Sparse, fake and other tensors without plain memory refuse these questions.
+    try:
+        if type(tensor).__name__ not in ("Tensor", "Parameter") or tensor.device.type != "cpu":
+            return
+        storage = tensor.untyped_storage()
+        extent = Extent(storage.data_ptr(), storage.nbytes(), True, storage)
+    except RuntimeError:
+        return
+    yield extent

@@ -1,0 +1,106 @@
+"""From a failed run to a message with the line, the program and the argument.
+
+The interpreter checks every access, so a replay in it explains most faults. It can't see those of the machine, such
+as a stack overflow, and it may be too slow for a large launch. Then shorter and shorter runs find the program, and
+the compiler's line table finds the line.
+"""
+
+import contextlib
+
+from tritonrv.errors import KernelFault, KernelTimeout
+from tritonrv.ir.interpreter import AccessFault
+from tritonrv.ir.interpreter.faults import Site
+from tritonrv.runners.base import Connection
+from tritonrv.runtime.execution import Execution, FailedAssert, Failure, Finished, StrayStore, Trap
+from tritonrv.runtime.job import Job
+from tritonrv.runtime.reference import interpret
+
+_REPLAY_SECONDS = 10
+_ILLEGAL_INSTRUCTION = 2
+_MISALIGNED = {4: "load", 6: "store"}
+_ACCESSES = {**_MISALIGNED, 5: "load", 7: "store", 13: "load", 15: "store"}
+
+
+def refuse_misaligned(job: Job) -> None:
+    """QEMU lets a misaligned access pass, where a core may not. The usual cause is a misaligned argument."""
+    if any(a.extent and a.extent.size and int(a.value) % a.dtype.size for a in job.snapshot.arguments):
+        _replay(job)
+
+
+def _replay(job: Job) -> None:
+    with contextlib.suppress(KernelTimeout):
+        interpret(job, _REPLAY_SECONDS)
+
+
+def explain(failure: Failure, plain: Execution, connection: Connection) -> KernelFault:
+    """`plain` runs the job's code without counters."""
+    job = plain.job
+    if isinstance(failure, FailedAssert):
+        site = Site(job.kernel.name, failure.program, failure.site.loc)
+        return KernelFault(site.explain(f"assertion failed ({failure.site.text})"))
+    if isinstance(failure, StrayStore) or (failure.cause in _ACCESSES and not _overflowed(failure, plain)):
+        try:
+            _replay(job)
+        except KernelFault as fault:
+            return KernelFault(str(fault))
+    number, first = _first_failure(plain, connection)
+    if isinstance(first, FailedAssert):
+        return explain(first, plain, connection)
+    loc = job.binary.source_at(first.offset) if isinstance(first, Trap) else None
+    site = Site(job.kernel.name, job.program_id(number), loc or job.kernel.loc)
+    return KernelFault(_describe(first or failure, site, plain))
+
+
+def _first_failure(plain: Execution, connection: Connection) -> tuple[int, Failure | None]:
+    """The number of the first program that fails, and how. The search takes doubling steps, and then halving ones."""
+    good, bad, failure = 0, plain.job.programs + 1, None
+    while good + 1 < bad:
+        count = min(2 * good + 1, (good + bad) // 2) if failure else min(2 * good + 1, bad - 1)
+        outcome = plain.run(connection, count, quiet=True)
+        if isinstance(outcome, Finished):
+            good = count
+        else:
+            bad, failure = count, outcome
+    return min(good, plain.job.programs - 1), failure
+
+
+def _overflowed(trap: Trap, plain: Execution) -> bool:
+    return trap.sp < plain.layout.stack.virtual and trap.sp <= trap.value < plain.layout.stack.virtual
+
+
+def _describe(failure: Trap | StrayStore, site: Site, plain: Execution) -> str:
+    if isinstance(failure, StrayStore):
+        return _describe_access("store", failure.address, False, site, plain)
+    binary, board = plain.job.binary, plain.layout.board
+    if failure.cause in _ACCESSES and _overflowed(failure, plain):
+        advice = f"It needs {binary.stack_bytes:,} bytes, but {board.name} has `stack_bytes = {board.stack_bytes}`."
+        return site.explain("stack overflow", advice)
+    if failure.cause in _ACCESSES:
+        return _describe_access(_ACCESSES[failure.cause], failure.value, failure.cause in _MISALIGNED, site, plain)
+    if failure.cause == _ILLEGAL_INSTRUCTION:
+        text = next(
+            (f"`{i.mnemonic}` " for i, at in zip(binary.listing, binary.offsets, strict=True) if at == failure.offset),
+            "",
+        )
+        return site.explain(
+            "illegal instruction",
+            f"{text}({failure.value:#x}) was refused. Does the core have all of {binary.target.isa}?",
+        )
+    return site.explain(f"trap with mcause {failure.cause} and mtval {failure.value:#x}")
+
+
+def _describe_access(access: str, address: int, misaligned: bool, site: Site, plain: Execution) -> str:
+    """Blame the nearest buffer."""
+    layout = plain.layout
+    candidates = [
+        (buffer, range(start := at + buffer.extent.start - block.start, start + buffer.extent.size))
+        for block, at in zip(layout.snapshot.blocks, layout.addresses, strict=True)
+        for buffer in block.buffers
+    ]
+    if not candidates:
+        return site.explain(f"{access} at {address:#x}, outside every argument")
+    buffer, extent = min(candidates, key=lambda pair: max(pair[1].start - address, address - pair[1].stop + 1, 0))
+    argument = buffer.argument
+    if address in extent and not misaligned:
+        return site.explain(f"{access} to the read-only `{argument.name}`", "Pass an array that can be written.")
+    return str(AccessFault(site, access, argument.dtype, address, argument.name, extent, misaligned))

@@ -1,0 +1,73 @@
+"""A request made ready to run: checked, compiled, and with its memory copied."""
+
+import math
+from dataclasses import dataclass
+
+from tritonrv.errors import Error
+from tritonrv.image.binary import Binary
+from tritonrv.image.loader import Code
+from tritonrv.ir.nodes import Kernel
+from tritonrv.machine.board import Board
+from tritonrv.pipeline import Options
+from tritonrv.runtime.layout import Layout
+from tritonrv.runtime.program import Program, compile_program, parse
+from tritonrv.runtime.request import Request
+from tritonrv.runtime.settings import Settings
+from tritonrv.runtime.snapshot import Snapshot
+
+MOST_ON_AN_AXIS = 2**31 - 1
+MOST_PROGRAMS = 2**48
+
+
+@dataclass(frozen=True)
+class Job:
+    program: Program
+    grid: tuple[int, int, int]
+    snapshot: Snapshot
+    options: Options
+    binary: Binary
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.program.kernel
+
+    @property
+    def programs(self) -> int:
+        return math.prod(self.grid)
+
+    def program_id(self, number: int) -> tuple[int, int, int]:
+        x, y, _ = self.grid
+        return number % x, number // x % y, number // (x * y)
+
+    def lay_out(self, board: Board, code: Code) -> Layout:
+        scratch_bytes = self.binary.compiled.scratch_bytes
+        try:
+            return Layout(board, code, scratch_bytes, self.snapshot, self.grid, self.program.shows_addresses)
+        except Error as error:
+            raise Error(self.kernel.loc.explain(f"can't launch {self.kernel.name}: {error}")) from None
+
+
+def prepare(request: Request, settings: Settings, disabled: frozenset[str] = frozenset()) -> Job:
+    program = parse(request.ttir)
+    kernel = program.kernel
+    try:
+        _check(request, program, settings.board)
+        snapshot = Snapshot(request.arguments, program.makes_pointers, settings.board.ram_size)
+    except Error as error:
+        raise Error(kernel.loc.explain(f"can't launch {kernel.name}: {error}")) from None
+    overlapping, identical = snapshot.aliases()
+    options = Options(overlapping=overlapping, identical=identical, fp_fusion=request.fp_fusion, disabled=disabled)
+    return Job(
+        program, request.grid, snapshot, options, compile_program(program, options, settings.target, settings.tools)
+    )
+
+
+def _check(request: Request, program: Program, board: Board) -> None:
+    if not all(0 <= length <= MOST_ON_AN_AXIS for length in request.grid):
+        raise Error(f"its grid is {request.grid}, but each axis must be from 0 to {MOST_ON_AN_AXIS:,}")
+    if math.prod(request.grid) > MOST_PROGRAMS:
+        raise Error(f"its grid is {request.grid}, but the most programs in one launch is {MOST_PROGRAMS:,}")
+    if len(request.arguments) != len(program.kernel.params):
+        raise Error(f"it takes {len(program.kernel.params)} arguments, but was given {len(request.arguments)}")
+    if program.makes_pointers and not board.paging:
+        raise Error(f"it makes pointers from numbers, which needs paging, and the board {board.name} has none")

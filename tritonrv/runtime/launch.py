@@ -1,0 +1,94 @@
+"""What one launch did."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tritonrv.image.binary import Binary
+from tritonrv.image.counting import Executed, mix_of
+from tritonrv.pipeline import Remark
+from tritonrv.runtime.settings import Settings
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Launch:
+    kernel: str
+    grid: tuple[int, int, int]
+    instructions: int  # retired by the whole grid, harness excluded
+    cycles: int | None  # from the counter of real hardware; None on a simulator
+    executed: tuple[Executed, ...] | None = field(repr=False)  # with `profile`: a count for each line of `asm` that ran
+    binary: Binary = field(repr=False)
+    settings: Settings = field(repr=False)
+
+    @property
+    def mix(self) -> dict[tuple[str, str], int] | None:
+        """With `profile`: how often each mnemonic ran, by vtype."""
+        return None if self.executed is None else mix_of(self.executed)
+
+    @property
+    def estimated_cycles(self) -> float | None:
+        """With `profile`: the mix priced by the target's cost table."""
+        return None if (mix := self.mix) is None else self.binary.target.costs.price(mix)
+
+    @property
+    def llvm_ir(self) -> str:
+        return self.binary.compiled.llvm_ir
+
+    @property
+    def asm(self) -> str:
+        return self.binary.asm
+
+    @property
+    def code_bytes(self) -> int:
+        """Instructions and constants."""
+        return self.binary.code.own_bytes
+
+    @property
+    def stack_bytes(self) -> int:
+        return self.binary.stack_bytes
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.binary.compiled.scratch_bytes
+
+    @property
+    def remarks(self) -> tuple[Remark, ...]:
+        """Why the compiler had to use slow forms."""
+        return self.binary.compiled.remarks
+
+    @property
+    def features(self) -> str:
+        """The ISA string that the kernel was compiled for."""
+        return self.binary.target.isa
+
+    @property
+    def tools(self) -> dict[str, str]:
+        """The versions of the compiler, the linker and the runner."""
+        return self.settings.versions
+
+    def report(self) -> dict[str, Any]:
+        """All of it, as JSON can hold it. The mix becomes a list of [mnemonic, vtype, count]."""
+        settings, mix = self.settings, self.mix
+        return {
+            "kernel": self.kernel,
+            "grid": list(self.grid),
+            "instructions": self.instructions,
+            "cycles": self.cycles,
+            "mix": None if mix is None else [[*key, count] for key, count in mix.items()],
+            "estimated_cycles": self.estimated_cycles,
+            "code_bytes": self.code_bytes,
+            "stack_bytes": self.stack_bytes,
+            "scratch_bytes": self.scratch_bytes,
+            "target": settings.target.name,
+            "vlen": settings.target.vlen,
+            "features": self.features,
+            "board": settings.board.name,
+            "runner": settings.runner.name,
+            "toolchain": settings.tools.toolchain.name,
+            "tools": self.tools,
+            "remarks": [
+                {"file": remark.loc.file, "line": remark.loc.line, "kind": remark.kind, "reason": remark.reason}
+                for remark in self.remarks
+            ],
+            "llvm_ir": self.llvm_ir,
+            "asm": self.asm,
+        }

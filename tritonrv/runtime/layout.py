@@ -1,0 +1,177 @@
+"""Where a launch lies in the device's memory, and the bytes to put there.
+
+    physical:  harness | code | stack | scratch | buffers, arguments, page tables
+                                                 `------------ image ------------'
+
+The stack, the scratch and each block of buffers get virtual addresses gigabytes apart, so a stray access traps and
+its address tells whose it was. A block ends as near to the end of a page as its alignment allows. The rest of its
+pages hold canaries, which show a stray store that was too near to trap.
+
+A kernel that turns pointers into integers, or back, sees each block at its host address instead. Addresses that the
+user has stored in memory then mean what they meant, with nothing rewritten.
+"""
+
+import hashlib
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+
+from tritonrv.errors import Error
+from tritonrv.image.harness import HARNESS_BYTES
+from tritonrv.image.loader import Code
+from tritonrv.ir.interpreter import Array, round_to
+from tritonrv.machine.board import PAGE, Board
+from tritonrv.runtime.paging import EXECUTE, READ, SV39, SV48, WRITE, Span, page_tables
+from tritonrv.runtime.request import Argument
+from tritonrv.runtime.snapshot import Block, Contents, Snapshot
+
+_GRID_BYTES = 16
+_HUGE_PAGE = 2 << 20
+# Each gap starts at a place of its own in these, or copying past the end of two buffers would change nothing.
+_CANARIES = np.frombuffer(hashlib.shake_128(b"canaries").digest(4 * PAGE), np.uint8)
+
+
+def _whole_pages(size: int) -> int:
+    return size + -size % PAGE
+
+
+class Layout:
+    def __init__(
+        self, board: Board, code: Code, scratch_bytes: int, snapshot: Snapshot, grid: tuple[int, ...], at_home: bool
+    ) -> None:
+        """`at_home` asks for blocks at their host addresses."""
+        self.board, self.snapshot, self.at_home = board, snapshot, at_home and board.paging
+        self.spans: list[Span] = []
+        self.end = board.ram_start + HARNESS_BYTES
+        self._next_window = 2**64 - 2**38 if self.at_home else 2**36  # no host address is in the upper half
+        self._window_gap = 2**37 // (len(snapshot.blocks) + 8)
+
+        self.code = self._place_code(code)
+        self.stack = self._place(board.stack_bytes, READ | WRITE)
+        self.stack_top = self.stack.virtual + board.stack_bytes
+        self.scratch = self._place(scratch_bytes, READ | WRITE)
+        self.scratch_address = self.scratch.virtual + (self.scratch.size - scratch_bytes) // 64 * 64
+
+        self.image_start = self.end
+        self.offsets: list[int] = []  # of each block in the image
+        self.addresses: list[int] = []  # of each block, as the kernel sees it
+        self._place_blocks_at_home() if self.at_home else self._place_blocks_apart()
+        self.buffer_bytes = self.end - self.image_start
+        self.arguments = self._place(_GRID_BYTES + 8 * len(snapshot.arguments), READ)
+        self._grid = grid
+
+        if self.end > board.ram_start + board.ram_size:
+            raise self._too_large(scratch_bytes)
+        self._tables, self.satp = np.empty(0, np.uint8), 0
+        if board.paging:
+            self._tables, self.satp = page_tables(self.spans, SV48 if self.at_home else SV39, self.end)
+        self.end += len(self._tables)
+        if self.end > board.ram_start + board.ram_size:
+            raise self._too_large(scratch_bytes)
+
+    def _too_large(self, scratch_bytes: int) -> Error:
+        return Error(
+            f"the launch needs {self.end - self.board.ram_start:,} bytes, of which {self.buffer_bytes:,} are arguments "
+            f"and {scratch_bytes:,} are scratch, but the board {self.board.name} has {self.board.ram_size:,}"
+        )
+
+    def _place(self, size: int, rights: int, virtual: int | None = None) -> Span:
+        if not self.board.paging:
+            virtual = self.end
+        elif virtual is None:
+            # With the low bits of their physical addresses, buffers don't all meet in one set of the TLB.
+            virtual = (self._next_window + self._window_gap) // _HUGE_PAGE * _HUGE_PAGE + self.end % _HUGE_PAGE
+            self._next_window = virtual + size + _HUGE_PAGE
+        self.spans.append(Span(virtual, self.end, _whole_pages(size), rights))
+        self.end += self.spans[-1].size
+        return self.spans[-1]
+
+    def _place_code(self, code: Code) -> Span:
+        """At its physical address if that is free, so that a debugger finds it."""
+        start, end = self.end, self.end + len(code.data) + PAGE  # a linker may pad it more than we do
+        homes = self.snapshot.blocks if self.at_home else ()
+        taken = end > 2**36 or any(
+            block.start - 2 * PAGE < end and start < block.start + block.size + PAGE for block in homes
+        )
+        rights = READ | EXECUTE | (WRITE if code.writable_from < len(code.data) else 0)
+        return self._place(end - start, rights, None if taken else start)
+
+    def _place_blocks_apart(self) -> None:
+        alignment = 16 if self.board.simulated else 64  # all that Triton assumes; a cache line
+        margin = 0 if self.board.paging else PAGE
+        for block in self.snapshot.blocks:
+            after = -(block.start + block.size) % alignment + margin
+            span = self._place(margin + block.size + after, READ | WRITE * block.writable)
+            inside = span.size - after - block.size
+            self.offsets.append(span.physical + inside - self.image_start)
+            self.addresses.append(span.virtual + inside if block.start else 0)
+
+    def _place_blocks_at_home(self) -> None:
+        groups: list[list[Block]] = []  # that share pages
+        for block in self.snapshot.blocks:
+            if groups and block.start < _whole_pages(groups[-1][-1].start + groups[-1][-1].size):
+                groups[-1].append(block)
+            else:
+                groups.append([block])
+        for group in groups:
+            first = group[0].start // PAGE * PAGE
+            rights = READ | WRITE * any(block.writable for block in group)
+            span = self._place(group[-1].start + group[-1].size - first, rights, first)
+            self.offsets += [span.physical + block.start - first - self.image_start for block in group]
+            self.addresses += [block.start for block in group]
+
+    @property
+    def grid_address(self) -> int:
+        return self.arguments.virtual
+
+    @property
+    def slots_address(self) -> int:
+        return self.arguments.virtual + _GRID_BYTES
+
+    def canaries(self) -> Iterator[tuple[int, Array]]:
+        """Each gap between the blocks: its offset in the image, and what it must hold."""
+        starts = [0, *(offset + block.size for offset, block in zip(self.offsets, self.snapshot.blocks, strict=True))]
+        for number, (start, end) in enumerate(zip(starts, [*self.offsets, self.buffer_bytes], strict=True)):
+            skip = (number * 1237 + 1) % PAGE
+            yield start, _CANARIES[skip : skip + end - start]
+
+    def slots(self) -> bytes:
+        """The grid, then a word for each argument."""
+        words = [_scalar_bits(argument) for argument in self.snapshot.arguments]
+        for block, address in zip(self.snapshot.blocks, self.addresses, strict=True):
+            for buffer in block.buffers:
+                if buffer.index is not None:
+                    words[buffer.index] = (int(buffer.argument.value) - block.start + address) % 2**64
+        return struct.pack(f"<3I4x{len(words)}Q", *self._grid, *words)
+
+    def image(self) -> Array:
+        image = np.zeros(self.end - self.image_start, np.uint8)
+        slots = np.frombuffer(self.slots(), np.uint8)
+        parts = [*zip(self.offsets, self.snapshot.before, strict=True), *self.canaries(), (self.buffer_bytes, slots)]
+        for offset, data in [*parts, (len(image) - len(self._tables), self._tables)]:
+            image[offset : offset + len(data)] = data
+        return image
+
+    def contents(self, image: Array) -> Contents:
+        return [image[at : at + block.size] for at, block in zip(self.offsets, self.snapshot.blocks, strict=True)]
+
+    def stray_store(self, image: Array) -> int | None:
+        """The kernel's address of the first canary that has changed."""
+        for offset, canaries in self.canaries():
+            changed = image[offset : offset + len(canaries)] != canaries
+            if changed.any():
+                physical = self.image_start + offset + int(changed.argmax())
+                span = next(span for span in self.spans if 0 <= physical - span.physical < span.size)
+                return span.virtual + physical - span.physical
+        return None
+
+    def physical(self, virtual: int, size: int) -> int | None:
+        inside = (span for span in self.spans if 0 <= virtual - span.virtual <= span.size - size)
+        return next((span.physical + virtual - span.virtual for span in inside), None)
+
+
+def _scalar_bits(argument: Argument) -> int:
+    if argument.extent is None and argument.dtype.is_float:
+        return int.from_bytes(np.asarray(round_to(np.array(float(argument.value)), argument.dtype)).tobytes(), "little")
+    return int(argument.value) % 2**64

@@ -1,0 +1,137 @@
+"""What the interpreter makes of a job, and how near the device's results must come to it."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tritonrv.errors import KernelFault
+from tritonrv.ir import interpreter
+from tritonrv.ir.interpreter import Array, numpy_type
+from tritonrv.ir.types import F32, F64, DType
+from tritonrv.runtime.job import Job
+from tritonrv.runtime.snapshot import Buffer, Contents
+
+# Room for a sum taken in another order, by the type in which it was rounded.
+_RELATIVE = {"f64": 1e-11, "f32": 1e-4, "f16": 1.5e-2, "bf16": 6e-2}
+_RELATIVE_FP8 = 0.25
+_KEEPS_VALUES = frozenset({
+    "const", "load", "select", "fext", "bitcast", "broadcast", "reshape", "permute", "slice", "concat", "gather",
+    "for", "while", "if",
+})  # fmt: skip
+_PIECE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Output:
+    """A buffer that the kernel stores to. A float is right within `atol + rtol * abs(expected)`."""
+
+    buffer: Buffer
+    block: int
+    offset: int  # of its first whole element, in the block
+    count: int
+    dtype: DType
+    rtol: float
+    atol: float
+
+    def elements(self, contents: Contents) -> Array:
+        data = contents[self.block][self.offset : self.offset + self.count * self.dtype.size]
+        return data.view(
+            numpy_type(self.dtype) if self.buffer.argument.signed or self.dtype.is_float else f"u{self.dtype.size}"
+        )
+
+
+@dataclass(frozen=True)
+class Reference:
+    after: Contents
+    outputs: tuple[Output, ...]
+
+
+def interpret(job: Job, seconds: float) -> tuple[Contents, list[tuple[int, Buffer, DType]]]:
+    """The memory afterwards, and each buffer that was stored to, with its block's index and the type stored."""
+    after = [data.copy() for data in job.snapshot.before]
+    views = []
+    for index, block in enumerate(job.snapshot.blocks):
+        for buffer in block.buffers:
+            name = buffer.argument.name if buffer.index is None else job.kernel.params[buffer.index].name
+            view = interpreter.Buffer(name, buffer.extent.start, block.part(after[index], buffer.extent))
+            views.append((index, buffer, view))
+    memory = interpreter.Memory(view for _, _, view in views)
+    values = [argument.value for argument in job.snapshot.arguments]
+    interpreter.interpret(job.kernel, job.grid, values, memory, deadline=time.monotonic() + seconds)
+    return after, [(index, buffer, view.written) for index, buffer, view in views if view.written]
+
+
+def reference_for(job: Job, seconds: float, rtol: float | None = None, atol: float | None = None) -> Reference:
+    after, written = interpret(job, seconds)
+    rounded = [r.dtype for op in job.kernel.body.walk() if op.name not in _KEEPS_VALUES for r in op.results]
+    outputs = []
+    for index, buffer, dtype in written:
+        output = _exact(job, index, buffer, dtype)
+        if dtype.is_float:
+            relative = _relative(dtype, rounded) if rtol is None else rtol
+            absolute = _absolute(output, job.snapshot.before, after, relative) if atol is None else atol
+            output = Output(buffer, index, output.offset, output.count, dtype, relative, absolute)
+        outputs.append(output)
+    return Reference(after, tuple(outputs))
+
+
+def _exact(job: Job, index: int, buffer: Buffer, dtype: DType) -> Output:
+    skip = min(-buffer.extent.start % dtype.size, buffer.extent.size)
+    offset = buffer.extent.start - job.snapshot.blocks[index].start + skip
+    return Output(buffer, index, offset, (buffer.extent.size - skip) // dtype.size, dtype, 0.0, 0.0)
+
+
+def _relative(dtype: DType, rounded: list[DType]) -> float:
+    """By the coarsest float that the kernel computes in. Rounding to fp8 on the way is too coarse to count."""
+    return max(_RELATIVE.get(dtype.name, _RELATIVE_FP8), *(_RELATIVE.get(other.name, 0) for other in rounded), 0)
+
+
+def _absolute(output: Output, before: Contents, after: Contents, relative: float) -> float:
+    """In step with the largest finite value that the kernel wrote. Math may take fp32 subnormals for zero."""
+    scale = 0.0
+    for _, old, new in _pieces(output.elements(before), output.elements(after)):
+        with np.errstate(invalid="ignore"):
+            sizes = np.abs(new[_bits(old) != _bits(new)].astype(np.float64))
+        scale = max(scale, float(sizes[np.isfinite(sizes)].max(initial=0)))
+    return max(relative * scale, float(np.finfo(numpy_type(F64 if output.dtype is F64 else F32)).tiny) * (relative > 0))
+
+
+def _bits(array: Array) -> Array:
+    return array.view(f"u{array.itemsize}")
+
+
+def _pieces(first: Array, second: Array) -> Iterator[tuple[int, Array, Array]]:
+    for at in range(0, len(first), _PIECE):
+        yield at, first[at : at + _PIECE], second[at : at + _PIECE]
+
+
+def check(job: Job, after: Contents, seconds: float) -> None:
+    """Raise KernelFault if the device's memory is not as the interpreter leaves it."""
+    reference = reference_for(job, seconds)
+    for output in reference.outputs:
+        _compare(job, output, reference.after, after)
+    # With the near misses made exact, any other difference is a store that should not have happened.
+    for output in reference.outputs:
+        output.elements(reference.after)[:] = output.elements(after)
+    for index, block in enumerate(job.snapshot.blocks):
+        for buffer in block.buffers:
+            _compare(job, _exact(job, index, buffer, buffer.argument.dtype), reference.after, after)
+
+
+def _compare(job: Job, output: Output, expected: Contents, actual: Contents) -> None:
+    for at, want, got in _pieces(output.elements(expected), output.elements(actual)):
+        wrong = _bits(want) != _bits(got)
+        if output.dtype.is_float and wrong.any():
+            with np.errstate(all="ignore"):
+                wide = got.astype(np.float64), want.astype(np.float64)
+                wrong &= ~np.isclose(*wide, rtol=output.rtol, atol=output.atol, equal_nan=True)
+        if wrong.any():
+            first, argument = int(wrong.argmax()), output.buffer.argument
+            start = job.snapshot.blocks[output.block].start + output.offset
+            index = at + first + (start - int(argument.value)) // output.dtype.size
+            allowed = f" The tolerance is {output.atol:.3g} + {output.rtol:.3g} of the value." if output.rtol else ""
+            what = f"{job.kernel.name} does not agree with the interpreter at `{argument.name}`[{index}]"
+            advice = f"The device gave {got[first]!s}, and the interpreter {want[first]!s}.{allowed}"
+            raise KernelFault(job.kernel.loc.explain(what, advice))

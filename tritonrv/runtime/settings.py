@@ -1,0 +1,112 @@
+"""From what the user asked for, and TRITONRV_* variables, to the target, board, tools and runner in effect."""
+
+import numbers
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict
+
+from tritonrv.errors import Error
+from tritonrv.image.tools import Tools, find_tools
+from tritonrv.machine.board import Board, load_board
+from tritonrv.machine.files import NameOrPath, suggest
+from tritonrv.machine.target import Target, load_target
+from tritonrv.runners import choose_runner
+from tritonrv.runners.base import Runner
+
+DEFAULT_TARGET = "c908x"
+DEFAULT_TIMEOUT = 300.0
+_SWITCH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
+_said: set[str] = set()
+
+
+class Choices(TypedDict, total=False):
+    """A choice that is None or left out comes from its variable, such as TRITONRV_VLEN, or else is the default."""
+
+    target: NameOrPath | None
+    vlen: int | None
+    runner: str | None
+    board: NameOrPath | None
+    toolchain: NameOrPath | None
+    harts: int | None
+    timeout: float | None
+    profile: bool | None
+    check: bool | None
+
+
+# For each choice: its type, what to call that, and how to read its variable.
+_KINDS: dict[str, tuple[Any, str, Callable[[str], object]]] = {
+    **dict.fromkeys(("target", "board", "toolchain"), (str | os.PathLike, "a name or a path", str)),
+    "runner": (str, "a name", str),
+    **dict.fromkeys(("vlen", "harts"), (numbers.Integral, "an integer", int)),
+    "timeout": (numbers.Real, "a number of seconds", float),
+    **dict.fromkeys(("profile", "check"), (numbers.Integral, "true or false", lambda text: _SWITCH[text.lower()])),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: Target  # with the features in effect
+    board: Board
+    tools: Tools
+    runner: Runner
+    harts: int
+    timeout: float
+    profile: bool
+    check: bool
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {
+            "compiler": self.tools.compiler_version,
+            "linker": self.tools.linker_version,
+            "runner": self.runner.version,
+        }
+
+
+def read_choice(name: str, given: object) -> Any:
+    """One choice, checked: as given, or from its variable, or None."""
+    kind, description, parse = _KINDS[name]
+    variable = f"TRITONRV_{name.upper()}"
+    if given is None and (text := os.environ.get(variable, "").strip()):
+        try:
+            return parse(text)
+        except (KeyError, ValueError):
+            raise Error(f"{variable} must be {description}, not {text!r}") from None
+    if given is not None and not isinstance(given, kind):
+        raise Error(f"`{name}` must be {description}, not {given!r}")
+    return given
+
+
+def read_timeout(given: object) -> float:
+    timeout = read_choice("timeout", given)
+    if timeout is not None and not timeout > 0:
+        raise Error(f"`timeout` must be more than 0 seconds, not {timeout}")
+    return float(timeout or DEFAULT_TIMEOUT)
+
+
+def resolve(choices: Choices) -> Settings:
+    for name in choices:
+        if name not in _KINDS:
+            raise Error(f"there is no setting `{name}`. {suggest(name, _KINDS)}")
+    chosen = {name: read_choice(name, choices.get(name)) for name in _KINDS}
+    if chosen["harts"] not in (None, 1):
+        raise Error(f"`harts` is {chosen['harts']}, but kernels run on one hart")
+    timeout = read_timeout(chosen["timeout"])
+    target = load_target(chosen["target"] or DEFAULT_TARGET, chosen["vlen"])
+    tools = find_tools(chosen["toolchain"])
+    target = drop(target, tools.lacks(target), tools.compiler_version)
+    runner, board = choose_runner(chosen["runner"], target, load_board(chosen["board"]) if chosen["board"] else None)
+    target = drop(target, runner.lacks(target), runner.version)
+    target = replace(target, truncating_conversions=board.qemu_machine is None)
+    return Settings(target, board, tools, runner, 1, timeout, bool(chosen["profile"]), bool(chosen["check"]))
+
+
+def drop(target: Target, lacking: frozenset[str], tool: str) -> Target:
+    """The target without some extensions. The user is told once."""
+    notice = f"tritonrv: {tool} lacks {', '.join(sorted(lacking))}, so code for {target.name} is compiled without."
+    if lacking and notice not in _said:
+        _said.add(notice)
+        print(notice, file=sys.stderr)
+    return target.without(lacking)
