@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
+from triton.language import core
+
 from tritonrv.plugin import arrays, autotune, jit, sizes
 from tritonrv.plugin.current import open_default_on_demand, using
 from tritonrv.plugin.driver import RiscvDriver
@@ -24,6 +26,7 @@ _REPLACEMENTS: dict[str, Callable[[Any], Any]] = {
     "triton.runtime.jit:JITFunction._do_compile": jit.compiling_in_memory,
     "triton.compiler.compiler:get_cache_key": jit.keyed_on_ttir,
     "triton.compiler.compiler:ASTSource.make_ir": jit.using_our_generator,
+    "triton.language:advance": lambda _: core.advance,  # Triton 3.9 kept the stub, but not its public name
     "triton.language.core:validate_block_shape": sizes.allowing_any_size,
     "triton.tools.tensor_descriptor:TensorDescriptor.__post_init__": arrays.describing_arrays,
     "triton.tools.tensor_descriptor:TensorDescriptor.from_tensor": arrays.describing_whole_arrays,
@@ -32,6 +35,7 @@ _REPLACEMENTS: dict[str, Callable[[Any], Any]] = {
     "triton.runtime.autotuner:Autotuner.check_disk_cache": autotune.skipping_disk_cache,
     "triton.runtime.autotuner:Autotuner.do_bench": lambda _: property(lambda _: autotune.do_bench),
     "triton.testing:do_bench": lambda _: autotune.do_bench,
+    "triton.testing:do_bench_cudagraph": lambda _: autotune.do_bench,
 }
 
 _lock = threading.RLock()
@@ -45,9 +49,12 @@ def _replace_all() -> ExitStack:
             module, _, path = place.partition(":")
             *owners, name = path.split(".")
             owner = functools.reduce(getattr, owners, importlib.import_module(module))
-            original = vars(owner)[name]
+            original = vars(owner).get(name)
+            if name in vars(owner):
+                undo.callback(setattr, owner, name, original)
+            else:
+                undo.callback(vars(owner).pop, name)
             setattr(owner, name, replacement(original))
-            undo.callback(setattr, owner, name, original)
         return undo.pop_all()
 
 

@@ -61,7 +61,7 @@ class BlockPointer(core.base_value):  # type: ignore[misc]
         return BlockPointer(self.type, self.base, self.lengths, self.strides, moved)
 
     def store(self, *args: Any, _semantic: Any = None, **keywords: Any) -> Any:
-        return _store(self, *args, _semantic=_semantic, **keywords)
+        return _store(self, *args, **keywords | {"_semantic": _semantic})
 
     def elements(self, boundary_check: Any, s: Any) -> tuple[Any, Any]:
         """A pointer to each element, and their mask or None."""

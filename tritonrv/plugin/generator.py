@@ -5,6 +5,8 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+import ml_dtypes
+import triton.language as tl
 from triton.compiler.code_generator import CodeGenerator, ast_to_ttir
 from triton.compiler.errors import CompilationError
 
@@ -13,6 +15,13 @@ from tritonrv.frontend.locations import position
 from tritonrv.plugin import block_pointers, libdevice, sizes
 from tritonrv.plugin.compiler import Unverified
 from tritonrv.plugin.errors import locate
+
+
+class _Semantic(sizes.Semantic):
+    def scalar_constant(self, value: Any, dtype: Any) -> Any:
+        if dtype is not None and dtype.is_bf16():  # Triton's builder keeps only six decimals, so 1e-7 would be 0
+            return self.cast(super().scalar_constant(float(ml_dtypes.bfloat16(value)), tl.float32), dtype)
+        return super().scalar_constant(value, dtype)
 
 
 class Generator(CodeGenerator):  # type: ignore[misc]
@@ -24,7 +33,7 @@ class Generator(CodeGenerator):  # type: ignore[misc]
         # Triton refuses a kernel's name unless it is ASCII, for the sake of a GPU's assembler.
         super().__init__(*args, function_name="kernel", **kwargs)
         self.function_name = function_name.rpartition(".")[2] if self.is_kernel else function_name
-        self.semantic = sizes.Semantic(self.builder)
+        self.semantic = _Semantic(self.builder)
 
     def location(self, node: ast.AST | None) -> Location:
         line, column = getattr(node, "lineno", 1), getattr(node, "col_offset", 0)

@@ -57,7 +57,7 @@ class KernelInMemory(CompiledKernel):  # type: ignore[misc]
         for name, stage in stages.items():
             form = stage(form, metadata)
             self.asm[name] = form if isinstance(form, bytes) else str(form)
-        self.metadata = namedtuple("KernelMetadata", metadata)(**metadata)  # type: ignore[operator]
+        self.metadata = namedtuple("KernelMetadata", metadata)(**metadata)
         self.metadata_group: dict[str, str] = {}
         self.packed_metadata = ()
         self.name = metadata["name"]

@@ -52,7 +52,8 @@ def _find(name: str) -> Function | None:
     if name in FUNCTIONS:
         return functools.partial(_from_table, name)
     if match := re.fullmatch(r"(\w+)_as_(\w+)", name):
-        return lambda s, x: s.bitcast(_as(s, x, _TYPES[match[1]]), _TYPES[match[2]])
+        source, result = _TYPES[match[1]], _TYPES[match[2]]
+        return lambda s, x: s.bitcast(_as(s, x, source), result)
     if match := re.fullmatch(r"([a-z]+)2([a-z]+)_(r[nzdu])", name):
         return _conversion(_TYPES[match[1]], _TYPES[match[2]], match[3])
     if (match := re.fullmatch(r"(\w+)_(r[nzdu])", name)) and match[1] in _ARITHMETIC:
