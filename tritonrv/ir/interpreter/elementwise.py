@@ -72,7 +72,7 @@ ELEMENTWISE_RULES: dict[str, Callable[..., Array]] = {
     **dict.fromkeys(FLOAT_ARITHMETIC, _float),
     "icmp": _compare,
     "fcmp": _compare,
-    "select": lambda op, condition, a, b: np.where(condition, a, b),
+    "select": lambda op, condition, a, b: np.asarray(np.where(condition, a, b)),
     "sext": lambda op, x: wrap(signed(x), op.result.dtype),
     "zext": lambda op, x: wrap(bits(x), op.result.dtype),
     "trunc": lambda op, x: wrap(x, op.result.dtype),

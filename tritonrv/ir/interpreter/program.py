@@ -1,6 +1,6 @@
 """Running a launch: the grid, memory, prints and asserts."""
 
-import itertools
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -26,11 +26,12 @@ def interpret(
     *,
     on_print: Printer | None = None,
     deadline: float | None = None,
+    programs: range | None = None,
 ) -> None:
     """Run every program in ascending order, axis 0 fastest, and change `memory` in place.
 
     There is one argument for each parameter, and a pointer is its address. `on_print` gets the op, the program and
-    the values. `deadline` is a time of `time.monotonic()`.
+    the values. `deadline` is a time of `time.monotonic()`. `programs` picks some of the grid, by their order.
     """
 
     def convert(param: Value, number: float) -> Array:
@@ -44,11 +45,11 @@ def interpret(
     launch = _Launch(kernel, extents, memory, on_print, deadline)
     with np.errstate(all="ignore"):
         args = [convert(param, number) for param, number in zip(kernel.params, arguments, strict=True)]
-        for z, y in itertools.product(range(extents[2]), range(extents[1])):
-            for x in range(extents[0]):
-                launch.program = (x, y, z)
-                launch.check_deadline(Site(kernel.name, launch.program, kernel.loc))
-                launch.run(kernel.body, args)
+        for number in range(math.prod(extents)) if programs is None else programs:
+            row, x = divmod(number, extents[0])
+            launch.program = (x, row % extents[1], row // extents[1])
+            launch.check_deadline(Site(kernel.name, launch.program, kernel.loc))
+            launch.run(kernel.body, args)
 
 
 def _turns(addresses: Array) -> list[Array]:

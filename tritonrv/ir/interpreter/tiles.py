@@ -62,7 +62,7 @@ def _dot(op: Op, a: Array, b: Array, c: Array) -> Array:
 
 def _slice(op: Op, x: Array) -> Array:
     axis = op.attrs["axis"]
-    return np.take(x, op.attrs["start"] + op.attrs["step"] * np.arange(op.result.shape[axis]), axis)
+    return np.asarray(x.take(op.attrs["start"] + op.attrs["step"] * np.arange(op.result.shape[axis]), axis))
 
 
 def _gather(op: Op, x: Array, indices: Array) -> Array:

@@ -1,0 +1,54 @@
+"""A long run: `cd tests && python -m fuzz --count 5000`.
+
+Each failing kernel is saved as a script that runs by itself, and the run goes on.
+"""
+
+import argparse
+import collections
+import itertools
+import tempfile
+from pathlib import Path
+
+from fuzz.judge import MACHINES, Unfit, judge
+from fuzz.shrink import shrink
+from fuzz.statements import write_kernel
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=200, help="kernels to compare")
+    parser.add_argument("--seed", type=int, default=0, help="of the first kernel; each of the rest has the next")
+    parser.add_argument("--out", type=Path, default=Path(tempfile.gettempdir(), "tritonrv-fuzz"))
+    parser.add_argument("--shrink", type=float, default=0, metavar="SECONDS", help="to spend on each failure")
+    parser.add_argument("--interpret", action="store_true", help="only check that the kernels are valid")
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+
+    passed, unfit, failures = 0, collections.Counter(), collections.defaultdict(list)
+    for seed in itertools.count(options.seed):
+        if passed + sum(map(len, failures.values())) == options.count:
+            break
+        case, machine = write_kernel(seed), None if options.interpret else MACHINES[seed % len(MACHINES)]
+        try:
+            failure = judge(case, machine)
+        except Unfit as reason:
+            unfit[str(reason)] += 1
+            continue
+        if failure is None:
+            passed += 1
+            continue
+        case, failure = shrink(case, machine, failure, options.shrink)
+        path = options.out / f"seed_{seed}.py"
+        path.write_text(failure.script(case, machine))
+        failures[failure.cause].append((len(case.lines), seed))
+        print(f"{path}: {failure.cause}", flush=True)
+
+    print(f"{passed} of {options.count} kernels passed, from seeds {options.seed} to {seed - 1}")
+    for reason, count in unfit.most_common():
+        print(f"{count} more were left out because {reason}")
+    for cause, found in sorted(failures.items(), key=lambda item: -len(item[1])):
+        print(f"{len(found)} failed: {cause}. Shortest seeds:", *(seed for _, seed in sorted(found)[:8]))
+    raise SystemExit(bool(failures))
+
+
+main()

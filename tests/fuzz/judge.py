@@ -1,0 +1,133 @@
+"""Running a kernel in the interpreter and on a device, and comparing every element."""
+
+import ctypes
+import runpy
+import tempfile
+import time
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import tritonrv
+from fuzz.case import REACH, names_in
+from fuzz.guards import guarded
+from tritonrv.frontend import read_ttir
+from tritonrv.ir.interpreter import AccessFault, AssertionFault, Buffer, Memory, interpret
+from tritonrv.ir.interpreter.arrays import bits
+from tritonrv.plugin.activation import activate
+
+# QEMU sets every agnostic lane to ones, so code that leans on one goes wrong there.
+MACHINES = [
+    {"target": "rv64gcv", "vlen": 128, "runner": "qemu"},
+    {"target": "c908x", "vlen": 1024, "runner": "qemu"},
+    {"target": "rv64gcv", "vlen": 256, "runner": "qemu"},
+    {"target": "c908x", "vlen": 512, "runner": "qemu"},
+    {"target": "c908x", "vlen": 4096, "runner": "spike"},
+]
+
+
+class Unfit(Exception):
+    """The kernel has no single right answer, or strays outside its memory."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: str  # the same for failures that are probably one bug
+    details: str
+    spans: dict | None = None
+
+    def script(self, case, machine):
+        title = f"Seed {case.seed}: {self.cause}\n\n{self.details}\n".replace("\\", "/").replace('"', "'")
+        return case.script(self.spans, machine, title)
+
+
+class Probe:
+    """Stands in for a device. It interprets the launch, and notes the addresses that it touches."""
+
+    def __init__(self):
+        self.touched = []
+
+    def launch(self, request):
+        buffers = [
+            Buffer(
+                x.name, extent.start, np.ctypeslib.as_array((ctypes.c_uint8 * extent.size).from_address(extent.start))
+            )
+            for x in request.arguments
+            if (extent := x.extent)
+        ]
+        kernel, memory = guarded(read_ttir(request.ttir)), WatchedMemory(buffers, self.touched)
+        try:
+            interpret(
+                kernel, request.grid, [x.value for x in request.arguments], memory, deadline=time.monotonic() + 20
+            )
+        except AssertionFault as fault:
+            raise Unfit(fault.message) from None
+        except AccessFault:
+            raise Unfit("an access is out of reach") from None
+
+    def span(self, array, offsets):
+        """The least that must be kept of a memory, so that an access that should not happen leaves it."""
+        indices = (np.array(self.touched, np.int64) - array.ctypes.data) // array.itemsize - REACH
+        kept = [*indices[(indices >= -REACH) & (indices < REACH)].tolist(), *offsets]
+        return min(kept), max(kept) + 1
+
+
+class WatchedMemory(Memory):
+    def __init__(self, buffers, touched):
+        super().__init__(buffers)
+        self.touched = touched
+
+    def note(self, addresses):
+        self.touched += [addresses.min(), addresses.max()] if len(addresses) else []
+
+    def load(self, lanes, *details):
+        self.note(lanes["address"])
+        return super().load(lanes, *details)
+
+    def store(self, lanes, values, *details):
+        super().store(lanes, values, *details)
+        if (bits(self.load(lanes, *details)) != bits(values)).any():
+            raise Unfit("lanes of a store collide")
+
+
+def judge(case, machine):
+    """A `Failure`, or None if the device agrees with the interpreter. With no machine, only the interpreter runs."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.py")
+        path.write_text(case.script())
+        launch, probe, spans = runpy.run_path(str(path))["launch"], Probe(), None
+        try:
+            with activate(probe):
+                expected = launch()
+            used = names_in("\n".join(case.lines))
+            places = [place for name, place in case.pointers.items() if name in used]
+            spans = {m: probe.span(array, [at for index, at in places if index == m]) for m, array in expected.items()}
+            if machine is None:
+                return None
+            with tritonrv.device(**machine, timeout=20):
+                results = launch(spans)
+        except Unfit:
+            raise
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            cause = f"{type(error).__name__} in {Path(place.filename).stem}.{place.name}"
+            return Failure(cause if spans else f"{cause}, before the device", traceback.format_exc(-4)[-1500:], spans)
+    for index, got in results.items():
+        start, stop = spans[index]
+        if difference := first_difference(got, expected[index][REACH + start : REACH + stop]):
+            return Failure("wrong value", f"m{index}{difference}", spans)
+    return None
+
+
+def first_difference(got, want):
+    if got.dtype.kind == "b":
+        got, want = bits(got), bits(want)
+    elif got.dtype.kind not in "iu":  # by value: the sign of a zero sum depends on how it is started
+        with np.errstate(invalid="ignore"):
+            got, want = got.astype(np.float64), want.astype(np.float64)
+    (wrong,) = np.nonzero((got != want) & ((got == got) | (want == want)))
+    if len(wrong):
+        return f"[{wrong[0]}] is {got[wrong[0]]}, not {want[wrong[0]]}; {len(wrong)} of {len(got)} elements differ"
+    return None

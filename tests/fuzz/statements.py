@@ -1,0 +1,137 @@
+"""Stores, loops and branches, and so the whole kernel."""
+
+from contextlib import contextmanager
+
+from fuzz.addresses import Pointer
+from fuzz.values import Values, masked
+from fuzz.writer import STORAGE_ONLY, Loop, Variable
+
+
+def write_kernel(seed):
+    writer = Statements(seed)
+    for _ in range(writer.pick(0, 0, 0, 1, 1, 2, 3)):
+        writer.statement(3)
+    writer.store(4)
+    writer.case.lines = writer.scopes[0].lines
+    return writer.case
+
+
+class Statements(Values):
+    def statement(self, depth):
+        kind = self.pick("store", "store", "store", "update", "early", "early", "atomic", "loop", "branch", "return")
+        nests = len(self.scopes) < 3 and depth > 0
+        dtype, shape = self.dtype(), self.shape()
+        if kind == "early":  # read now, for use after later stores
+            self.define(self.load(dtype, shape), dtype, shape)
+            self.store(depth)
+        elif kind == "update" and dtype != "int1":
+            pointer, mask = self.access(dtype, shape, distinct=True)
+            old = self.define(f"tl.load({pointer}{masked(mask)})", dtype, shape)
+            self.emit(f"tl.store({pointer}, {old} + {self.value(dtype, shape, depth)}{masked(mask)})")
+        elif kind == "atomic" and (text := self.make_atomic(dtype, shape, depth, collide=True)):
+            self.emit(text)
+        elif kind == "loop" and nests:
+            with self.loop(shape, dtype):
+                self.statement(depth - 1)
+        elif kind == "branch" and nests:
+            for header in [f"if {self.condition()}:", "else:"][: self.between(1, 2)]:
+                with self.block(header):
+                    self.statement(depth - 1)
+        elif kind == "return" and len(self.scopes) == 1 and len(self.case.grid) + self.case.grid[0] > 2:
+            with self.block(f"if {self.program()[0]} == {self.number(1)}:"):
+                self.emit("return")
+        else:
+            self.store(depth)
+
+    def store(self, depth):
+        dtype, shape = self.pick(*STORAGE_ONLY) if self.chance(0.02) else self.dtype(), self.shape()
+        self.fuel += 1
+        value = self.value(dtype, shape, depth)
+        pointer, mask = self.access(dtype, shape, distinct=True)
+        self.emit(f"tl.store({pointer}, {value}{masked(mask)})")
+
+    @contextmanager
+    def loop(self, shape, dtype):
+        step = self.pick(1, 1, self.length(shape), self.length(shape), self.pick(*shape, 2))
+        turns = self.pick(0, 1) if self.odd() else self.between(2, 5 if len(self.scopes) == 1 else 3)
+        span = max(turns * step - self.between(0, step - 1), 0)
+        counter, stop = self.name("k"), self.number(span, 0.7)
+        if self.odd():
+            stop, span = f"({stop} + {self.uniform()} % 3)", span + 2
+        kind = self.pick("while", "while", "down", "late") if self.chance(0.15 + self.oddness) else "up"
+        start = f"{self.uniform()} % 3" if kind == "late" else 0
+        header = f"for {counter} in range({start}, {stop}, {self.number(step, 0.15)}):"
+        if kind == "down":
+            header = f"for {counter} in range({stop} - 1, -1, -{step}):"
+        elif kind == "while":
+            self.emit(f"{counter} = 0")
+            header = f"while {counter} < {stop}:"
+        swapped = self.chance(0.1) and [self.assign("q", self.buffer(dtype)) for _ in range(2)]
+        for name in swapped or []:
+            self.remember(Pointer(name, dtype))
+        with self.block(header, Loop(counter, step, stop, max(span, 1))):
+            yield
+            if swapped:
+                self.scopes[-1].last_lines.append("{0}, {1} = {1}, {0}".format(*swapped))
+            if kind == "while":
+                self.scopes[-1].last_lines.append(f"{counter} += {step}")
+
+    def variables(self, dtype, shape, depth):
+        """Variables for a loop or a branch to change. The first has the type asked for."""
+        types = [(dtype, shape)]
+        while self.chance(0.35):
+            types.append(self.pick((dtype, shape), (dtype, shape), (dtype, shape[:-1]), (self.dtype(), self.shape())))
+        starts = [
+            f"tl.full({shape}, {self.pick(0, 0, 1)}, tl.{dtype})"
+            if self.chance(0.6)
+            else self.value(dtype, shape, depth)
+            for dtype, shape in types
+        ]
+        return [self.define(start, *type_, prefix="c") for start, type_ in zip(starts, types, strict=True)]
+
+    def next_value(self, variable, depth):
+        dtype, shape = variable.dtype, variable.shape
+        if "dot" in self.weights and self.chance(0.7):
+            scaled = self.chance(0.15) and dtype != "int1" and f"({variable} * {self.value(dtype, shape[:0], 0)})"
+            if self.chance(0.5) and (text := self.make_dot(dtype, shape, depth, scaled or variable)):
+                return text
+            if text := self.make_dot(dtype, shape, depth):
+                return f"{variable} + {text}"
+        if self.chance(0.2):  # swaps, and updates that read other lanes
+            alike = self.recall(Variable, lambda v: (v.dtype, v.shape) == (dtype, shape))
+            if dtype == "int1" or not shape or self.chance(0.5):
+                return alike.name
+            axis = self.between(0, len(shape) - 1)
+            square = len(shape) == 2 and shape[0] == shape[1]
+            moved = f"tl.trans({alike})" if square else f"tl.max({alike}, {axis}, keep_dims=True).to(tl.{dtype})"
+            return f"{moved} - {self.value(dtype, shape, depth)}"
+        forms = ["{0} + {1}"] * 4 + ["{1} - {0}", "{1}", f"tl.maximum({{0}}, {{1}}).to(tl.{dtype})"]
+        form = self.pick("{0} ^ {1}", "{0} | {1}") if dtype == "int1" else self.pick(*forms)
+        if self.chance(0.15):
+            form = f"tl.where({self.mask(shape, self.coordinates(shape))}, {form}, {{0}})"
+        return form.format(variable, self.value(dtype, shape, depth))
+
+    def change(self, variables, depth):
+        if self.chance(0.2):
+            self.statement(depth - 1)
+        news = [self.define(self.next_value(v, depth), v.dtype, v.shape) for v in variables]
+        self.emit(f"{', '.join(map(str, variables))} = {', '.join(map(str, news))}")
+        if self.chance(0.1):
+            self.store(0)
+
+    def make_loop(self, dtype, shape, depth):
+        if len(self.scopes) > 2:
+            return None
+        variables = self.variables(dtype, shape, depth)
+        with self.loop(shape, dtype):
+            self.change(variables, depth)
+        return variables[0].name
+
+    def make_branch(self, dtype, shape, depth):
+        if len(self.scopes) > 3:
+            return None
+        variables = self.variables(dtype, shape, depth)
+        for header in [f"if {self.condition()}:", "else:"][: self.between(1, 2)]:
+            with self.block(header):
+                self.change(variables, depth)
+        return variables[0].name
