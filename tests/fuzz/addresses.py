@@ -1,5 +1,6 @@
 """Indices, masks and pointers."""
 
+import math
 from dataclasses import dataclass
 
 from fuzz.writer import Writer
@@ -53,11 +54,14 @@ class Addresses(Writer):
         return self.pick(*loops, *loops, self.program()[0], f"tl.cast({self.parameter(self.between(0, 4))}, tl.int32)")
 
     def condition(self):
-        return f"({self.uniform()} {self.pick('<', '>', '==', '!=', '% 2 ==', '>=')} {self.number(self.between(0, 2))})"
+        """More often true than not, or little would be left to compare."""
+        relation, number = self.pick(("<", 2), ("<", 4), (">", 0), ("!=", 1), ("!=", 2), ("% 2 ==", 0), ("==", 0))
+        return f"({self.uniform()} {relation} {self.number(number)})"
 
     def bound(self, span, length):
-        whole = span - self.between(0, length - 1)
-        return self.number(self.pick(0, 1, -2, span + 3, self.between(0, span)) if self.odd() else whole, 0.8)
+        whole = span - self.pick(0, min(1, length - 1), self.between(0, length - 1), self.between(0, length // 2))
+        unusual = self.pick(0, 1, -2, span + 3, self.between(0, span), self.between(0, span))
+        return self.number(unusual if self.chance(self.oddness / 2) else whole, 0.8)
 
     def coordinate(self, length, unlike=()):
         loop = self.scopes[-1].loop
@@ -110,6 +114,9 @@ class Addresses(Writer):
         indices = [along(c.name, axis, len(shape)) for axis, c in enumerate(coordinates)]
         tests = [self.test_of_axis(c, i) for c, i in zip(coordinates, indices, strict=True) if self.chance(0.8)]
         while self.odd() or not tests:
+            if indices and not self.chance(0.2 + self.oddness + bool(tests)):
+                tests.append(self.test_of_axis(coordinates[-1], indices[-1]))
+                continue
             kind = self.pick("uniform", "data", "diagonal", "diagonal", "flat")
             if kind == "diagonal" and len(indices) > 1:
                 first, second = self.random.sample(indices, 2)
@@ -133,7 +140,7 @@ class Addresses(Writer):
         choices = [
             lambda: (f"({index} // {divisor} * {self.number(pitch)} + {index} % {divisor})", (span // run + 1) * pitch),
             lambda: (f"({index} % {divisor} * {self.number(span // run + 1)} + {index} // {divisor})", span + run),
-            lambda: (f"({index} // {run * 2} * {run * 3} + {index} // 2 % {run} + {index} % 2 * {run})", 2 * span + 3 * run),
+            lambda: (f"({index} // {run * 2} * {run * 2} + {index} // 2 % {run} + {index} % 2 * {run})", span + 128),
             lambda: (f"(({index} + {lag}) % {self.number(length + self.pick(0, 0, 3))})", length + 3),
             lambda: (f"({coordinate.bound} - 1 - {index})", span),
             lambda: (f"({index} - {lag})", span),
@@ -161,6 +168,8 @@ class Addresses(Writer):
         axes = list(reversed(range(len(shape))))
         if self.chance(0.25):
             self.random.shuffle(axes)
+        if shape and self.chance(0.4 - self.oddness) and math.prod(c.span for c in coordinates) < 4 * self.room:
+            return self.dense_layout(shape, coordinates, axes)
         terms, stride, all_distinct = [], self.pick(2, 3, 4, -1) if self.odd() else 1, True
         for axis in axes:
             coordinate = coordinates[axis]
@@ -174,12 +183,26 @@ class Addresses(Writer):
                 index += ".to(tl.int64)"
             terms.insert(0, index if stride == 1 and self.chance(0.8) else f"{index} * {self.number(stride)}")
             stride *= (span + self.pick(0, 0, 0, 1, 3)) * (-1 if self.chance(self.oddness / 3) else 1)
-        if not shape or self.chance(0.4):
+        if not shape or self.chance(0.3):
             step = stride if abs(stride) <= self.room and not self.odd() else self.pick(1, -1, 2)
             terms.insert(0, f"{self.uniform()} * {self.number(step)}")
         offsets = self.assign("at", " + ".join(terms))
         mask = self.mask(shape, coordinates, offsets) if self.chance(0.7 if shape else 0.2) else None
         return self.remember(Layout(offsets, mask, shape, all_distinct))
+
+    def dense_layout(self, shape, coordinates, axes):
+        """A tensor without gaps, as most real kernels have: the bounds in the mask are also the strides."""
+        terms, tests, stride = [], [], ""
+        for axis in axes:
+            index, bound = along(coordinates[axis].name, axis, len(shape)), coordinates[axis].bound
+            terms.insert(0, index + stride)
+            tests.insert(0, f"({index} < {bound})")
+            stride += f" * {bound}"
+        if self.chance(0.3):
+            terms.insert(0, self.uniform() + stride)
+        return self.remember(
+            Layout(self.assign("at", " + ".join(terms)), self.assign("mask", " & ".join(tests)), shape, True)
+        )
 
     def base(self, dtype):
         if self.chance(0.5) and (earlier := self.recall(Pointer, lambda p: p.dtype == dtype and not p.layout)):
@@ -190,7 +213,10 @@ class Addresses(Writer):
 
     def access(self, dtype, shape, distinct):
         """A tile of pointers and its mask, which may be None."""
-        fits = lambda p: p.dtype == dtype and p.layout and p.layout.shape == shape and p.layout.distinct >= distinct  # noqa: E731
+
+        def fits(p):
+            return p.dtype == dtype and p.layout and p.layout.shape == shape and p.layout.distinct >= distinct
+
         if self.chance(self.aliasing / 2) and (earlier := self.recall(Pointer, fits)):
             return earlier.name, earlier.layout.mask
         if self.scopes[-1].loop and self.chance(0.4):

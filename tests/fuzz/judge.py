@@ -29,7 +29,7 @@ MACHINES = [
 
 
 class Unfit(Exception):
-    """The kernel has no single right answer, or strays outside its memory."""
+    """The kernel has no single right answer, strays outside its memory or does nothing."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Probe:
 
     def __init__(self):
         self.touched = []
+        self.changed = False
 
     def launch(self, request):
         buffers = [
@@ -57,7 +58,7 @@ class Probe:
             for x in request.arguments
             if (extent := x.extent)
         ]
-        kernel, memory = guarded(read_ttir(request.ttir)), WatchedMemory(buffers, self.touched)
+        kernel, memory = guarded(read_ttir(request.ttir)), WatchedMemory(buffers, self)
         try:
             interpret(
                 kernel, request.grid, [x.value for x in request.arguments], memory, deadline=time.monotonic() + 20
@@ -75,18 +76,17 @@ class Probe:
 
 
 class WatchedMemory(Memory):
-    def __init__(self, buffers, touched):
+    def __init__(self, buffers, probe):
         super().__init__(buffers)
-        self.touched = touched
-
-    def note(self, addresses):
-        self.touched += [addresses.min(), addresses.max()] if len(addresses) else []
+        self.probe = probe
 
     def load(self, lanes, *details):
-        self.note(lanes["address"])
+        if len(lanes):
+            self.probe.touched += [lanes["address"].min(), lanes["address"].max()]
         return super().load(lanes, *details)
 
     def store(self, lanes, values, *details):
+        self.probe.changed |= (bits(self.load(lanes, *details)) != bits(values)).any()
         super().store(lanes, values, *details)
         if (bits(self.load(lanes, *details)) != bits(values)).any():
             raise Unfit("lanes of a store collide")
@@ -101,6 +101,8 @@ def judge(case, machine):
         try:
             with activate(probe):
                 expected = launch()
+            if not probe.changed:
+                raise Unfit("memory is left as it was")
             used = names_in("\n".join(case.lines))
             places = [place for name, place in case.pointers.items() if name in used]
             spans = {m: probe.span(array, [at for index, at in places if index == m]) for m, array in expected.items()}

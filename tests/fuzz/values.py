@@ -31,9 +31,20 @@ class Values(Addresses):
         super().__init__(seed)
         self.fuel = self.pick(3, 6, 10, 16)
         self.weights = {name: weight for name, weight in WEIGHTS.items() if name == "arithmetic" or self.chance(0.45)}
+        self.favourite = self.pick(*WEIGHTS, *["dot", "loop", "reduction", "arithmetic"] * 4)
+        self.weights[self.favourite] = 20
+        if self.favourite == "dot":
+            self.weights["loop"] = 20
+            self.dtypes = [self.pick("float32", "float32", "float32", *DOT_OPERANDS)]
+
+    def shape(self):
+        shape = super().shape()
+        while self.favourite == "dot" and len(shape) < 2:
+            shape = (self.length(shape), *shape)
+        return shape
 
     def value(self, dtype, shape, depth):
-        if self.chance(0.3) and (earlier := self.recall(Variable, lambda v: v.shape == shape)):
+        if self.chance(0.3 if depth < 4 else 0.05) and (earlier := self.recall(Variable, lambda v: v.shape == shape)):
             alike = self.recall(Variable, lambda v: (v.dtype, v.shape) == (dtype, shape))
             return alike or self.define(self.converted(earlier, dtype), dtype, shape)
         text = None
@@ -71,7 +82,7 @@ class Values(Addresses):
         return f"({offsets}{' % 7' if dtype in FLOATS else ''}).to(tl.{dtype})"
 
     def load(self, dtype, shape):
-        if shape and dtype != "int1" and self.chance(0.04):
+        if shape and dtype != "int1" and self.chance(0.015):
             return self.load_block(dtype, shape)
         pointer, mask = self.access(dtype, shape, distinct=False)
         other = ""

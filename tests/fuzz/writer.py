@@ -47,7 +47,7 @@ class Writer:
         self.case = Case(seed, grid, fusion=rng.random() < 0.9)
         self.scopes = [Scope()]
         self.count = 0
-        self.oddness = rng.choice([0.03, 0.1, 0.25, 0.5])
+        self.oddness = rng.choice([0.02, 0.05, 0.1, 0.2, 0.35])
         self.aliasing = rng.choice([0, 0, 0.3, 0.7])
         self.wide_indices = rng.choice([0, 0, 0.5, 1])
         self.room = rng.choice([64, 512, 2048, 4096])
@@ -146,9 +146,9 @@ class Writer:
         return self.pick(*[n for n in self.lengths if n <= room] or [n for n in (1, 2, 4, 8) if n <= max(room, 1)])
 
     def shape(self):
-        if self.chance(0.6) and (earlier := self.recall(Variable)):
+        if self.chance(0.6) and (earlier := self.recall(Variable, lambda v: v.shape)):
             return earlier.shape
         shape = ()
-        for _ in range(self.pick(0, 1, 1, 1, 2, 2, 2, 2, 3)):
+        for _ in range(self.pick(0, 1, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3)):
             shape = (self.length(shape), *shape)
         return shape

@@ -174,8 +174,8 @@ def digits_and_order(a, b):
 
 
 @triton.jit
-def swap_pair(first, second):
-    return second, first
+def square_pair(first, second):
+    return first * first, second * second
 
 
 def test_map_elementwise_with_control_flow(each_device):
@@ -194,11 +194,11 @@ def test_map_elementwise_on_packed_pairs(device):
     @triton.jit
     def kernel(x):
         i = tl.arange(0, 64)
-        tl.store(x + i, tl.map_elementwise(swap_pair, tl.load(x + i), pack=2)[0])
+        tl.store(x + i, tl.map_elementwise(square_pair, tl.load(x + i), pack=2)[0])
 
     x = np.arange(64, dtype=i32)
     kernel[(1,)](x)
-    same(x, np.arange(64) ^ 1)
+    same(x, np.arange(64) ** 2)
 
 
 def test_a_grid_of_three_axes_and_an_empty_one(device):
