@@ -16,6 +16,11 @@ class Location:
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
 
+    @property
+    def in_user_code(self) -> "Location":
+        """This position, or the call that led here if it lies in Triton's own library, as that of `tl.sum` does."""
+        return self.caller.in_user_code if self.caller and "/triton/language/" in self.file else self
+
     def explain(self, what: str, advice: str = "") -> str:
         """Say where, what and what to do, with the source line and a caret when the file can be read."""
         lines = [f"{self}: {what}"]

@@ -44,6 +44,8 @@ def fold(name: str, operands: Sequence[Value], dtype: DType, attrs: Mapping[str,
         return None
     if name in ("and", "or", "smin", "smax", "umin", "umax") and first is last:
         return first
+    if name == "icmp" and first is last:
+        return int(attrs["predicate"] in ("eq", "sle", "sge", "ule", "uge"))
     if last.constant is None:
         return 0 if name in ("sub", "xor") and first is last else None
     if name in NEUTRAL and last.constant == last.dtype.wrap(NEUTRAL[name]):

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from tritonrv.ir.nodes import Block, Kernel, Op, Value
-from tritonrv.ir.ops import EFFECTS
+from tritonrv.ir.ops import acts
 
-LOWERED_EFFECTS = frozenset({"report", "vstore"})
 COUNTED_LOOPS = {"for": 3, "strips": 2}  # how many operands come before the carried values' inits
 
 
@@ -38,7 +37,7 @@ def remove_dead_code(kernel: Kernel) -> Kernel:
         if op.name in ("for", "if"):
             for target, source in flows(op):
                 passed.setdefault(target, []).append(source)
-        if op.name in EFFECTS or op.name in LOWERED_EFFECTS or op.attrs.get("volatile"):
+        if acts(op):
             pending.append(op)
 
     live: set[Op | Value] = set()

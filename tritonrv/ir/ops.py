@@ -89,6 +89,10 @@ INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt
 FLOAT_PREDICATES = ("oeq", "olt", "ole", "ogt", "oge", "une")
 
 
+def acts(op: Op) -> bool:
+    """Whether the op itself must run even if nothing uses its results. One with no results is there for its effect."""
+    return op.name in EFFECTS or op.attrs.get("volatile", False) or not (op.results or op.regions)
+
+
 def has_effects(op: Op) -> bool:
-    """Whether the op must run even if nothing uses its results."""
-    return any(inner.name in EFFECTS or inner.attrs.get("volatile", False) for inner in op.walk())
+    return any(map(acts, op.walk()))

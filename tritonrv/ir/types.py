@@ -45,7 +45,9 @@ PTR = DType("ptr", "ptr", 64)
 
 INTEGERS = {dtype.bits: dtype for dtype in (I1, I8, I16, I32, I64)}
 FLOATS = {dtype.bits: dtype for dtype in (F16, F32, F64)}
-DTYPES = {d.name: d for d in (*INTEGERS.values(), *FLOATS.values(), BF16, F8E4M3FN, F8E5M2, F8E4M3FNUZ, F8E5M2FNUZ, PTR)}
+DTYPES = {
+    d.name: d for d in (*INTEGERS.values(), *FLOATS.values(), BF16, F8E4M3FN, F8E5M2, F8E4M3FNUZ, F8E5M2FNUZ, PTR)
+}
 
 Shape = tuple[int, ...]
 

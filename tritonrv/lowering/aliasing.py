@@ -1,0 +1,105 @@
+"""Which memory accesses can meet."""
+
+from dataclasses import dataclass
+
+from tritonrv.ir.liveness import flows
+from tritonrv.ir.nodes import Kernel, Op, Value
+from tritonrv.ir.ops import ATOMICS, VIEWS
+from tritonrv.ir.types import PTR, Type
+from tritonrv.lowering.forms import Form, Index, Var, variables_of
+from tritonrv.lowering.indexing import Indexer
+from tritonrv.lowering.records import Options
+
+ACCESSES = ATOMICS | {"load", "store"}
+ANYWHERE = Value(Type(PTR))  # the origin of a pointer made from an integer or read from memory
+
+
+@dataclass(frozen=True)
+class Access:
+    op: Op
+    index: Index
+
+    @property
+    def writes(self) -> bool:
+        return self.op.name != "load"
+
+    @property
+    def size(self) -> int:
+        return (self.op.operands[1] if self.writes else self.op.result).dtype.size
+
+
+class Aliasing:
+    def __init__(self, kernel: Kernel, options: Options, indexer: Indexer) -> None:
+        self.indexer = indexer
+        self._region = {param: param for param in kernel.params}
+        for group in options.overlapping:
+            self._region.update((kernel.params[at], kernel.params[group[0]]) for at in group)
+        self._passed: dict[Value, list[Value]] = {}
+        for op in kernel.body.walk():
+            for target, source in flows(op):
+                self._passed.setdefault(target, []).append(source)
+        self._origins: dict[Value, frozenset[Value]] = {}
+
+    def whole(self, op: Op) -> Access:
+        return Access(op, self.indexer.identity(op.operands[0].shape))
+
+    def of_root(self, root: Op, index: Index) -> list[Access]:
+        """The loads that a root pulls into its nest, then its own access if it is one."""
+        loads = [Access(*found) for found in self.indexer.made_by(self.indexer.inputs(root, index), "load")]
+        return [*loads, Access(root, index)] if root.name in ACCESSES else loads
+
+    def name(self, access: Op) -> str:
+        """What a message calls the memory that an access goes to."""
+        names = sorted(origin.name for origin in self.origins(access.operands[0]) if origin.name)
+        return " or ".join(f"`{name}`" for name in names) or ("a scratch tile" if self.buffer(access) else "a pointer")
+
+    def origins(self, pointer: Value) -> frozenset[Value]:
+        """The scratch buffers, and the parameters (one for each group that overlaps), that it may point into."""
+        if pointer not in self._origins:
+            found, seen, pending = set(), {pointer}, [pointer]
+            while pending:
+                value = pending.pop()
+                sources = self._passed.get(value, [])
+                if op := value.made_by("addptr", "select", *VIEWS):
+                    sources = [operand for operand in op.operands if operand.dtype is PTR]
+                if not sources:
+                    found.add(value if value.made_by("buffer") else self._region.get(value, ANYWHERE))
+                pending += set(sources) - seen
+                seen.update(sources)
+            self._origins[pointer] = frozenset(found)
+        return self._origins[pointer]
+
+    def buffer(self, access: Op) -> Value | None:
+        """The scratch buffer that an access goes to."""
+        return next((origin for origin in self.origins(access.operands[0]) if origin.made_by("buffer")), None)
+
+    def share_memory(self, a: Op, b: Op) -> bool:
+        ours, theirs = self.origins(a.operands[0]), self.origins(b.operands[0])
+        return bool(ours & theirs) or (ANYWHERE in ours | theirs and not (self.buffer(a) or self.buffer(b)))
+
+    def conflict(self, a: Access, b: Access) -> bool:
+        """Whether one may write a byte that the other touches, anywhere in their tiles."""
+        if not (a.writes or b.writes) or not self.share_memory(a.op, b.op):
+            return False
+        (moving_a, fixed_a), (moving_b, fixed_b) = (
+            self.indexer.address(access.op, access.index).split(variables_of(access.index)) for access in (a, b)
+        )
+        low, high = (fixed_a - fixed_b).bounds
+        low, high = low + moving_a.bounds[0] - moving_b.bounds[1], high + moving_a.bounds[1] - moving_b.bounds[0]
+        return low < b.size and high > -a.size
+
+    def in_step(self, a: Access, b: Access, index: Index) -> bool:
+        """Whether two accesses in a nest over `index` meet only at the same point of it."""
+        address = self.indexer.address(a.op, a.index)
+        same = a.size == b.size and address == self.indexer.address(b.op, b.index)
+        return same and is_one_to_one(address, variables_of(index), a.size)
+
+
+def is_one_to_one(address: Form, variables: frozenset[Var], size: int) -> bool:
+    slopes = [(abs(address.slope(var) or 0), var.extent) for var in variables]
+    span = size
+    for slope, extent in sorted(slopes):
+        if slope < span:
+            return False
+        span += slope * (extent - 1)
+    return True

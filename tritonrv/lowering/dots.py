@@ -1,0 +1,60 @@
+"""A dot as outer products. One vector of the right operand meets one scalar of the left for each unrolled row."""
+
+from tritonrv.ir.nodes import Op, Value
+from tritonrv.ir.types import INTEGERS, DType
+from tritonrv.lowering import ranges
+from tritonrv.lowering.forms import Index
+from tritonrv.lowering.loop_ir import LoopBuilder
+from tritonrv.lowering.scope import Scope
+
+UNROLL = 8  # steps along K in one pass of the loop, so that the left operand's offsets are immediates
+
+
+def multiply(scope: Scope, op: Op, index: Index, scalar: bool) -> None:
+    """Define the dot's result in every row of the current step."""
+    b, dtype = scope.b, op.result.dtype
+    left, right, addend = scope.indexer.inputs(op, index)
+    depth, places = scope.indexer.inner(op), scope.places(index, scalar)
+
+    def step(inner: Scope, sums: list[Value]) -> list[Value]:
+        vectors = [inner.value(right, place) for place in places]
+        # Floats are all read before the first is used, which hides the loads' latency on an in-order core.
+        # Integers would take the registers that the addresses need.
+        for place in places if dtype.is_float else ():
+            inner.value(left, place)
+        return [
+            _multiply_add(b, inner.value(left, place), vector, total, dtype)
+            for place, vector, total in zip(places, vectors, sums, strict=True)
+        ]
+
+    def passes(outer: Scope, span: ranges.Span, sums: list[Value], unroll: int = 1) -> list[Value]:
+        def body(at: Value, sums: list[Value]) -> list[Value]:
+            for offset in range(unroll):
+                sums = step(outer.fork(depth, b.op("add", at, b.i64(offset))), sums)
+            return sums
+
+        return b.loop(*span, b.i64(unroll), sums, body)
+
+    def unrolled(outer: Scope, span: ranges.Span, sums: list[Value]) -> list[Value]:
+        start, stop = span
+        if scalar or depth.extent < UNROLL or scope.not_all:
+            return passes(outer, span, sums)
+        count = b.op("smax", b.op("sub", stop, start), b.i64(0))
+        middle = b.op("add", start, b.op("and", count, b.i64(-UNROLL)))
+        return passes(outer, (middle, stop), passes(outer, (start, middle), sums, UNROLL))
+
+    scope.load_invariants([left, right])
+    sums = [b.conform(scope.value(addend, place), not scalar) for place in places]
+    conditions = ranges.usable(scope, depth, ranges.conditions_under(scope.indexer, [left, right]))
+    for place, total in zip(places, ranges.split(scope, depth, conditions, sums, unrolled, passes), strict=True):
+        scope.define((op.result, index), place, total)
+
+
+def _multiply_add(b: LoopBuilder, x: Value, y: Value, total: Value, dtype: DType) -> Value:
+    if x.constant == 0 and y.constant == 0:
+        return total
+    if dtype.is_float:
+        return b.op("fma", b.op("fext", x, dtype=dtype), b.op("fext", y, dtype=dtype), total)
+    half = INTEGERS[max(dtype.bits // 2, x.dtype.bits)]  # RVV multiplies and widens by one step
+    product = b.op("mul", *(b.resize(b.resize(factor, half), dtype) for factor in (x, y)))
+    return b.conform(b.op("add", total, product), bool(total.type.lanes))

@@ -1,0 +1,132 @@
+"""Integers as polynomials. Every index, address and bound that the compiler reasons about is a `Form`."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from tritonrv.ir.nodes import Value
+
+_serials = itertools.count()
+
+
+class Atom:
+    """An unknown integer between `low` and `high`, both included. It changes only when its `variables` do."""
+
+    def __init__(self, low: int, high: int, variables: frozenset["Var"]) -> None:
+        self.low, self.high, self.variables = low, high, variables
+        self.serial = next(_serials)  # an order that is the same in every run, unlike that of addresses
+
+    def __lt__(self, other: "Atom") -> bool:
+        return self.serial < other.serial
+
+    @cached_property
+    def form(self) -> "Form":
+        return Form({(self,): 1})
+
+
+class Var(Atom):
+    """The counter of a loop that the compiler writes, from 0 to `extent` - 1."""
+
+    def __init__(self, extent: int) -> None:
+        super().__init__(0, extent - 1, frozenset([self]))
+        self.extent = extent
+
+
+class Element(Atom):
+    """One element of a tile, or a scalar, about which no more is known. It is read as signed; an i1 is 0 or 1."""
+
+    def __init__(self, value: Value, index: "Index", low: int, high: int, variables: frozenset[Var]) -> None:
+        super().__init__(low, high, variables)
+        self.value, self.index = value, index
+
+
+class Quotient(Atom):
+    """An index that is never negative, divided by a constant and rounded down. Reshapes make them."""
+
+    def __init__(self, dividend: "Form", divisor: int) -> None:
+        super().__init__(0, dividend.bounds[1] // divisor, dividend.variables)
+        self.dividend, self.divisor = dividend, divisor
+
+
+Monomial = tuple[Atom, ...]
+
+
+class Form:
+    """A sum of products of atoms, with integer coefficients. It never wraps."""
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = {monomial: factor for monomial, factor in terms.items() if factor}
+        self._hash = hash(frozenset(self.terms.items()))
+
+    @staticmethod
+    def of(number: int) -> "Form":
+        return Form({(): number})
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Form) and self.terms == other.terms
+
+    def __add__(self, other: "Form | int") -> "Form":
+        terms = dict(self.terms)
+        for monomial, factor in ({(): other} if isinstance(other, int) else other.terms).items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+        return Form(terms)
+
+    def __sub__(self, other: "Form | int") -> "Form":
+        return self + other * -1
+
+    def __mul__(self, other: "Form | int") -> "Form":
+        if isinstance(other, int):
+            return Form({monomial: factor * other for monomial, factor in self.terms.items()})
+        terms: dict[Monomial, int] = {}
+        for (left, a), (right, b) in itertools.product(self.terms.items(), other.terms.items()):
+            monomial = tuple(sorted(left + right))
+            terms[monomial] = terms.get(monomial, 0) + a * b
+        return Form(terms)
+
+    @property
+    def constant(self) -> int | None:
+        return None if any(self.terms) else self.terms.get((), 0)
+
+    @property
+    def variable(self) -> Var | None:
+        """The variable that the form is, if it is just that."""
+        return next((var for var in self.variables if self == var.form), None)
+
+    def atoms(self) -> Iterator[Atom]:
+        return itertools.chain.from_iterable(self.terms)
+
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        return frozenset().union(*(atom.variables for atom in self.atoms()))
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        """The least and the greatest value, as far as the atoms' own bounds tell."""
+        low = high = 0
+        for monomial, factor in self.terms.items():
+            ends = [factor]
+            for atom in monomial:
+                ends = [end * limit for end in (min(ends), max(ends)) for limit in (atom.low, atom.high)]
+            low, high = low + min(ends), high + max(ends)
+        return low, high
+
+    def split(self, variables: frozenset[Var]) -> tuple["Form", "Form"]:
+        """The terms that change with any of `variables`, and the others."""
+        moving = Form({m: f for m, f in self.terms.items() if any(atom.variables & variables for atom in m)})
+        return moving, self - moving
+
+    def slope(self, var: Var) -> int | None:
+        """The constant by which the form grows when `var` grows by one, if there is such a constant."""
+        moving, _ = self.split(var.variables)
+        return moving.terms.get((var,), 0) if moving.terms.keys() <= {(var,)} else None
+
+
+Index = tuple[Form, ...]
+ZERO, ONE = Form.of(0), Form.of(1)
+
+
+def variables_of(forms: Iterable[Form]) -> frozenset[Var]:
+    return frozenset().union(*(form.variables for form in forms))

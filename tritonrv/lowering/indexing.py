@@ -1,0 +1,141 @@
+"""Integer and pointer tiles as forms in the loop variables, and masks as conditions on them.
+
+    addptr(x, pid * 1024 + iota)  at (j,)    ->    x + 4096 pid + 4 j
+    pid * 1024 + iota < n         at (j,)    ->    n - 1024 pid - j - 1 >= 0
+
+A form does not wrap. That is sound because forms serve only addresses and signed comparisons, where the
+language lets us assume it of an add or a multiply. The analysis never fails: anything else is an `Element`.
+"""
+
+from dataclasses import dataclass, field
+
+from tritonrv.ir.nodes import Kernel, Op, Value
+from tritonrv.ir.ops import VIEWS
+from tritonrv.lowering.forms import Element, Form, Index, variables_of
+from tritonrv.lowering.views import Use, Views
+
+MOST_TERMS = 24  # products of sums grow fast, and no address has this many
+HASH_FACTOR = 1 << 28  # a 32-bit product or sum with a constant this large is meant to wrap
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`form >= 0`. `source` is the i1 element that says the same."""
+
+    form: Form
+    source: Use = field(compare=False)
+
+
+class Indexer(Views):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        self._counters = {op.regions[0].args[0]: op for op in kernel.body.walk() if op.name == "for"}
+        self._forms: dict[Use, Form] = {}
+        self._elements: dict[Use, Element] = {}
+        self._conditions: dict[Use, tuple[Condition, ...]] = {}
+
+    def form(self, value: Value, index: Index) -> Form:
+        if (value, index) not in self._forms:
+            form = self._expand(value.op, index) if value.op else None
+            if form is None or len(form.terms) > MOST_TERMS:
+                form = self.element(value, index).form
+            self._forms[value, index] = form
+        return self._forms[value, index]
+
+    def element(self, value: Value, index: Index) -> Element:
+        if (value, index) not in self._elements:
+            variables = variables_of(index) | self.within.get(value, frozenset())
+            self._elements[value, index] = Element(value, index, *self._bounds(value, index), variables)
+        return self._elements[value, index]
+
+    def conditions(self, mask: Value, index: Index) -> tuple[Condition, ...]:
+        """Conditions that all hold exactly where the mask is true."""
+        if (mask, index) not in self._conditions:
+            if mask.op and (mask.op.name in VIEWS or mask.op.name == "and") and self.is_lazy(mask.op):
+                found = [each for use in self.inputs(mask.op, index) for each in self.conditions(*use)]
+            else:
+                form = self._comparison(mask, index) or self.form(mask, index) - 1
+                found = [Condition(form, (mask, index))] if form.bounds[0] < 0 else []
+            self._conditions[mask, index] = tuple(dict.fromkeys(found))
+        return self._conditions[mask, index]
+
+    def address(self, access: Op, index: Index) -> Form:
+        return self.form(access.operands[0], index)
+
+    def guards(self, access: Op, index: Index) -> tuple[Condition, ...]:
+        """The conditions of a load's, a store's or an atomic's mask, or of a select."""
+        position = {"load": 1, "store": 2, "atomic_rmw": 2, "select": 0}.get(access.name)
+        return () if position is None else self.conditions(*self.inputs(access, index)[position])
+
+    def _comparison(self, mask: Value, index: Index) -> Form | None:
+        op = mask.made_by("icmp")
+        if not op or not mask.shape or op.operands[0].dtype.bits < 32 or op.attrs["predicate"] in ("eq", "ne"):
+            return None
+        sign, relation = op.attrs["predicate"][0], op.attrs["predicate"][1:]
+        left, right = (self.form(*use) for use in self.inputs(op, index))
+        if sign == "u" and not (_fits(left, 0, 31) and _fits(right, 0, 31)):
+            return None
+        form = (right - left if relation[0] == "l" else left - right) - int(relation[1] == "t")
+        huge = any(abs(factor) >> 62 for factor in form.terms.values())  # it would overflow a register
+        data = all(isinstance(atom, Element) for atom in form.atoms()) and form.variables
+        return None if huge or data else form
+
+    def _expand(self, op: Op, index: Index) -> Form | None:
+        dtype = op.results[0].dtype
+        if op.name == "const":
+            return Form.of(op.attrs["value"])
+        if op.name == "iota":
+            return index[0]
+        if op.name in VIEWS:
+            return self.form(*self.inputs(op, index)[0]) if self.is_lazy(op) else None
+        if op.attrs.get("counts"):
+            return None
+        if dtype.bits < 32 or op.name not in _EXPANDED or op.operands[0].dtype.is_float:
+            return None
+        if not self.is_lazy(op) and op.name == "select":
+            return None
+        first, *others = (self.form(*use) for use in self.inputs(op, index))
+        match op.name:
+            case "sext":
+                return first if op.operands[0].dtype.bits > 1 else first * -1
+            case "zext":
+                return first if _fits(first, 0, max(op.operands[0].dtype.bits - 1, 1)) else None
+            case "trunc":
+                return first if _fits(first, -(1 << 31), 31) else None
+            case "bitcast":
+                return first
+            case "addptr":
+                return first + others[0] * op.attrs["size"]
+            case "select":
+                return None if op.operands[0].shape else others[1] + first * (others[0] - others[1])
+            case "shl":
+                amount = others[0].constant
+                form = None if amount is None else first * (1 << amount % dtype.bits)
+            case _:
+                form = first * others[0] if op.name == "mul" else first + others[0] * (1 if op.name == "add" else -1)
+        if form and not _fits(form, -(1 << dtype.bits - 1), dtype.bits - 1):
+            hashing = any(abs(factor) >= HASH_FACTOR << dtype.bits - 32 for factor in form.terms.values())
+            return None if hashing else form
+        return form
+
+    def _bounds(self, value: Value, index: Index) -> tuple[int, int]:
+        if value.dtype.bits == 1:
+            return 0, 1
+        limit = 1 << value.dtype.bits - 1
+        if loop := self._counters.get(value):
+            low = self.form(loop.operands[0], ()).bounds[0] if loop.operands[0].constant is not None else -limit
+            return low, min(self.form(loop.operands[1], ()).bounds[1], limit - 1)
+        if value.made_by("program_id", "num_programs") or (value.op and value.op.attrs.get("counts")):
+            return 0, limit - 1
+        if op := value.made_by("zext"):
+            return 0, (1 << op.operands[0].dtype.bits) - 1
+        if (op := value.made_by("and", "urem")) and (op.operands[1].constant or 0) > 0:
+            return 0, op.operands[1].constant - (op.name == "urem")
+        return -limit, limit - 1
+
+
+_EXPANDED = frozenset({"add", "sub", "mul", "shl", "addptr", "sext", "zext", "trunc", "bitcast", "select"})
+
+
+def _fits(form: Form, low: int, bits: int) -> bool:
+    return form.bounds[0] >= low and form.bounds[1] < 1 << bits

@@ -1,0 +1,71 @@
+"""A lazy `for` or `if`, run for the current strip with what it carries in registers."""
+
+from collections.abc import Callable, Sequence
+
+from tritonrv.ir.nodes import Block, Op, Value
+from tritonrv.ir.types import I1
+from tritonrv.lowering.forms import Index
+from tritonrv.lowering.ranges import conditions_under
+from tritonrv.lowering.scope import FIRST, Place, Scope
+from tritonrv.lowering.views import at
+
+
+def run_lazily(scope: Scope, op: Op, index: Index, scalar: bool) -> None:
+    """Define the op's scalar results and, unless the index is empty, its tiles in every row of the current step."""
+    b, this_pass = scope.b, scope.indexer.inner(op)
+    slots = [
+        (position, place)
+        for position, result in enumerate(op.results)
+        for place in ((scope.places(index, scalar) if index else []) if result.shape else [FIRST])
+    ]
+
+    def gather(where: Scope, values: Sequence[Value]) -> list[Value]:
+        return [
+            b.conform(where.value(at(values[position], index), place), not place.scalar) for position, place in slots
+        ]
+
+    def scatter(where: Scope, values: Sequence[Value], results: Sequence[Value]) -> None:
+        for (position, place), result in zip(slots, results, strict=True):
+            where.define(at(values[position], index), place, result)
+
+    def side(block: Block) -> list[Value]:
+        return gather(scope.fork(this_pass, b.i64(0)), block.yields)
+
+    def body(counter: Value, carried: list[Value]) -> list[Value]:
+        (block,), inner = op.regions, scope.fork(this_pass, counter)
+        inner.define((block.args[0], ()), FIRST, counter)
+        scatter(inner, block.args[1:], carried)
+        return _with_whole_strips(inner, op, index, lambda where: gather(where, block.yields))
+
+    operands = [scope.value((operand, ())) for operand in op.operands[:3]]
+    if op.name == "if":
+        results = b.branch(operands[0], lambda: side(op.regions[0]), lambda: side(op.regions[1]))
+    else:
+        scope.load_invariants(scope.indexer.inputs(op, index))
+        results = b.loop(operands[0], operands[1], operands[2], gather(scope, op.operands[3:]), body)
+    scatter(scope, op.results, results)
+
+
+def _with_whole_strips(scope: Scope, op: Op, index: Index, body: Callable[[Scope], list[Value]]) -> list[Value]:
+    """Bounds that move with the loop can't limit the strip, so test them for each pass: most strips need no mask."""
+    b, steps = scope.b, scope.steps
+    if (
+        not steps
+        or not index
+        or any(inner.name == "dot" for inner in op.walk())
+        or "bounds" in scope.context.options.disabled
+    ):
+        return body(scope)
+    whole, assumed = b.const(1, I1), []
+    yields = [at(value, index) for value in op.regions[0].yields]
+    for condition in conditions_under(scope.indexer, yields):
+        step = steps.of(condition.form) if condition.form.variables <= scope.bound.keys() else None
+        if condition in scope.true or step is None or step.constant is None or scope.jam in condition.form.variables:
+            continue
+        assumed.append(condition)
+        if step.constant == 0:
+            whole = b.op("and", whole, scope.value(condition.source, Place(scalar=True)))
+        else:
+            beyond = b.op("mul", b.op("sub", b.strip.vl, b.i64(1)), b.i64(max(-step.constant, 0)))
+            whole = b.op("and", whole, b.compare("sge", scope.number(condition.form), beyond))
+    return b.branch(b.negate(whole), lambda: body(scope.fork()), lambda: body(scope.assuming(assumed)), rare=True)

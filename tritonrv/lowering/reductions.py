@@ -1,0 +1,222 @@
+"""Reductions. Each lane keeps a partial result, and the lanes meet only once, at the end of a row."""
+
+from collections.abc import Sequence
+
+from tritonrv.ir.nodes import Op, Value
+from tritonrv.ir.types import F32, I32, I64, Lanes
+from tritonrv.lowering import memory, ranges
+from tritonrv.lowering.combiners import RegionRunner, identity_of, plain_combiner
+from tritonrv.lowering.elements import is_settled
+from tritonrv.lowering.indexing import Condition
+from tritonrv.lowering.loop_ir import held_as
+from tritonrv.lowering.plans import Plan
+from tritonrv.lowering.scope import FIRST, Place, Scope
+from tritonrv.lowering.views import Use
+
+SHORT_ROW = 2  # registers; up to this, one reduction instruction on the row itself is the cheapest
+
+
+def combine(scope: Scope, root: Op, earlier: Sequence[Value], later: Sequence[Value]) -> list[Value]:
+    """Apply a reduction's or a scan's region. The results are vectors if `later` are."""
+    results = RegionRunner(scope.b, lambda outer: scope.value((outer, ()))).run(root.regions[0], [*earlier, *later])
+    return [scope.b.conform(result, bool(like.type.lanes)) for result, like in zip(results, later, strict=True)]
+
+
+def operands_of(scope: Scope, root: Op, plan: Plan, place: Place) -> list[Value]:
+    values = [scope.value(use, place) for use in scope.indexer.inputs(root, plan.index)]
+    scope.b.loc = root.loc
+    return [scope.b.conform(value, not place.scalar) for value in values]
+
+
+def write_scan(scope: Scope, plan: Plan, place: Place, values: Sequence[Value]) -> None:
+    for result, value in zip(plan.roots[0].results, values, strict=True):
+        scope.define((result, plan.index), place, value)
+    for store in plan.roots[1:]:
+        memory.store(scope, store, plan.index, place)
+
+
+def reduce_in_lanes(scope: Scope, nest: Op, plan: Plan) -> None:
+    """Reduce or scan along an axis that is not the vector's: each lane, or the one scalar, has a result of its own."""
+    b, root, along = scope.b, plan.roots[0], plan.along
+    assert along
+    place = Place(scalar=scope.steps is None)
+    scope.load_invariants(plan.uses)
+    if root.name == "scan" or (root.name == "reduce" and not plain_combiner(root)):
+
+        def body(at: Value, so_far: list[Value]) -> list[Value]:
+            inner = scope.fork(along, at)
+            values = operands_of(inner, root, plan, place)
+            values = b.branch(
+                b.compare("eq", at, b.i64(0)), lambda: values, lambda: combine(inner.fork(), root, so_far, values)
+            )
+            if root.name == "scan":
+                write_scan(inner, plan, place, values)
+            return values
+
+        lanes = None if place.scalar else b.strip.lanes
+        nothing = [b.undefined(held_as(result.dtype), lanes) for result in root.results]
+        totals = b.loop(*ranges.whole(scope, along), b.i64(1), nothing, body)
+    else:
+
+        def piece(outer: Scope, span: ranges.Span, totals: list[Value]) -> list[Value]:
+            return b.loop(
+                *span, b.i64(1), totals, lambda at, totals: _accumulate(outer.fork(along, at), plan, place, totals)
+            )
+
+        starts = [b.conform(start, not place.scalar) for start in _identities(scope, plan)]
+        totals = ranges.split(scope, along, _conditions(scope, plan), starts, piece, piece)
+    if root.name != "scan":
+        _finish(scope, nest, plan, place, totals)
+
+
+def reduce_across_lanes(scope: Scope, nest: Op, plan: Plan) -> None:
+    """Reduce one row, along which the vector runs."""
+    scope.load_invariants(plan.uses)
+    plain = plan.roots[0].name == "store" or plain_combiner(plan.roots[0])
+    _finish(scope, nest, plan, FIRST, _plain_row(scope, plan) if plain else _general_row(scope, plan))
+
+
+def _reductions(plan: Plan) -> list[tuple[Op, str]]:
+    return [(root, plain_combiner(root) or "") for root in plan.roots if root.name == "reduce"]
+
+
+def _identities(scope: Scope, plan: Plan) -> list[Value]:
+    dtypes = [(name, held_as(root.result.dtype)) for root, name in _reductions(plan)]
+    return [scope.b.const(identity_of(name, dtype), dtype) for name, dtype in dtypes]
+
+
+def _conditions(scope: Scope, plan: Plan) -> list[Condition]:
+    assert plan.along
+    stores = [(root, plan.index) for root in plan.roots if root.name == "store"]
+    return ranges.usable(scope, plan.along, ranges.conditions_under(scope.indexer, plan.uses, stores))
+
+
+def _accumulate(scope: Scope, plan: Plan, place: Place, totals: list[Value]) -> list[Value]:
+    """Run every root once. A total that is a scalar takes in the whole strip."""
+    b, results = scope.b, []
+    for root in plan.roots:
+        if root.name == "store":
+            memory.store(scope, root, plan.index, place)
+            continue
+        name, total = plain_combiner(root) or "", totals[len(results)]
+        value = scope.value((root.operands[0], plan.index), place)
+        b.loc = root.loc
+        product = value.made_by("fmul") if name == "fadd" and scope.context.options.fp_fusion else None
+        if not place.scalar and not total.type.lanes:
+            results.append(b.scalar("fold", [b.conform(value), total, b.strip.vl], total.dtype, op=name))
+        else:
+            results.append(b.op("fma", *product.operands[:2], total) if product else b.op(name, total, value))
+    return results
+
+
+def _plain_row(scope: Scope, plan: Plan) -> list[Value]:
+    b, steps, along = scope.b, plan.steps, plan.along
+    assert steps and along
+    lanes, seeds, conditions = Lanes(plan.useful), _identities(scope, plan), _conditions(scope, plan)
+    short = along.extent * max(seed.dtype.bits for seed in seeds) <= SHORT_ROW * scope.context.target.vlen
+
+    def body(strip: Scope, totals: list[Value]) -> list[Value]:
+        results = _accumulate(strip, plan, Place(), totals)
+        return (
+            results if short else [b.vector("tail", pair, pair[0].dtype) for pair in zip(results, totals, strict=True)]
+        )
+
+    def piece(outer: Scope, span: ranges.Span, totals: list[Value]) -> list[Value]:
+        return outer.strips(steps, lanes, span, totals, body)
+
+    everything = b.scalar("vlmax", (), I64, lanes=lanes)
+    with b.over(lanes, everything):
+        totals = [b.conform(seed, not short) for seed in seeds]
+    outside = scope.assuming(conditions, hold=False)
+    operands = [(root.operands[0], plan.index) for root in plan.roots]
+    if (
+        conditions
+        and all(root.name == "reduce" for root in plan.roots)
+        and all(is_settled(outside, use) for use in operands)
+    ):
+        span = ranges.narrow(scope, along, conditions, ranges.whole(scope, along))
+        totals = piece(scope.assuming(conditions), span, totals)
+        seeds = _fold_in_rest(outside, plan, span, operands, totals if short else seeds)
+        if short:
+            return seeds
+    else:
+        totals = ranges.split(scope, along, conditions, totals, piece, piece)
+        if short:
+            return totals
+    return [
+        b.scalar("fold", [total, seed, everything], seed.dtype, op=name, whole=True)
+        for (_, name), total, seed in zip(_reductions(plan), totals, seeds, strict=True)
+    ]
+
+
+def _fold_in_rest(scope: Scope, plan: Plan, span: ranges.Span, operands: list[Use], seeds: list[Value]) -> list[Value]:
+    """The elements outside `span` are all alike, so compute one, and count it as often as there are of them."""
+    b, along = scope.b, plan.along
+    assert along
+    everything = ranges.whole(scope, along)
+
+    def rest() -> list[Value]:
+        start, stop = ranges.inside(scope, span, everything)
+        count, results = b.op("sub", everything[1], b.op("sub", stop, start)), []
+        for (_, name), use, seed in zip(_reductions(plan), operands, seeds, strict=True):
+            value = scope.value(use)
+            if name == "fadd" and value.constant != 0:
+                wide = F32 if value.dtype.bits < 32 else value.dtype  # fp16 can't count far enough
+                product = b.op(
+                    "fmul", b.op("fext", value, dtype=wide), b.op("sitofp", b.resize(count, I32), dtype=wide)
+                )
+                value = product if wide is value.dtype else b.op("ftrunc", product, dtype=value.dtype, rounding="rne")
+            elif name in ("add", "xor"):
+                times = count if name == "add" else b.op("and", count, b.i64(1))
+                value = b.op("mul", value, b.resize(times, value.dtype))
+            results.append(b.op(name, seed, value))
+        return results
+
+    return b.branch(b.negate(ranges.covers(scope, span, everything)), rest, lambda: seeds)
+
+
+def _general_row(scope: Scope, plan: Plan) -> list[Value]:
+    """With no identity to start from, the first strip is the start. Then halve until one lane is left."""
+    b, root, steps, along = scope.b, plan.roots[0], plan.steps, plan.along
+    assert steps and along
+    # Each halving costs a slide of the whole group, so a long group pays only for a long row.
+    lanes = Lanes(plan.useful, limit=max(2, along.extent * 8 // scope.context.target.vlen))
+
+    def merged(where: Scope, totals: Sequence[Value], values: Sequence[Value]) -> list[Value]:
+        return [
+            b.vector("tail", pair, pair[0].dtype)
+            for pair in zip(combine(where, root, totals, values), totals, strict=True)
+        ]
+
+    def body(strip: Scope, carried: list[Value]) -> list[Value]:
+        filled, *totals = carried
+        values = operands_of(strip, root, plan, Place())
+        first = b.compare("eq", filled, b.i64(0))
+        return b.branch(first, lambda: [b.strip.vl, *values], lambda: [filled, *merged(strip.fork(), totals, values)])
+
+    nothing = [b.undefined(held_as(result.dtype), lanes) for result in root.results]
+    state = scope.strips(steps, lanes, ranges.whole(scope, along), [b.i64(0), *nothing], body)
+
+    def halve(carried: list[Value]) -> list[Value]:
+        filled, *totals = carried
+        half = b.op("lshr", filled, b.i64(1))
+        left = b.op("sub", filled, half)
+        with b.over(lanes, half):
+            return [left, *merged(scope.fork(), totals, [b.vector("slide_down", [t, left], t.dtype) for t in totals])]
+
+    _, *totals = b.repeat(state, lambda carried: b.compare("ugt", carried[0], b.i64(1)), halve)
+    return [b.scalar("element", [total, b.i64(0)], total.dtype) for total in totals]
+
+
+def _finish(scope: Scope, nest: Op, plan: Plan, place: Place, totals: Sequence[Value]) -> None:
+    results = [result for root, _ in _reductions(plan) for result in root.results]
+    axis = _reductions(plan)[0][0].attrs["axis"]
+    index = plan.index[:axis] + plan.index[axis + 1 :]
+    for result, total in zip(results, totals, strict=True):
+        if result.shape:
+            scope.define((result, index), place, total)
+        else:
+            scope.context.scalars[result] = total
+    for region in nest.regions[1:]:
+        for store in region.ops:
+            memory.store(scope, store, index, place)

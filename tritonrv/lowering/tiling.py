@@ -1,0 +1,41 @@
+"""The register tile of a nest that holds a dot: how long its vectors are, and how many rows it takes at once."""
+
+from tritonrv.lowering.forms import Var
+from tritonrv.lowering.scope import Context
+from tritonrv.lowering.views import Use
+from tritonrv.lowering.vtypes import COUNTS, REGISTERS, capacity, group, vtype
+
+MOST_ROWS = 13  # each row needs an address in a scalar register
+
+
+def tile_registers(context: Context, uses: list[Use], columns: int, rows: Var | None) -> tuple[int, list[int]]:
+    """The cheapest `Lanes.count` by the target's cost table, and block heights that add up to any number of rows."""
+    indexer, costs = context.indexer, context.target.costs
+    dots = [op for op, _ in indexer.made_by(uses, "dot")]
+    loops = [op for op, index in indexer.made_by(uses, "for") if index]
+    # A dot that adds to another, and a loop that carries one, use the same registers.
+    accumulators = sum(not dot.operands[2].made_by("dot") for dot in dots)
+    accumulators += sum(bool(v.shape) and not v.made_by("dot", "for") for loop in loops for v in loop.regions[0].yields)
+    sum_bits, operand_bits = dots[0].result.dtype.bits, dots[0].operands[1].dtype.bits
+    widest = max(
+        value.dtype.bits
+        for value, _ in indexer.reach(uses)
+        if value.shape and value.dtype.is_float or value.made_by("dot")
+    )
+    height = rows.extent if rows else 1
+
+    def cost(count: int, block: int) -> float:
+        row = costs.cost("vfmacc.vf", vtype(sum_bits, count)) + costs.cost("flw")
+        shared = costs.cost(f"vle{operand_bits}.v", vtype(operand_bits, count)) + costs.cost("add")
+        return -(-columns // capacity(count, context.target.vlen)) * (height * row + -(-height // block) * shared)
+
+    choices = []
+    for count in COUNTS:
+        size = group(sum_bits, count)
+        spare = max(size, 2 * group(operand_bits, count) if operand_bits < sum_bits else 0)
+        most = min((REGISTERS - spare) // (size * accumulators), MOST_ROWS, height)
+        if count * widest <= 8 * 64:
+            choices += [(cost(count, block), count, height % block > 0, -block) for block in range(1, max(most, 1) + 1)]
+    _, count, _, block = min(choices)
+    block = -block
+    return count, sorted({block, max(height % block, 1) if height % block > 1 else (block + 1) // 2, 1}, reverse=True)

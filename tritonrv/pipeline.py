@@ -1,0 +1,119 @@
+"""The compiler's stages, as one list: from parsed tile IR to LLVM IR.
+
+The compiled kernel is one function:
+
+    void SYMBOL(const uint64_t *arguments, const uint32_t grid[3], uint64_t first, uint64_t last, void *scratch);
+
+`arguments` has a slot for each of `Kernel.params`, with the value in its low bytes. The function runs the programs
+`first` to `last - 1` in order, numbered with axis 0 fastest. `scratch` has `scratch_bytes` and is aligned to 64.
+It needs `frm` to be round-to-nearest-even. Its only call, made by `print` and by a failed `assert`, is to
+
+    void tritonrv_report(uint32_t site, uint32_t x, uint32_t y, uint32_t z, const void *data, uint64_t bytes);
+
+`site` indexes `Compiled.sites`, and x, y and z are the program's id. For a print, `data` holds each of the site's
+values in row-major order, each padded to 8 bytes. For an assert there is no data, and the call must not return.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from tritonrv import numerics
+from tritonrv.ir.nodes import Kernel
+from tritonrv.ir.printer import print_kernel
+from tritonrv.ir.simplify import simplify
+from tritonrv.lowering.buffers import place_buffers, scratch_bytes
+from tritonrv.lowering.carrying import carry_in_scratch, mark_lazy_loops
+from tritonrv.lowering.expansion import expand
+from tritonrv.lowering.fusion import form_nests
+from tritonrv.lowering.grid import loop_over_grid
+from tritonrv.lowering.induction import carry_offsets
+from tritonrv.lowering.keeping import keep_tiles
+from tritonrv.lowering.merging import merge_programs
+from tritonrv.lowering.program import write_loops
+from tritonrv.lowering.records import Options, Remark, Site
+from tritonrv.machine.target import Target
+from tritonrv.rvv.llvm import write_llvm
+from tritonrv.rvv.registers import settle_registers
+from tritonrv.rvv.selection import select_instructions
+
+__all__ = ["Compiled", "Options", "Remark", "Site", "compile_kernel", "print_stage"]
+
+RECURSION_LIMIT = 100_000  # evaluating a tile recurses once for each op in its longest chain
+
+
+@dataclass(frozen=True)
+class Compiled:
+    llvm_ir: str
+    scratch_bytes: int
+    sites: tuple[Site, ...]
+    remarks: tuple[Remark, ...]
+
+
+@dataclass
+class _Job:
+    target: Target
+    options: Options
+    remarks: list[Remark] = field(default_factory=list)
+
+
+Stage = tuple[str, Callable[[Kernel, _Job], Kernel]]  # one that `Options.disabled` names is left out
+
+
+def _legalise(kernel: Kernel, job: _Job) -> Kernel:
+    if job.options.fp_fusion:
+        kernel = numerics.fuse_multiply_adds(kernel)
+    for step in numerics.PASSES:
+        kernel = step(kernel, job.target)
+    return kernel
+
+
+def _needs_scratch(kernel: Kernel, job: _Job) -> bool:
+    *_, (_, scheduled) = _run(SCHEDULING, kernel, job)
+    ops = list(scheduled.body.walk())
+    return sum(op.name == "buffer" for op in ops) > sum(op.attrs.get("forwarded", False) for op in ops)
+
+
+SCHEDULING: list[Stage] = [
+    ("grid", lambda kernel, _: simplify(loop_over_grid(kernel))),
+    ("lazy_loops", lambda kernel, _: mark_lazy_loops(kernel)),
+    ("carry", lambda kernel, _: carry_in_scratch(kernel)),
+    ("keep", lambda kernel, job: keep_tiles(kernel, job.options)),
+    ("schedule", lambda kernel, job: form_nests(kernel, job.options)),
+]
+STAGES: list[Stage] = [
+    ("tile", lambda kernel, _: simplify(kernel)),
+    ("numerics", lambda kernel, job: simplify(_legalise(kernel, job))),
+    ("expand", lambda kernel, job: simplify(expand(kernel, job.options))),
+    ("offsets", lambda kernel, _: carry_offsets(kernel)),
+    (
+        "merge_programs",
+        lambda kernel, job: merge_programs(kernel, job.options, lambda merged: _needs_scratch(merged, job)),
+    ),
+    *SCHEDULING,
+    ("loop", lambda kernel, job: place_buffers(write_loops(kernel, job.target, job.options, job.remarks))),
+    ("select", lambda kernel, job: select_instructions(kernel, job.target)),
+    ("registers", lambda kernel, job: settle_registers(kernel, job.target, "hoist_splats" not in job.options.disabled)),
+]
+
+
+def _run(stages: list[Stage], kernel: Kernel, job: _Job) -> Iterator[tuple[str, Kernel]]:
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
+    for name, stage in stages:
+        if name not in job.options.disabled:
+            kernel = stage(kernel, job)
+        yield name, kernel
+
+
+def compile_kernel(kernel: Kernel, target: Target, options: Options) -> Compiled:
+    job = _Job(target, options)
+    *_, (_, selected) = _run(STAGES, kernel, job)
+    text, sites = write_llvm(selected, target, options.symbol)
+    return Compiled(text, scratch_bytes(selected), tuple(sites), tuple(job.remarks))
+
+
+def print_stage(kernel: Kernel, target: Target, options: Options, stage: str) -> str:
+    """The IR as text after one of `STAGES`, such as "tile", "schedule" or "loop"; or "llvm"."""
+    if stage == "llvm":
+        return compile_kernel(kernel, target, options).llvm_ir
+    return print_kernel(next(result for name, result in _run(STAGES, kernel, _Job(target, options)) if name == stage))

@@ -1,0 +1,262 @@
+"""Writes selected loop IR as LLVM IR. LLVM is left to allocate registers and to place `vsetvli`."""
+
+from collections.abc import Callable, Sequence
+
+from llvmlite import binding, ir
+
+from tritonrv.ir.nodes import Block, Kernel, Op, Value
+from tritonrv.ir.types import I1, I8, I32, INTEGERS
+from tritonrv.lowering.records import Site
+from tritonrv.lowering.vtypes import capacity
+from tritonrv.machine.target import Target
+from tritonrv.rvv import sequences
+from tritonrv.rvv.llvm_builder import (
+    INT1,
+    INT8,
+    INT32,
+    INT64,
+    POINTER,
+    VOID,
+    LLVMBuilder,
+    LLVMValue,
+    constant,
+    llvm_type,
+    scalar_type,
+    undefined,
+)
+from tritonrv.rvv.scalars import scalar_op
+
+ATOMIC_INSTRUCTIONS = {
+    "add": "add",
+    "and": "and",
+    "or": "or",
+    "xor": "xor",
+    "smin": "min",
+    "smax": "max",
+    "umin": "umin",
+    "umax": "umax",
+}
+RARE_WEIGHTS = [1, 2000]
+
+
+def write_llvm(kernel: Kernel, target: Target, symbol: str) -> tuple[str, list[Site]]:
+    """The module's text, and what each site number given to `tritonrv_report` stands for."""
+    writer = _Writer(kernel, target, symbol)
+    text = str(writer.b.module)
+    binding.parse_assembly(text, binding.create_context()).verify()
+    return text, writer.sites
+
+
+class _Writer:
+    def __init__(self, kernel: Kernel, target: Target, symbol: str) -> None:
+        self.target, self.sites = target, list[Site]()
+        self.values: dict[Value, LLVMValue] = {}
+        self.tables: dict[tuple[object, ...], LLVMValue] = {}
+        largest = target.vlen if target.exact_vlen else 65536
+        attributes = ["nounwind", '"no-builtins"', f"vscale_range({target.least_vlen // 64},{largest // 64})"]
+        b = self.b = LLVMBuilder(symbol, [POINTER, POINTER, INT64, INT64, POINTER], attributes, kernel.name, kernel.loc)
+        b.locate(kernel.loc)
+        for argument, name in zip(b.function.args, ("arguments", "grid", "first", "last", "scratch"), strict=True):
+            argument.name = name
+        self.slots, self.grid, self.first, self.last, self.scratch = b.function.args
+        params = []
+        for at, param in enumerate(kernel.params):
+            value = b.read(self._offset(self.slots, 8 * at), I8 if param.dtype is I1 else param.dtype)
+            params.append(b.trunc(value, INT1) if param.dtype is I1 else value)
+        self._block(kernel.body, params)
+        b.ret_void()
+
+    def _block(self, block: Block, args: Sequence[LLVMValue]) -> list[LLVMValue]:
+        self.values.update(zip(block.args, args, strict=True))
+        for op in block.ops:
+            operands = [self.values[value] for value in op.operands]
+            self.b.locate(op.loc)
+            if op.name in ("for", "while", "if", "strips"):
+                results = getattr(self, f"_{op.name}")(op, operands)
+            else:
+                results = [self._simple(op, operands)][: len(op.results)]
+            self.values.update(zip(op.results, results, strict=True))
+        return [self.values[value] for value in block.yields]
+
+    def _simple(self, op: Op, operands: list[LLVMValue]) -> LLVMValue:
+        b, attrs = self.b, op.attrs
+        match op.name:
+            case "const":
+                return constant(attrs["value"], op.result.dtype)
+            case "undefined":
+                return undefined(llvm_type(op.result.type))
+            case "rvv":
+                return b.intrinsic(
+                    f"riscv.{attrs['intrinsic']}", llvm_type(op.result.type) if op.results else VOID, *operands
+                )
+            case "bitcast":
+                return b.bitcast(operands[0], llvm_type(op.result.type))
+            case "setvl" if self._fits_one_strip(op):
+                return sequences.pinned(b, operands[0])
+            case "setvl":
+                return sequences.set_length(b, attrs["lanes"], operands[0])
+            case "vlmax":
+                return sequences.pinned(b, sequences.VLMAX)
+            case "fold":
+                return sequences.fold(b, op, operands, self.target.costs)
+            case "vstore_segments":
+                return sequences.store_segments(b, op, operands)
+            case "pointer":
+                return self._pointer(op.operands[0])
+            case "load":
+                return b.read(self._pointer(op.operands[0]), op.result.dtype, attrs.get("volatile", False))
+            case "store":
+                return b.write(
+                    self._pointer(op.operands[0]), operands[1], op.operands[1].dtype, attrs.get("volatile", False)
+                )
+            case "atomic_rmw" | "atomic_cas":
+                return self._atomic(op, operands)
+            case "fence":
+                return b.fence("seq_cst")
+            case "launch" if isinstance(attrs["field"], int):
+                return b.zext(b.read(self._offset(self.grid, 4 * attrs["field"]), I32), INT64)
+            case "launch":
+                return self.first if attrs["field"] == "first" else self.last
+            case "buffer":
+                return b.ptrtoint(self._offset(self.scratch, attrs["offset"]), INT64)
+            case "table":
+                return b.ptrtoint(self._table(op), INT64)
+            case "report":
+                self.sites.append(attrs["site"])
+                *program, data, size = operands
+                return b.external(
+                    "tritonrv_report", VOID, [INT32(len(self.sites) - 1), *program, b.inttoptr(data, POINTER), size]
+                )
+        return scalar_op(b, op, operands)
+
+    def _offset(self, pointer: LLVMValue, offset: int) -> LLVMValue:
+        return self.b.gep(pointer, [INT64(offset)], source_etype=INT8)
+
+    def _pointer(self, address: Value) -> LLVMValue:
+        """A constant is added after the cast. There LLVM's loop passes leave it, to become the access's offset."""
+        total = address.made_by("add", "sub")
+        if total and total.operands[1].constant is not None:
+            offset = total.operands[1].constant * (1 if total.name == "add" else -1)
+            return self._offset(self.b.inttoptr(self.values[total.operands[0]], POINTER), offset)
+        return self.b.inttoptr(self.values[address], POINTER)
+
+    def _table(self, op: Op) -> LLVMValue:
+        dtype, numbers = op.attrs["dtype"], op.attrs["values"]
+        if (dtype, numbers) not in self.tables:
+            type_ = ir.ArrayType(scalar_type(dtype), len(numbers))
+            table = self.tables[dtype, numbers] = ir.GlobalVariable(self.b.module, type_, f"table{len(self.tables)}")
+            table.linkage, table.global_constant, table.align = "private", True, dtype.size
+            table.type = POINTER
+            table.initializer = type_([constant(number, dtype) for number in numbers])
+        return self.tables[dtype, numbers]
+
+    def _fits_one_strip(self, op: Op) -> bool:
+        lanes = op.attrs["lanes"]
+        return bool(lanes.useful <= capacity(lanes.count, self.target.least_vlen))
+
+    def _join(self, arrivals: Sequence[tuple[LLVMValue, Sequence[LLVMValue]]]) -> list[LLVMValue]:
+        """Phis in the current block for the values that come from each of these blocks."""
+        phis = [self.b.phi(value.type) for value in arrivals[0][1]]
+        for block, values in arrivals:
+            for phi, value in zip(phis, values, strict=True):
+                phi.add_incoming(value, block)
+        return phis
+
+    def _loop(
+        self,
+        op: Op,
+        inits: Sequence[LLVMValue],
+        test: Callable[[list[LLVMValue]], list[LLVMValue]],
+        body: Callable[[list[LLVMValue]], list[LLVMValue]],
+    ) -> list[LLVMValue]:
+        b = self.b
+        entry, (head, inside, done) = (
+            b.block,
+            [b.append_basic_block(f"{op.name}.{part}") for part in ("test", "body", "done")],
+        )
+        b.branch(head)
+        b.position_at_end(head)
+        phis = self._join([(entry, inits)])
+        condition, *passed = test(phis)
+        b.locate(op.loc)
+        b.cbranch(condition, inside, done)
+        b.position_at_end(inside)
+        for phi, value in zip(phis, body(passed), strict=True):
+            phi.add_incoming(value, b.block)
+        b.locate(op.loc)
+        b.branch(head)
+        b.position_at_end(done)
+        return passed
+
+    def _while(self, op: Op, operands: list[LLVMValue]) -> list[LLVMValue]:
+        test, body = op.regions
+        return self._loop(op, operands, lambda state: self._block(test, state), lambda state: self._block(body, state))
+
+    def _for(self, op: Op, operands: list[LLVMValue]) -> list[LLVMValue]:
+        b, (start, stop, step, *inits) = self.b, operands
+
+        def body(state: list[LLVMValue]) -> list[LLVMValue]:
+            carried = self._block(op.regions[0], state)
+            b.locate(op.loc)
+            return [b.add(state[0], step, flags=["nsw"]), *carried]
+
+        return self._loop(op, [start, *inits], lambda state: [b.icmp_signed("<", state[0], stop), *state], body)[1:]
+
+    def _strips(self, op: Op, operands: list[LLVMValue]) -> list[LLVMValue]:
+        b, (start, stop, *inits) = self.b, operands
+        if self._fits_one_strip(op) and not op.attrs["runs"]:
+            once = lambda: self._block(op.regions[0], [start, *inits])[1:]  # noqa: E731
+            return self._branch(b.icmp_signed("<", start, stop), [once, lambda: inits])
+
+        def body(state: list[LLVMValue]) -> list[LLVMValue]:
+            length, *carried = self._block(op.regions[0], state)
+            b.locate(op.loc)
+            return [b.add(state[0], length, flags=["nsw"]), *carried]
+
+        return self._loop(op, [start, *inits], lambda state: [b.icmp_signed("<", state[0], stop), *state], body)[1:]
+
+    def _if(self, op: Op, operands: list[LLVMValue]) -> list[LLVMValue]:
+        then, otherwise = op.regions
+        return self._branch(
+            operands[0],
+            [lambda: self._block(then, []), lambda: self._block(otherwise, [])],
+            op.attrs.get("rare", False),
+        )
+
+    def _branch(
+        self, condition: LLVMValue, sides: Sequence[Callable[[], list[LLVMValue]]], rare: bool = False
+    ) -> list[LLVMValue]:
+        b, arrivals = self.b, []
+        *starts, done = (b.append_basic_block(name) for name in ("then", "else", "endif"))
+        jump = b.cbranch(condition, *starts)
+        if rare:
+            jump.set_weights(RARE_WEIGHTS)
+        for start, side in zip(starts, sides, strict=True):
+            b.position_at_end(start)
+            values = side()
+            arrivals.append((b.block, values))
+            b.branch(done)
+        b.position_at_end(done)
+        return self._join(arrivals)
+
+    def _atomic(self, op: Op, operands: list[LLVMValue]) -> LLVMValue:
+        """An AMO where there is one for the combiner, and otherwise a loop round a compare-and-swap."""
+        b, dtype, pointer = self.b, op.result.dtype, self._pointer(op.operands[0])
+        type_, integer = scalar_type(dtype), scalar_type(INTEGERS[dtype.bits])
+        if op.name == "atomic_cas":
+            swapped = b.cmpxchg(pointer, *(b.bitcast(value, integer) for value in operands[1:]), "acq_rel", "acquire")
+            return b.bitcast(b.extract_value(swapped, 0), type_)
+        (region,) = op.regions
+        last = region.yields[0].op
+        if region.yields[0] is region.args[1]:
+            return b.bitcast(b.atomic_rmw("xchg", pointer, b.bitcast(operands[1], integer), "acq_rel"), type_)
+        if last and last.name in ATOMIC_INSTRUCTIONS and set(last.operands) == set(region.args):
+            return b.atomic_rmw(ATOMIC_INSTRUCTIONS[last.name], pointer, operands[1], "acq_rel")
+
+        def attempt(state: list[LLVMValue]) -> list[LLVMValue]:
+            (new,) = self._block(region, [b.bitcast(state[0], type_), operands[1]])
+            swapped = b.cmpxchg(pointer, state[0], b.bitcast(new, integer), "acq_rel", "acquire")
+            return [b.not_(b.extract_value(swapped, 1)), b.extract_value(swapped, 0)]
+
+        (old,) = self._loop(op, [b.read(pointer, INTEGERS[dtype.bits], volatile=True)], attempt, lambda state: state)
+        return b.bitcast(old, type_)

@@ -1,0 +1,71 @@
+"""The vector ops whose instructions depend on LMUL, and so are written only once that is settled."""
+
+from collections.abc import Sequence
+
+from tritonrv.ir.nodes import Op
+from tritonrv.ir.types import Lanes
+from tritonrv.lowering.vtypes import group, vtype
+from tritonrv.machine.costs import CostTable
+from tritonrv.rvv.instructions import ROUNDING_MODES
+from tritonrv.rvv.integers import BINARY
+from tritonrv.rvv.llvm_builder import INT64, VOID, LLVMBuilder, LLVMValue, scalar_type, undefined, vector_type
+
+VLMAX = INT64(-1)
+REDUCTIONS = {
+    "add": "vredsum", "smin": "vredmin", "smax": "vredmax", "umin": "vredminu", "umax": "vredmaxu",
+    "and": "vredand", "or": "vredor", "xor": "vredxor", "fadd": "vfredusum", "fmin": "vfredmin", "fmax": "vfredmax",
+}  # fmt: skip
+FIRST_FIELD = 24  # the register where a segment starts
+
+
+def set_length(b: LLVMBuilder, lanes: Lanes, wanted: LLVMValue) -> LLVMValue:
+    """`vsetvli` for bytes: only the ratio of SEW to LMUL matters, and LLVM picks the pair that it needs."""
+    return b.intrinsic("riscv.vsetvli", INT64, wanted, INT64(0), INT64((lanes.count.bit_length() - 4) % 8))
+
+
+def pinned(b: LLVMBuilder, length: LLVMValue) -> LLVMValue:
+    """The same length, but one that LLVM can't see through. It would hoist the splats that use it, and then spill."""
+    return b.assembly("", "=r,0", INT64, length)
+
+
+def fold(b: LLVMBuilder, op: Op, operands: Sequence[LLVMValue], costs: CostTable) -> LLVMValue:
+    """A reduction to a scalar. A full group is first halved with plain arithmetic, for as long as that is cheaper."""
+    vector, start, length = operands
+    name, dtype, lanes = op.attrs["op"], op.result.dtype, op.operands[0].type.lanes
+    assert lanes
+    count, single = lanes.count, 64 // dtype.bits
+    step, reduction = BINARY.get(name, f"v{name}"), REDUCTIONS[name]
+    mode = [INT64(ROUNDING_MODES["rne"])] if name == "fadd" else []
+
+    def cost(count: int) -> float:
+        whole = costs.cost(f"{reduction}.vs", vtype(dtype.bits, count))
+        return min(whole, halving(count)) if count > single else whole
+
+    def halving(count: int) -> float:
+        return costs.cost("vsetvli") + costs.cost(f"{step}.vv", vtype(dtype.bits, count // 2)) + cost(count // 2)
+
+    if op.attrs.get("whole"):
+        length = VLMAX
+        while count > single and cost(count) == halving(count):
+            count //= 2
+            half = vector_type(dtype, count)
+            low, high = (b.intrinsic("vector.extract", half, vector, INT64(at)) for at in (0, count))
+            vector = b.intrinsic(f"riscv.{step}", half, undefined(half), low, high, *mode, VLMAX)
+    one = vector_type(dtype, single)
+    seed = b.intrinsic("riscv.vfmv.s.f" if dtype.is_float else "riscv.vmv.s.x", one, undefined(one), start, length)
+    total = b.intrinsic(f"riscv.{reduction}", one, undefined(one), vector, seed, *mode, length)
+    return b.intrinsic("riscv.vfmv.f.s" if dtype.is_float else "riscv.vmv.x.s", scalar_type(dtype), total)
+
+
+def store_segments(b: LLVMBuilder, op: Op, operands: Sequence[LLVMValue]) -> None:
+    """In assembly, because the intrinsics' signatures changed in LLVM 20 and no spelling suits both sides."""
+    address, stride, *fields, length = operands
+    type_ = op.operands[2].type
+    assert type_.lanes
+    bits, count = type_.dtype.bits, type_.lanes.count
+    shape = vtype(bits, count).replace("m", ", m", 1)
+    kind, last = ("", "") if op.attrs["contiguous"] else ("s", ", $1")
+    text = f"vsetvli zero, $2, {shape}, ta, ma\\0Avs{kind}seg{len(fields)}e{bits}.v v{FIRST_FIELD}, ($0){last}"
+    registers = [f"{{v{FIRST_FIELD + at * group(bits, count)}}}" for at in range(len(fields))]
+    constraints = ",".join(["r", "r", "r", *registers, "~{vl}", "~{vtype}", "~{memory}"])
+    b.assembly(text, constraints, VOID, address, stride, length, *fields)
