@@ -75,7 +75,7 @@ class Addresses(Writer):
             text, span, bound = f"{loop.counter} + {text}", loop.span + length, loop.stop
         elif loop and abs(loop.step) == 1 and self.chance(0.5):
             text, span = f"{loop.counter} * {length} + {text}", loop.span * length
-        elif self.chance(0.5):
+        elif self.chance(0.95 if self.pointwise else 0.5):
             program, count = self.program()
             wide = ".to(tl.int64)" if self.chance(self.wide_indices) else ""
             text, span = f"{program}{wide} * {length} + {text}", count * length

@@ -10,6 +10,7 @@ WEIGHTS = {
     "join": 1, "split": 1, "cat": 1, "reorder": 1, "gather": 1, "histogram": 1, "map": 1,
     "reduction": 6, "normalised": 3, "scan": 2, "dot": 5, "atomic": 1, "loop": 5, "branch": 2,
 }  # fmt: skip
+POINTWISE = ["arithmetic", "unary", "where", "cast", "costly", "map", "loop", "branch"]
 DOT_OPERANDS = {
     "float32": ["float32", "float32", "float32", "float16", "float16", "bfloat16", "float8e5"],
     "float16": ["float16"],
@@ -31,7 +32,9 @@ class Values(Addresses):
         super().__init__(seed)
         self.fuel = self.pick(3, 6, 10, 16)
         self.weights = {name: weight for name, weight in WEIGHTS.items() if name == "arithmetic" or self.chance(0.45)}
-        self.favourite = self.pick(*WEIGHTS, *["dot", "loop", "reduction", "arithmetic"] * 4)
+        if self.pointwise:
+            self.weights = {name: WEIGHTS[name] for name in POINTWISE}
+        self.favourite = self.pick(*POINTWISE if self.pointwise else [*WEIGHTS, *["dot", "loop", "reduction"] * 4])
         self.weights[self.favourite] = 20
         if self.favourite == "dot":
             self.weights["loop"] = 20
@@ -104,7 +107,7 @@ class Values(Addresses):
         if self.chance(0.2):
             return self.literal(dtype)
         if self.chance(0.25):
-            shape = self.pick((), tuple(self.pick(1, length) for length in shape))
+            shape = () if self.pointwise or self.chance(0.5) else tuple(self.pick(1, length) for length in shape)
         return self.value(dtype, shape, depth)
 
     def make_arithmetic(self, dtype, shape, depth):

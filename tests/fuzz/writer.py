@@ -56,6 +56,9 @@ class Writer:
         if not self.powers_of_two:
             lengths += [3, 3, 5, 6, 7, 9, 12, 17, 24, 33, 65, 100, 257, 1100]
         self.lengths = rng.sample([n for n in lengths if n <= self.room], 3)
+        self.pointwise = rng.random() < 0.12  # one 1-D shape and no reductions, so that programs may merge
+        if self.pointwise:
+            self.case.grid = rng.choice([(2,), (7,), (37,), (5, 2)])
         self.dtypes = [rng.choice(["float32", "int32"]), *rng.sample(INTEGERS + FLOATS * 2, rng.randint(0, 2))]
 
     def chance(self, probability):
@@ -146,6 +149,8 @@ class Writer:
         return self.pick(*[n for n in self.lengths if n <= room] or [n for n in (1, 2, 4, 8) if n <= max(room, 1)])
 
     def shape(self):
+        if self.pointwise:
+            return (self.lengths[0],)
         if self.chance(0.6) and (earlier := self.recall(Variable, lambda v: v.shape)):
             return earlier.shape
         shape = ()
