@@ -164,14 +164,14 @@ FITS = {
     "atan": odd_tail(mp.atan, 1, (8, 20)),
     # erfc(x) = 2^(x P(x)), up to where erf(x) rounds to 1
     "erf": {
-        bits: Fit(lambda x: mp.log(mp.erfc(x), 2) / x, 0, high, (10, 24), lambda x, _: x * mp.erfc(x) / mp.erf(x))
+        bits: Fit(lambda x: mp.log(mp.erfc(x), 2) / x, 0, high, (8, 24), lambda x, _: x * mp.erfc(x) / mp.erf(x))
         for bits, high in ((32, 4), (64, 6))
     },
     # erfcx(x) (1 + 2 x) = 1 + P((x - 3) / (x + 3))
     "erfcx": Fit(scaled_erfcx, -1, 1, (12, 25), lambda _, p: 1 / (1 + p)),
     # With w = -log(1 - y^2): erfinv(y) = y P(w - 3) up to w = 6, and sqrt(w) P(w^-0.25 - 0.4375) from there
     "erfinv": Fit(lambda v: erfinv_at(v + 3)[1] / erfinv_at(v + 3)[0], -3, 3, (11, 25)),
-    "erfinv_tail": Fit(lambda v: erfinv_at((v + 0.4375) ** -4)[1] * (v + 0.4375) ** 2, -0.247, 0.202, (11, 36)),
+    "erfinv_tail": Fit(lambda v: erfinv_at((v + 0.4375) ** -4)[1] * (v + 0.4375) ** 2, -0.247, 0.202, (11, 39)),
     # lgamma(x) = (x - 1) (x - 2) P(x - 1.875) on [0.75, 3], and Stirling's formula plus P(1 / x^2) / x from there
     "lgamma": Fit(lambda v: mp.loggamma(v + 1.875) / ((v + 0.875) * (v - 0.125)), -1.125, 1.125, (15, 33)),
     "stirling": Fit(stirling_tail, 0, 1 / 9, (4, 12), lambda z, _: mp.sqrt(z)),

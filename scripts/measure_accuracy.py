@@ -1,6 +1,7 @@
 """Print the table of docs/math.md: `python scripts/measure_accuracy.py [SAMPLES [FUNCTION...]]`.
 
 Each function is expanded as the compiler expands it, and the result runs in the bit-exact interpreter.
+fp64 gets a twentieth of the samples, as its fused multiply-add is slow there.
 """
 
 import sys
@@ -137,7 +138,7 @@ def main() -> None:
     count, target = int(sys.argv[1]) if sys.argv[1:] else 200_000, load_target("rv64gcv")
     print("| Function | fp32 | fp64 |\n|---|---|---|")
     for name in sys.argv[2:] or FUNCTIONS:
-        found = [worst_error(name, dtype, target, count) for dtype in (F32, F64)]
+        found = [worst_error(name, F32, target, count), worst_error(name, F64, target, count // 20)]
         where = [f"at {worst.operands}: {worst.result}" for worst in found if sys.argv[2:]]
         print(f"| `{name}` |", *(f"{np.ceil(worst.error * 10) / 10:.1f} |" for worst in found), *where, flush=True)
 

@@ -80,6 +80,10 @@ def _ilogb(x: Array) -> Array:
     return np.asarray(np.clip(np.nan_to_num(_logb(x), nan=-np.inf), limits.min, limits.max), np.int32)
 
 
+def _nextafter(x: Array, y: Array) -> Array:
+    return np.where(x == y, y, np.nextafter(x, y)).astype(np.float64)
+
+
 def _remainder(x: Array, y: Array) -> Array:
     return np.array([math.remainder(a, b) if math.isfinite(a) and b else math.nan for a, b in zip(x, y, strict=True)])
 
@@ -116,7 +120,7 @@ FUNCTIONS: dict[str, Function] = {
     "isinf": Function(("float",), "i1", np.isinf),
     "isfinite": Function(("float",), "i1", np.isfinite),  # libdevice's finitef and isfinited
     "signbit": Function(("float",), "i1", np.signbit),
-    "nextafter": Function(("float", "float"), "float", lambda a, b: np.nextafter(a, b).astype(np.float64), False),
+    "nextafter": Function(("float", "float"), "float", _nextafter, False),
     "ldexp": _LDEXP,
     "scalbn": _LDEXP,
     "ilogb": Function(("float",), "i32", _ilogb),
