@@ -36,14 +36,14 @@ def render(template: str, **values: object) -> str:
 
 def harness_sources(main: str, board: Board, **values: object) -> dict[str, str]:
     """The start-up code, the linker script and a main program, by file name."""
-    values = {"board": board, "harness_bytes": HARNESS_BYTES, "sections": {}, **values}
+    values = {"board": board, "harness_bytes": HARNESS_BYTES, "tables_address": None, "note": None, **values}
     return {name: render(f"{name}.j2", **values) for name in ("start.S", "link.ld", main)}
 
 
-def link_harness(tools: Tools, sources: Mapping[str, str], objects: Sequence[bytes] = ()) -> bytes:
+def link_harness(tools: Tools, sources: Mapping[str, str], objects: Sequence[bytes] = (), data: bytes = b"") -> bytes:
     own = [tools.assemble(sources["start.S"], _ISA)]
     own += [tools.compile_c(source, _ISA) for name, source in sources.items() if name.endswith(".c")]
-    return tools.link(sources["link.ld"], [*own, *objects])
+    return tools.link(sources["link.ld"], [*own, *objects], data)
 
 
 def build_monitor(tools: Tools, board: Board, channel: str) -> bytes:

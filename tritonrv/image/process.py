@@ -66,6 +66,9 @@ class Child:
         except (OSError, ValueError) as error:
             self._files.close()
             raise ToolError(f"can't run {command[0]!s}: {getattr(error, 'strerror', error)}") from None
+        except BaseException:
+            self._files.close()
+            raise
         self.stop = weakref.finalize(self, _stop, self.process, self._files)
         _children.add(self)
 

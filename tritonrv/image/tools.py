@@ -51,16 +51,10 @@ class Tools:
     def compile_c(self, source: str, isa: str, flags: Sequence[str] = ()) -> bytes:
         return self._compile("c", source, [f"-march={isa}", *_CODE, *flags, "-c"])
 
-    def link(self, script: str, objects: Sequence[bytes]) -> bytes:
-        command: process.Command = [
-            *self.linker,
-            *self.toolchain.link_flags,
-            "-o",
-            "-",
-            "-T",
-            script.encode(),
-            *objects,
-        ]
+    def link(self, script: str, objects: Sequence[bytes], data: bytes = b"") -> bytes:
+        """`data` becomes a `.data` section."""
+        inputs: process.Command = [*objects, "--format=binary", data] if data else objects
+        command: process.Command = [*self.linker, *self.toolchain.link_flags, "-o", "-", "-T", script.encode(), *inputs]
         result = process.run(command)
         if result.status or not result.output.startswith(b"\x7fELF"):
             raise ToolError(f"the linker {self.linker[0]} {process.describe_exit(result.status)}:\n{result.errors}")

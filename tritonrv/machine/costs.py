@@ -5,7 +5,7 @@ import hashlib
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tritonrv.errors import Error
@@ -93,19 +93,25 @@ def _split(vtype: str) -> tuple[int, int]:
 
 
 def load_costs(name: files.NameOrPath, beside: Path | None = None) -> CostTable:
+    """The table, with what it doesn't list taken from those in its `gaps_from`, in order."""
     path = files.locate("cost table", name, beside)
-    try:
-        digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    except OSError as error:
-        raise Error(f"can't read {path}: {error.strerror}") from None
-    return _load(path, digest)
+    table = _own_figures(path)
+    for other in files.read(path).get("gaps_from", list[str], ()):
+        filler = _own_figures(files.locate("cost table", other, path.parent))
+        scalar, vector = {**filler.scalar, **table.scalar}, {**filler.vector, **table.vector}
+        table = replace(table, digest=table.digest + filler.digest, scalar=scalar, vector=vector)
+    return table
+
+
+def _own_figures(path: Path) -> CostTable:
+    return _load(path, hashlib.sha256(files.read_bytes(path)).hexdigest())
 
 
 @functools.lru_cache(maxsize=16)
 def _load(path: Path, digest: str) -> CostTable:
     top = files.read(path).only(
         "version", "core", "source", "licence", "other_scalar", "vector_to_scalar_stall", "whole_register",
-        "scalar", "vector",
+        "gaps_from", "scalar", "vector",
     )  # fmt: skip
     scalar, vector = top.table("scalar"), top.table("vector")
     return CostTable(

@@ -100,8 +100,7 @@ def locate(kind: str, name: NameOrPath, beside: Path | None = None) -> Path:
     raise Error(f"there is no {kind} `{text}`. {suggest(text, built_in(kind))} A path to a TOML file also works.")
 
 
-def read(path: Path) -> Table:
-    """The file's top table, with its version checked."""
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(_LARGEST_FILE + 1)
@@ -109,8 +108,13 @@ def read(path: Path) -> Table:
         raise Error(f"can't read {path}: {error.strerror}") from None
     if len(data) > _LARGEST_FILE:
         raise Error(f"{path} is larger than {_LARGEST_FILE >> 20} MiB, so it is no settings file")
+    return data
+
+
+def read(path: Path) -> Table:
+    """The file's top table, with its version checked."""
     try:
-        table = Table(path, _parse(data))
+        table = Table(path, _parse(read_bytes(path)))
     except UnicodeDecodeError:
         raise Error(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:

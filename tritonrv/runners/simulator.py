@@ -47,13 +47,15 @@ class Simulator(Runner):
         try:
             assert child.process.stdout
             output, deadline = child.process.stdout.fileno(), time.monotonic() + seconds
+            spoke = False
             while _wait(output, select.POLLIN, deadline) and (data := os.read(output, 65536)):
                 show(data)
+                spoke = True
             if time.monotonic() >= deadline:
                 raise TimeoutError
-            if (status := child.process.wait()) < 0 or (
-                status and "*** FAILED" not in (child.errors() or "*** FAILED")
-            ):
+            # A simulator that can't start also exits with 1. Spike says FAILED when it is the program that does.
+            status, errors = child.process.wait(), child.errors()
+            if status < 0 or (status and errors and not spoke and "FAILED" not in errors):
                 raise _died(child)
             return status
         finally:

@@ -15,7 +15,7 @@ from tritonrv.runtime.execution import Execution, Finished
 from tritonrv.runtime.job import Job, prepare
 from tritonrv.runtime.launch import Launch
 from tritonrv.runtime.request import Request
-from tritonrv.runtime.settings import Choices, resolve
+from tritonrv.runtime.settings import Choices, Settings, resolve
 
 
 @dataclass
@@ -33,8 +33,8 @@ class Trials:
 class Device:
     """It starts its simulator at the first launch, and again whenever that has gone. Threads may share it."""
 
-    def __init__(self, **choices: Unpack[Choices]) -> None:
-        self.settings = resolve(choices)
+    def __init__(self, settings: Settings | None = None, /, **choices: Unpack[Choices]) -> None:
+        self.settings = settings or resolve(choices)
         self.launches: list[Launch] = []
         self.disabled: frozenset[str] = frozenset()  # optimisations to leave out, for tests
         self._connection: Connection | None = None

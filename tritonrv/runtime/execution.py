@@ -67,7 +67,8 @@ class Execution:
         ended = self._run_to_end(connection, programs, quiet)
         if not isinstance(ended, Context):
             return ended
-        connection.read(layout.image_start, image[: layout.buffer_bytes].data)
+        for part in layout.writable_parts():
+            connection.read(layout.image_start + part.start, image[part].data)
         if (address := layout.stray_store(image)) is not None:
             return StrayStore(address)
         if COUNTERS not in self.code.symbols:

@@ -1,8 +1,8 @@
 """From a failed run to a message with the line, the program and the argument.
 
-The interpreter checks every access, so a replay in it explains most faults. It can't see those of the machine, such
-as a stack overflow, and it may be too slow for a large launch. Then shorter and shorter runs find the program, and
-the compiler's line table finds the line.
+The interpreter checks every access, so a replay in it explains most faults. For a large grid, shorter runs on the
+device first find the program, and only that one is replayed. The interpreter can't see faults of the machine, such as
+a stack overflow; their line comes from the compiler's line table.
 """
 
 import contextlib
@@ -14,8 +14,10 @@ from tritonrv.runners.base import Connection
 from tritonrv.runtime.execution import Execution, FailedAssert, Failure, Finished, StrayStore, Trap
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.reference import interpret
+from tritonrv.runtime.snapshot import Contents
 
 _REPLAY_SECONDS = 10
+_FEW_PROGRAMS = 4096
 _ILLEGAL_INSTRUCTION = 2
 _MISALIGNED = {4: "load", 6: "store"}
 _ACCESSES = {**_MISALIGNED, 5: "load", 7: "store", 13: "load", 15: "store"}
@@ -23,13 +25,18 @@ _ACCESSES = {**_MISALIGNED, 5: "load", 7: "store", 13: "load", 15: "store"}
 
 def refuse_misaligned(job: Job) -> None:
     """QEMU lets a misaligned access pass, where a core may not. The usual cause is a misaligned argument."""
-    if any(a.extent and a.extent.size and int(a.value) % a.dtype.size for a in job.snapshot.arguments):
-        _replay(job)
+    misaligned = any(a.extent and a.extent.size and int(a.value) % a.dtype.size for a in job.snapshot.arguments)
+    if misaligned and (fault := _replay(job)):
+        raise fault
 
 
-def _replay(job: Job) -> None:
-    with contextlib.suppress(KernelTimeout):
-        interpret(job, _REPLAY_SECONDS)
+def _replay(job: Job, before: Contents | None = None, programs: range | None = None) -> KernelFault | None:
+    try:
+        with contextlib.suppress(KernelTimeout):
+            interpret(job, _REPLAY_SECONDS, before, programs)
+    except KernelFault as fault:
+        return KernelFault(str(fault))
+    return None
 
 
 def explain(failure: Failure, plain: Execution, connection: Connection) -> KernelFault:
@@ -38,30 +45,33 @@ def explain(failure: Failure, plain: Execution, connection: Connection) -> Kerne
     if isinstance(failure, FailedAssert):
         site = Site(job.kernel.name, failure.program, failure.site.loc)
         return KernelFault(site.explain(f"assertion failed ({failure.site.text})"))
-    if isinstance(failure, StrayStore) or (failure.cause in _ACCESSES and not _overflowed(failure, plain)):
-        try:
-            _replay(job)
-        except KernelFault as fault:
-            return KernelFault(str(fault))
-    number, first = _first_failure(plain, connection)
+    stray = isinstance(failure, StrayStore) or (failure.cause in _ACCESSES and not _overflowed(failure, plain))
+    if stray and job.programs <= _FEW_PROGRAMS and (fault := _replay(job)):
+        return fault
+    number, before, first = _first_failure(plain, connection)
     if isinstance(first, FailedAssert):
         return explain(first, plain, connection)
+    if stray and (fault := _replay(job, before, range(number, number + 1))):
+        return fault
     loc = job.binary.source_at(first.offset) if isinstance(first, Trap) else None
     site = Site(job.kernel.name, job.program_id(number), loc or job.kernel.loc)
     return KernelFault(_describe(first or failure, site, plain))
 
 
-def _first_failure(plain: Execution, connection: Connection) -> tuple[int, Failure | None]:
-    """The number of the first program that fails, and how. The search takes doubling steps, and then halving ones."""
-    good, bad, failure = 0, plain.job.programs + 1, None
+def _first_failure(plain: Execution, connection: Connection) -> tuple[int, Contents, Failure | None]:
+    """The number of the first program that fails, the memory before it, and how it fails.
+
+    The search takes doubling steps, and then halving ones.
+    """
+    good, bad, before, failure = 0, plain.job.programs + 1, plain.job.snapshot.before, None
     while good + 1 < bad:
-        count = min(2 * good + 1, (good + bad) // 2) if failure else min(2 * good + 1, bad - 1)
+        count = min(2 * good + 1, (good + bad) // 2 if failure else bad - 1)
         outcome = plain.run(connection, count, quiet=True)
         if isinstance(outcome, Finished):
-            good = count
+            good, before = count, outcome.after
         else:
             bad, failure = count, outcome
-    return min(good, plain.job.programs - 1), failure
+    return min(good, plain.job.programs - 1), before, failure
 
 
 def _overflowed(trap: Trap, plain: Execution) -> bool:
@@ -91,12 +101,7 @@ def _describe(failure: Trap | StrayStore, site: Site, plain: Execution) -> str:
 
 def _describe_access(access: str, address: int, misaligned: bool, site: Site, plain: Execution) -> str:
     """Blame the nearest buffer."""
-    layout = plain.layout
-    candidates = [
-        (buffer, range(start := at + buffer.extent.start - block.start, start + buffer.extent.size))
-        for block, at in zip(layout.snapshot.blocks, layout.addresses, strict=True)
-        for buffer in block.buffers
-    ]
+    candidates = list(plain.layout.buffers())
     if not candidates:
         return site.explain(f"{access} at {address:#x}, outside every argument")
     buffer, extent = min(candidates, key=lambda pair: max(pair[1].start - address, address - pair[1].stop + 1, 0))

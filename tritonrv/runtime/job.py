@@ -52,7 +52,7 @@ def prepare(request: Request, settings: Settings, disabled: frozenset[str] = fro
     kernel = program.kernel
     try:
         _check(request, program, settings.board)
-        snapshot = Snapshot(request.arguments, program.makes_pointers, settings.board.ram_size)
+        snapshot = Snapshot(request.arguments, program, settings.board.ram_size)
     except Error as error:
         raise Error(kernel.loc.explain(f"can't launch {kernel.name}: {error}")) from None
     overlapping, identical = snapshot.aliases()

@@ -24,7 +24,7 @@ from tritonrv.ir.interpreter import Array, round_to
 from tritonrv.machine.board import PAGE, Board
 from tritonrv.runtime.paging import EXECUTE, READ, SV39, SV48, WRITE, Span, page_tables
 from tritonrv.runtime.request import Argument
-from tritonrv.runtime.snapshot import Block, Contents, Snapshot
+from tritonrv.runtime.snapshot import Block, Buffer, Contents, Snapshot
 
 _GRID_BYTES = 16
 _HUGE_PAGE = 2 << 20
@@ -136,22 +136,35 @@ class Layout:
             skip = (number * 1237 + 1) % PAGE
             yield start, _CANARIES[skip : skip + end - start]
 
-    def slots(self) -> bytes:
-        """The grid, then a word for each argument."""
-        words = [_scalar_bits(argument) for argument in self.snapshot.arguments]
+    def buffers(self) -> Iterator[tuple[Buffer, range]]:
+        """Each buffer, with the addresses at which the kernel sees it."""
         for block, address in zip(self.snapshot.blocks, self.addresses, strict=True):
             for buffer in block.buffers:
-                if buffer.index is not None:
+                start = address + buffer.extent.start - block.start
+                yield buffer, range(start, start + buffer.extent.size)
+
+    def slots(self, addresses: list[int]) -> bytes:
+        """The grid, then a word for each argument, with the blocks at these addresses."""
+        words = [_scalar_bits(argument) for argument in self.snapshot.arguments]
+        for block, address in zip(self.snapshot.blocks, addresses, strict=True):
+            for buffer in block.buffers:
+                if buffer.index is not None and block.start:  # a null pointer stays null
                     words[buffer.index] = (int(buffer.argument.value) - block.start + address) % 2**64
         return struct.pack(f"<3I4x{len(words)}Q", *self._grid, *words)
 
     def image(self) -> Array:
         image = np.zeros(self.end - self.image_start, np.uint8)
-        slots = np.frombuffer(self.slots(), np.uint8)
+        slots = np.frombuffer(self.slots(self.addresses), np.uint8)
         parts = [*zip(self.offsets, self.snapshot.before, strict=True), *self.canaries(), (self.buffer_bytes, slots)]
         for offset, data in [*parts, (len(image) - len(self._tables), self._tables)]:
             image[offset : offset + len(data)] = data
         return image
+
+    def writable_parts(self) -> Iterator[slice]:
+        """Of the image."""
+        for span in self.spans:
+            if span.rights & WRITE and span.physical >= self.image_start:
+                yield slice(span.physical - self.image_start, span.physical - self.image_start + span.size)
 
     def contents(self, image: Array) -> Contents:
         return [image[at : at + block.size] for at, block in zip(self.offsets, self.snapshot.blocks, strict=True)]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Output:
     buffer: Buffer
     block: int
     offset: int  # of its first whole element, in the block
+    first_index: int  # of that element, from where the argument points
     count: int
     dtype: DType
     rtol: float
@@ -48,9 +49,11 @@ class Reference:
     outputs: tuple[Output, ...]
 
 
-def interpret(job: Job, seconds: float) -> tuple[Contents, list[tuple[int, Buffer, DType]]]:
+def interpret(
+    job: Job, seconds: float, before: Contents | None = None, programs: range | None = None
+) -> tuple[Contents, list[tuple[int, Buffer, DType]]]:
     """The memory afterwards, and each buffer that was stored to, with its block's index and the type stored."""
-    after = [data.copy() for data in job.snapshot.before]
+    after = [data.copy() for data in before or job.snapshot.before]
     views = []
     for index, block in enumerate(job.snapshot.blocks):
         for buffer in block.buffers:
@@ -59,7 +62,7 @@ def interpret(job: Job, seconds: float) -> tuple[Contents, list[tuple[int, Buffe
             views.append((index, buffer, view))
     memory = interpreter.Memory(view for _, _, view in views)
     values = [argument.value for argument in job.snapshot.arguments]
-    interpreter.interpret(job.kernel, job.grid, values, memory, deadline=time.monotonic() + seconds)
+    interpreter.interpret(job.kernel, job.grid, values, memory, programs=programs, deadline=time.monotonic() + seconds)
     return after, [(index, buffer, view.written) for index, buffer, view in views if view.written]
 
 
@@ -72,7 +75,7 @@ def reference_for(job: Job, seconds: float, rtol: float | None = None, atol: flo
         if dtype.is_float:
             relative = _relative(dtype, rounded) if rtol is None else rtol
             absolute = _absolute(output, job.snapshot.before, after, relative) if atol is None else atol
-            output = Output(buffer, index, output.offset, output.count, dtype, relative, absolute)
+            output = replace(output, rtol=relative, atol=absolute)
         outputs.append(output)
     return Reference(after, tuple(outputs))
 
@@ -80,7 +83,8 @@ def reference_for(job: Job, seconds: float, rtol: float | None = None, atol: flo
 def _exact(job: Job, index: int, buffer: Buffer, dtype: DType) -> Output:
     skip = min(-buffer.extent.start % dtype.size, buffer.extent.size)
     offset = buffer.extent.start - job.snapshot.blocks[index].start + skip
-    return Output(buffer, index, offset, (buffer.extent.size - skip) // dtype.size, dtype, 0.0, 0.0)
+    first_index = (buffer.extent.start + skip - int(buffer.argument.value)) // dtype.size
+    return Output(buffer, index, offset, first_index, (buffer.extent.size - skip) // dtype.size, dtype, 0.0, 0.0)
 
 
 def _relative(dtype: DType, rounded: list[DType]) -> float:
@@ -129,8 +133,7 @@ def _compare(job: Job, output: Output, expected: Contents, actual: Contents) -> 
                 wrong &= ~np.isclose(*wide, rtol=output.rtol, atol=output.atol, equal_nan=True)
         if wrong.any():
             first, argument = int(wrong.argmax()), output.buffer.argument
-            start = job.snapshot.blocks[output.block].start + output.offset
-            index = at + first + (start - int(argument.value)) // output.dtype.size
+            index = output.first_index + at + first
             allowed = f" The tolerance is {output.atol:.3g} + {output.rtol:.3g} of the value." if output.rtol else ""
             what = f"{job.kernel.name} does not agree with the interpreter at `{argument.name}`[{index}]"
             advice = f"The device gave {got[first]!s}, and the interpreter {want[first]!s}.{allowed}"

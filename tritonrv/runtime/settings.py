@@ -87,23 +87,52 @@ def read_timeout(given: object) -> float:
 
 
 def resolve(choices: Choices) -> Settings:
+    chosen = _read_all(choices)
+    return _settle(chosen, load_board(chosen["board"]) if chosen["board"] else None)[0]
+
+
+def settings_for_build(choices: Choices) -> tuple[Settings, Target, Board]:
+    """How to run a script's launches while they are recorded, and the target and the board to build them for.
+
+    What a runner lacks is left out of the build only if that runner is where it will run.
+    """
+    chosen = _read_all(choices)
+    board = load_board(chosen["board"]) if chosen["board"] else None
+    if board is None or (board.simulated and chosen["runner"]):
+        settings = _settle(chosen, board)[0]
+        return settings, settings.target, settings.board
+    settings, target = _settle(chosen, None, tell=False)
+    return settings, _for_board(target, board), board
+
+
+def _read_all(choices: Choices) -> dict[str, Any]:
     for name in choices:
         if name not in _KINDS:
             raise Error(f"there is no setting `{name}`. {suggest(name, _KINDS)}")
     chosen = {name: read_choice(name, choices.get(name)) for name in _KINDS}
     if chosen["harts"] not in (None, 1):
         raise Error(f"`harts` is {chosen['harts']}, but kernels run on one hart")
-    timeout = read_timeout(chosen["timeout"])
-    target = load_target(chosen["target"] or DEFAULT_TARGET, chosen["vlen"])
+    return chosen | {"timeout": read_timeout(chosen["timeout"])}
+
+
+def _settle(chosen: dict[str, Any], board: Board | None, tell: bool = True) -> tuple[Settings, Target]:
+    """The settings, and the target as it was before the runner was thought of."""
+    whole = load_target(chosen["target"] or DEFAULT_TARGET, chosen["vlen"])
     tools = find_tools(chosen["toolchain"])
-    target = drop(target, tools.lacks(target), tools.compiler_version)
-    runner, board = choose_runner(chosen["runner"], target, load_board(chosen["board"]) if chosen["board"] else None)
-    target = drop(target, runner.lacks(target), runner.version)
-    target = replace(target, truncating_conversions=board.qemu_machine is None)
-    return Settings(target, board, tools, runner, 1, timeout, bool(chosen["profile"]), bool(chosen["check"]))
+    whole = _drop(whole, tools.lacks(whole), tools.compiler_version)
+    runner, board = choose_runner(chosen["runner"], whole, board)
+    lacking = runner.lacks(whole)
+    target = _for_board(_drop(whole, lacking, runner.version) if tell else whole.without(lacking), board)
+    profile, check = bool(chosen["profile"]), bool(chosen["check"])
+    return Settings(target, board, tools, runner, 1, chosen["timeout"], profile, check), whole
 
 
-def drop(target: Target, lacking: frozenset[str], tool: str) -> Target:
+def _for_board(target: Target, board: Board) -> Target:
+    """Code for a board that QEMU has may meet QEMU 7.2, whichever is installed here."""
+    return replace(target, truncating_conversions=board.qemu_machine is None)
+
+
+def _drop(target: Target, lacking: frozenset[str], tool: str) -> Target:
     """The target without some extensions. The user is told once."""
     notice = f"tritonrv: {tool} lacks {', '.join(sorted(lacking))}, so code for {target.name} is compiled without."
     if lacking and notice not in _said:

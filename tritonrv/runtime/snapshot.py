@@ -13,6 +13,7 @@ from tritonrv.errors import Error
 from tritonrv.ir.interpreter import Array
 from tritonrv.ir.types import I8
 from tritonrv.runtime.discovery import addresses_in, tensors_at
+from tritonrv.runtime.program import Program
 from tritonrv.runtime.request import Argument, Extent
 
 Contents = list[Array]  # the bytes of each block
@@ -48,17 +49,23 @@ def host_bytes(start: int, size: int) -> Array:
     if not size:
         return np.empty(0, np.uint8)
     # A ctypes array type for each size would never be freed, so there is one, longer than any tensor.
-    return np.frombuffer(_AnyBytes.from_address(start), np.uint8, size)
+    return np.frombuffer(memoryview(_AnyBytes.from_address(start)), np.uint8, size)
 
 
 _AnyBytes = ctypes.c_uint8 * (1 << 47)
 
 
 class Snapshot:
-    def __init__(self, arguments: Sequence[Argument], follow_pointers: bool, most_bytes: int) -> None:
+    def __init__(self, arguments: Sequence[Argument], program: Program, most_bytes: int) -> None:
         self.arguments = tuple(arguments)
-        buffers = [Buffer(a, _sized(a.extent), index) for index, a in enumerate(arguments) if a.extent is not None]
-        if follow_pointers:
+        buffers = []
+        for index, argument in enumerate(arguments):
+            if argument.extent is not None:
+                extent = _sized(argument.extent)
+                # What the kernel only reads is guarded against stores, and need not be fetched afterwards.
+                extent = replace(extent, writable=extent.writable and index in program.stored_to)
+                buffers.append(Buffer(argument, extent, index))
+        if program.makes_pointers:
             buffers += _reached(arguments, buffers)
         self.blocks = _merge(buffers)
         if (size := sum(block.size for block in self.blocks)) > most_bytes:
@@ -83,20 +90,15 @@ class Snapshot:
         return shared(overlapping), shared(list(identical.values()))
 
     def write_back(self, after: Contents) -> None:
-        """Only bytes that changed, since another thread may be working on the rest of a tensor."""
+        """Only elements that changed, since another thread may be working on the rest of a tensor."""
         for block, old, new in zip(self.blocks, self.before, after, strict=True):
-            for extent in {buffer.extent for buffer in block.buffers if buffer.extent.writable}:
-                host, was, now = host_bytes(extent.start, extent.size), block.part(old, extent), block.part(new, extent)
-                for at in range(0, extent.size, _PIECE):
+            sizes = {buffer.extent: buffer.argument.dtype.size for buffer in block.buffers if buffer.extent.writable}
+            for extent, size in sizes.items():
+                parts = host_bytes(extent.start, extent.size), block.part(old, extent), block.part(new, extent)
+                host, was, now = (part.view(f"u{1 if extent.size % size else size}") for part in parts)
+                for at in range(0, len(host), _PIECE):
                     piece = slice(at, at + _PIECE)
-                    if (changed := was[piece] != now[piece]).any():
-                        _copy_changed(host[piece], now[piece], changed)
-
-
-def _copy_changed(host: Array, new: Array, changed: Array) -> None:
-    """numpy copies a run at a time, and the bytes of new numbers that happen to be as they were break up the runs."""
-    changed |= host == new
-    np.copyto(host, new, where=changed)
+                    np.copyto(host[piece], now[piece], where=was[piece] != now[piece])
 
 
 def _sized(extent: Extent) -> Extent:

@@ -1,0 +1,98 @@
+"""The note in a stand-alone ELF that says what it was built for, so that it can be run with no other file."""
+
+import hashlib
+import io
+import json
+import struct
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from tritonrv.errors import Error
+from tritonrv.machine.board import Board, Console
+from tritonrv.machine.costs import load_costs
+from tritonrv.machine.target import Target
+
+VERSION = 1
+_SECTION = ".note.tritonrv"
+_OWNER = b"tritonrv\0\0\0\0"
+_HEADER = struct.Struct("<3I12s32s")  # the owner's length, the contents' length, the version, the owner, a checksum
+_LARGEST_ELF = 4 << 30
+
+
+@dataclass(frozen=True)
+class Note:
+    kernel: str
+    grid: tuple[int, ...]
+    target: Target  # its cost table is not kept
+    board: Board
+    ram_bytes: int
+    tools: dict[str, str]
+
+    def encode(self) -> bytes:
+        target = {**vars(self.target), "extensions": sorted(self.target.extensions)}
+        del target["costs"]
+        text = json.dumps({**vars(self), "version": VERSION, "target": target, "board": asdict(self.board)}).encode()
+        text += b" " * (-len(text) % 4)
+        return _HEADER.pack(9, 32 + len(text), VERSION, _OWNER, hashlib.sha256(text).digest()) + text
+
+
+def read_elf(path: Path) -> tuple[bytes, Note]:
+    """A file that `build` wrote, and its note."""
+    try:
+        with path.open("rb") as file:
+            if (elf := file.read(4)) == b"\x7fELF":
+                elf += file.read(min(path.stat().st_size, _LARGEST_ELF))
+    except OSError as error:
+        raise Error(f"can't read {path}: {error.strerror}") from None
+    try:
+        return elf, _decode(_note_section(elf))
+    except Error as error:
+        raise Error(f"{path} {error}") from None
+
+
+def _note_section(data: bytes) -> bytes:
+    if not data.startswith(b"\x7fELF"):
+        raise Error("is not an ELF file")
+    try:
+        elf = ELFFile(io.BytesIO(data))
+        if elf["e_machine"] != "EM_RISCV" or elf.elfclass != 64:
+            raise Error(f"is for {elf.elfclass}-bit {elf.get_machine_arch()}, not for 64-bit RISC-V")
+        ends = [elf["e_shoff"] + elf["e_shnum"] * elf["e_shentsize"]]
+        if ends[0] <= len(data):
+            ends += [segment["p_offset"] + segment["p_filesz"] for segment in elf.iter_segments()]
+        if max(ends) > len(data):
+            raise Error(f"is truncated: it has {len(data):,} of its {max(ends):,} bytes")
+        section = elf.get_section_by_name(_SECTION)
+    except (ELFError, ValueError, OverflowError, AssertionError, AttributeError, TypeError, KeyError) as error:
+        raise Error(f"is truncated or damaged: {error}") from None
+    if not section:
+        raise Error(f"was not made by `tritonrv build`: it has no {_SECTION} section")
+    return data[section["sh_offset"] : section["sh_offset"] + section["sh_size"]]
+
+
+def _decode(note: bytes) -> Note:
+    damaged = Error("is damaged: its note can't be read")
+    if len(note) < _HEADER.size:
+        raise damaged
+    _, _, version, _, checksum = _HEADER.unpack_from(note)
+    if version != VERSION:
+        raise Error(f"has a note of version {version}, but this tritonrv reads version {VERSION}. Build it again.")
+    if hashlib.sha256(note[_HEADER.size :]).digest() != checksum:
+        raise damaged
+    try:
+        return _from_json(json.loads(note[_HEADER.size :]))
+    except (ValueError, TypeError, KeyError):
+        raise damaged from None
+
+
+def _from_json(fields: dict[str, Any]) -> Note:
+    target, board = fields["target"], fields["board"]
+    board |= {"console": board["console"] and Console(**board["console"]), "csrs": tuple(map(tuple, board["csrs"]))}
+    target |= {"extensions": frozenset(target["extensions"]), "costs": load_costs("a100")}
+    return Note(
+        fields["kernel"], tuple(fields["grid"]), Target(**target), Board(**board), fields["ram_bytes"], fields["tools"]
+    )

@@ -1,0 +1,73 @@
+"""From a recorded launch to a stand-alone ELF and the sources that it was made from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tritonrv.errors import Error, KernelFault
+from tritonrv.image.atomic import write_files
+from tritonrv.image.harness import HARNESS_BYTES, harness_sources, link_harness
+from tritonrv.image.note import Note
+from tritonrv.machine.board import PAGE
+from tritonrv.runtime.reference import reference_for
+from tritonrv.runtime.standalone.recorder import Recorded
+from tritonrv.runtime.standalone.tables import Tables
+
+TIMED_RUNS = 10
+_MOST_DATA = 1 << 30  # the harness reaches its tables, which lie beyond, with 32-bit offsets
+_FILES = {"standalone.c": ".c", "start.S": ".start.S", "link.ld": ".ld"}
+
+
+@dataclass(frozen=True)
+class Built:
+    name: str
+    note: Note
+    files: dict[str, bytes]  # by what follows the name: ".elf", ".ll", ".s", and the harness's sources
+
+    def write(self, folder: Path) -> Path:
+        """Write every file or none, and give the ELF's path."""
+        write_files({folder / (self.name + suffix): data for suffix, data in self.files.items()})
+        return folder / f"{self.name}.elf"
+
+
+def build(recorded: Recorded, rtol: float | None = None, atol: float | None = None) -> Built:
+    """The tolerances apply to floats. Each has a default by the output's type and scale."""
+    for name, tolerance in (("rtol", rtol), ("atol", atol)):
+        if tolerance is not None and not tolerance >= 0:
+            raise Error(f"`{name}` must be 0 or more, not {tolerance}")
+    job, board, binary = recorded.job, recorded.board, recorded.job.binary
+    try:
+        reference, known_fault = reference_for(job, recorded.timeout, rtol, atol), ""
+    except KernelFault as fault:
+        reference, known_fault = None, str(fault)
+    layout = job.lay_out(board, binary.code)
+    tables = Tables(job, layout, reference)
+    tables_address = layout.image_start + len(tables.data) + -len(tables.data) % PAGE
+    ram_bytes = tables_address + HARNESS_BYTES - board.ram_start
+    if ram_bytes > (room := min(board.ram_size, _MOST_DATA)):
+        raise Error(
+            f"{recorded.name}.elf needs {ram_bytes:,} bytes for its inputs and expected outputs, "
+            f"but an ELF for the board {board.name} may have {room:,}"
+        )
+    tools, target = binary.tools, binary.target
+    versions = {"compiler": tools.compiler_version, "linker": tools.linker_version}
+    note = Note(job.kernel.name, job.grid, target, board, ram_bytes, versions)
+    sources = harness_sources(
+        "standalone.c",
+        board,
+        symbol=binary.symbol,
+        kernel=job.kernel.name,
+        source=str(job.kernel.loc),
+        title=f"{job.kernel.name}, grid {job.grid}, for {target.name} ({target.isa}), by {tools.compiler_version}",
+        grid=job.grid,
+        target=target,
+        known_fault=known_fault,
+        timed_runs=TIMED_RUNS,
+        note=note.encode(),
+        image_address=layout.image_start,
+        tables_address=tables_address,
+        **tables.values,
+    )
+    texts = {".ll": binary.compiled.llvm_ir, ".s": binary.asm} | {_FILES[name]: sources[name] for name in _FILES}
+    files = {suffix: text.encode(errors="surrogateescape") for suffix, text in texts.items()}
+    elf = link_harness(tools, sources, [binary.object], bytes(tables.data))
+    return Built(recorded.name, note, {".elf": elf, **files})

@@ -1,0 +1,66 @@
+"""A device that keeps a script's launches, with their inputs as they were before each."""
+
+import re
+import sys
+import threading
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Unpack
+
+from tritonrv.errors import KernelFault
+from tritonrv.machine.board import Board
+from tritonrv.runtime.device import Device
+from tritonrv.runtime.job import Job
+from tritonrv.runtime.launch import Launch
+from tritonrv.runtime.program import compile_program
+from tritonrv.runtime.settings import Choices, settings_for_build
+
+
+@dataclass(frozen=True)
+class Recorded:
+    name: str  # fit for a file: the kernel's, then NAME.2 and so on for its further variants
+    job: Job  # compiled for the board
+    board: Board
+    timeout: float
+
+
+class Recorder(Device):
+    """Launches also run, on a simulator, so that the script can go on. One that faults is recorded all the same.
+
+    Of launches with the same code, grid, scalars and sizes, only the first is kept. `kernel` keeps only those of that
+    name, and `launch` only that one of them, counting from 1.
+    """
+
+    def __init__(self, kernel: str | None = None, launch: int | None = None, **choices: Unpack[Choices]) -> None:
+        settings, self._target, self._board = settings_for_build(choices)
+        super().__init__(settings)
+        self.recorded: list[Recorded] = []
+        self.seen: Counter[str] = Counter()  # launches of each kernel, kept or not
+        self._kernel, self._number = kernel, launch
+        self._variants: dict[str, set[object]] = {}
+        self._recording = threading.Lock()
+
+    def _launch(self, job: Job, trial: bool) -> Launch:
+        if trial:
+            return super()._launch(job, trial)
+        with self._recording:
+            self._record(job)
+        try:
+            return super()._launch(job, trial)
+        except KernelFault as fault:
+            print(f"tritonrv: this launch faults, so its ELF will fail:\n{fault}", file=sys.stderr)
+            return Launch(job.kernel.name, job.grid, 0, None, None, job.binary, self.settings)
+
+    def _record(self, job: Job) -> None:
+        self.seen[job.kernel.name] += 1
+        number = self.seen[self._kernel] if self._kernel else self.seen.total()
+        if self._kernel not in (None, job.kernel.name) or self._number not in (None, number):
+            return
+        name = re.sub(r"[^\w-]", "_", job.kernel.name)[:60] or "kernel"
+        shapes = tuple(repr(a.value) if a.extent is None else a.extent.size for a in job.snapshot.arguments)
+        variant, variants = (job.program.ttir, job.options, job.grid, shapes), self._variants.setdefault(name, set())
+        if variant not in variants:
+            variants.add(variant)
+            job = replace(job, binary=compile_program(job.program, job.options, self._target, self.settings.tools))
+            name += f".{len(variants)}" if len(variants) > 1 else ""
+            self.recorded.append(Recorded(name, job, self._board, self.settings.timeout))

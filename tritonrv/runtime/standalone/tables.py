@@ -1,0 +1,132 @@
+"""A launch as the tables of templates/launch.h.j2, and the bytes that they point into."""
+
+import math
+from collections.abc import Iterator
+
+import ml_dtypes
+import numpy as np
+
+from tritonrv.ir.interpreter import Array, numpy_type
+from tritonrv.ir.types import I1, PTR, DType
+from tritonrv.pipeline import Site
+from tritonrv.runtime.job import Job
+from tritonrv.runtime.layout import Layout
+from tritonrv.runtime.reference import Output, Reference
+
+Row = dict[str, object]
+
+
+class Tables:
+    """`data` goes at the layout's `image_start`: the image, and after it the copies that the harness reads."""
+
+    def __init__(self, job: Job, layout: Layout, reference: Reference | None) -> None:
+        self._job, self._layout = job, layout
+        self._types: dict[tuple[DType, bool], int] = {}
+        self.data = bytearray(layout.image().data)
+        blocks = job.snapshot.blocks
+        changing = [index for index, block in enumerate(blocks) if block.writable]
+        self.values: Row = {
+            "views": {"guarded": self._guarded_view(), "timed": self._timed_view()},
+            "spans": layout.spans,
+            "buffers": list(self._buffers()),
+            "inputs": [self._input(layout.offsets[index], blocks[index].size) for index in changing],
+            "canaries": [self._copy(offset, canaries) for offset, canaries in layout.canaries()],
+            "outputs": [self._output(output, reference) for output in reference.outputs] if reference else [],
+            "lines": list(self._lines()),
+            "sites": [self._site(site) for site in job.binary.compiled.sites],
+        }
+        self.values["types"] = [_describe(*key) for key in self._types]
+
+    def _type(self, dtype: DType, signed: bool) -> int:
+        return self._types.setdefault((dtype, signed), len(self._types))
+
+    def _append(self, data: Array | bytes) -> int:
+        """Put bytes after the others, and give their address."""
+        self.data += bytes(-len(self.data) % 8)
+        address = self._layout.image_start + len(self.data)
+        self.data += data if isinstance(data, bytes) else data.view(np.uint8).data
+        return address
+
+    def _copy(self, offset: int, data: Array | bytes) -> Row:
+        return {"address": self._layout.image_start + offset, "saved": self._append(data), "bytes": len(data)}
+
+    def _input(self, offset: int, size: int) -> Row:
+        start = offset // 8 * 8  # so that it is restored a word at a time
+        return self._copy(start, bytes(self.data[start : offset + size]))
+
+    def _guarded_view(self) -> list[int]:
+        layout = self._layout
+        moved = (layout.code.virtual - layout.code.physical) % 2**64
+        memory = [layout.slots_address, layout.grid_address, layout.scratch_address]
+        return [layout.satp, moved, *memory, layout.stack.virtual, layout.stack_top]
+
+    def _timed_view(self) -> list[int]:
+        """With physical addresses, unless the kernel needs those of the host."""
+        layout = self._layout
+        if layout.at_home:
+            return self._guarded_view()
+        grid = self._append(layout.slots([layout.image_start + offset for offset in layout.offsets]))
+        slots = grid + layout.slots_address - layout.grid_address
+        scratch = layout.scratch_address - layout.scratch.virtual + layout.scratch.physical
+        return [0, 0, slots, grid, scratch, layout.stack.physical, layout.stack.physical + layout.board.stack_bytes]
+
+    def _buffers(self) -> Iterator[Row]:
+        for buffer, extent in self._layout.buffers():
+            type_ = self._type(buffer.argument.dtype, buffer.argument.signed)
+            yield {"name": buffer.argument.name, "type": type_, "start": extent.start, "bytes": len(extent)}
+
+    def _output(self, output: Output, reference: Reference) -> Row:
+        return {
+            "name": output.buffer.argument.name,
+            "type": self._type(output.dtype, output.buffer.argument.signed),
+            "address": self._layout.image_start + self._layout.offsets[output.block] + output.offset,
+            "expected": self._append(output.elements(reference.after)),
+            "count": output.count,
+            "first_index": output.first_index,
+            "rtol": _finite(output.rtol),
+            "atol": _finite(output.atol),
+        }
+
+    def _lines(self) -> Iterator[tuple[int, str]]:
+        binary, last = self._job.binary, None
+        for offset, instruction in zip(binary.offsets, binary.listing, strict=True):
+            if instruction.loc and str(instruction.loc) != last:
+                last = str(instruction.loc)
+                yield offset, last
+
+    def _site(self, site: Site) -> Row:
+        printed = [
+            {
+                "type": self._type(type_.dtype, signed),
+                "hex_digits": 1 if type_.dtype is PTR else site.hex * max(type_.dtype.bits // 4, 1),
+                "shape": type_.shape,
+            }
+            for type_, signed in zip(site.types, site.signed, strict=False)
+        ]
+        return {"is_assert": site.kind == "assert", "source": str(site.loc), "text": site.text, "printed": printed}
+
+
+def _finite(number: float) -> str:
+    return min(float(number), math.nextafter(math.inf, 0)).hex()
+
+
+def _describe(dtype: DType, signed: bool) -> Row:
+    """A `struct type` of templates/elements.h.j2."""
+    row: Row = {
+        "name": dtype.name,
+        "bytes": dtype.size,
+        "is_signed": signed and dtype is not I1,
+        "is_float": dtype.is_float,
+    }
+    if not dtype.is_float:
+        return row | {"fraction_bits": 0, "has_infinity": False, "has_minus_zero": False, "largest": 0, "smallest": 0.0}
+    element = numpy_type(dtype)
+    limits = ml_dtypes.finfo(element)
+    infinity, minus_zero = np.array([np.inf, -0.0]).astype(element).astype(np.float64)
+    return row | {
+        "fraction_bits": limits.nmant,
+        "has_infinity": bool(np.isinf(infinity)),
+        "has_minus_zero": bool(np.signbit(minus_zero)),
+        "largest": int.from_bytes(np.array(limits.max, element).tobytes(), "little"),
+        "smallest": float(limits.smallest_subnormal),
+    }
