@@ -2,6 +2,7 @@
 
 import random
 import re
+import sys
 
 import pytest
 import triton
@@ -59,15 +60,19 @@ def test_recursion_is_refused_at_the_call():
     [
         ("", "line 1 .* found the end of the text"),
         ("\nmodule { }", "line 2 .* generic form"),
-        ('"a"() ({' * 5000, "nested too deeply"),
         (RECURSIVE.replace("tt.call", "tt.future"), "main.py:9: the operation `tt.future` is not supported"),
         (RECURSIVE.replace("private", "public"), "one kernel"),
     ],
-    ids=["empty", "custom form", "deep", "unknown op", "two kernels"],
+    ids=["empty", "custom form", "unknown op", "two kernels"],
 )
 def test_bad_text_names_its_cause(text, cause):
     with pytest.raises(CompileError, match=cause):
         read_ttir(text)
+
+
+def test_endless_nesting_is_refused():
+    with pytest.raises(CompileError, match="nested too deeply"):
+        read_ttir('"a"() ({' * sys.getrecursionlimit())
 
 
 def test_damaged_text_raises_nothing_but_a_compile_error(ttir):

@@ -82,7 +82,13 @@ def test_a_relaunch_may_omit_constants(device, rest):
 
 @pytest.mark.parametrize(
     ("x", "grid", "cause"),
-    [(np.zeros(4, complex), 1, "complex128"), (np.zeros(4, ">f4"), 1, ">f4"), (np.zeros(4), 1.5, "must hold integers")],
+    [
+        (np.zeros(4, complex), 1, "`x` has elements of complex128"),
+        (np.zeros(4, ">f4"), 1, "`x` has elements of >f4"),
+        ([1.0], 1, "`x` is a list"),
+        (2**70, 1, "`x` does not fit"),
+        (np.zeros(4), 1.5, "must hold integers"),
+    ],
 )
 def test_a_bad_launch_names_its_cause(device, x, grid, cause):
     with pytest.raises(tritonrv.Error, match=cause):

@@ -4,10 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from triton._utils import type_canonicalisation_dict
+from triton.runtime.jit import mangle_type
 
 from tritonrv.errors import Error
 from tritonrv.plugin.compiler import RiscvBackend
+
+
+class ArgumentError(Error, TypeError, OverflowError):
+    """Also of the classes that Triton raises for a bad argument, which callers may catch."""
+
+
+_REFUSALS = (TypeError, KeyError, OverflowError)
 
 
 class TensorView(np.ndarray[Any, Any]):
@@ -32,8 +39,6 @@ class TensorView(np.ndarray[Any, Any]):
 def adapt(value: Any) -> Any:
     """An argument as Triton can take it."""
     if isinstance(value, np.ndarray):
-        if str(value.dtype) not in type_canonicalisation_dict:
-            raise Error(f"Triton has no element type for an array of {value.dtype}: convert it with `astype`")
         return value.view(TensorView)
     if isinstance(value, np.generic):
         return value.item()
@@ -55,9 +60,33 @@ def binding_arrays(original: Callable[..., Any]) -> Callable[..., Any]:
         binder = original(signature, params, backend)
         if not isinstance(backend, RiscvBackend):
             return binder
-        return lambda *args, **keywords: call_adapted(binder, *args, **keywords)
+
+        def bind(*args: Any, **keywords: Any) -> Any:
+            try:
+                return call_adapted(binder, *args, **keywords)
+            except _REFUSALS as error:
+                given = dict(zip(signature.parameters, args, strict=False)) | keywords
+                for param in params:
+                    if param.name in given and not param.is_constexpr:
+                        _check_type(param.name, given[param.name])
+                raise ArgumentError(str(error).replace("dynamic_func()", "the launch:")) from None
+
+        return bind
 
     return create_function_from_signature
+
+
+def _check_type(name: str, value: Any) -> None:
+    try:
+        mangle_type(adapt(value))
+    except _REFUSALS:
+        if hasattr(value, "data_ptr") or isinstance(value, np.ndarray):
+            problem = f"has elements of {getattr(value, 'dtype', 'no type')}, which Triton lacks"
+        elif isinstance(value, int):
+            problem = "does not fit in 64 bits"
+        else:
+            problem = f"is a {type(value).__name__}: pass an array, a tensor, a number or a tuple of those"
+        raise ArgumentError(f"`{name}` {problem}") from None
 
 
 def describing_arrays(original: Callable[[Any], None]) -> Callable[[Any], None]:

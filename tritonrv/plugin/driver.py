@@ -51,8 +51,8 @@ class RiscvDriver(DriverBase):  # type: ignore[misc]
         return TARGET
 
     def get_current_device(self) -> str:
-        """The key of a kernel's compiled forms, which must differ from every GPU's."""
-        return "riscv"
+        """The key of a kernel's compiled forms, as torch spells it. A GPU's is a number."""
+        return "cpu"
 
     def get_current_stream(self, device: object = None) -> int:
         return 0
