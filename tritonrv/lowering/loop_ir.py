@@ -5,7 +5,7 @@ It has no tiles and no pointers: only scalars, vectors and i64 addresses. It kee
 it works on. What lies beyond them is undefined.
 
     strips(start, stop, inits...) {lanes} {(i, carried...) -> vl, carried...}     goes on at i + vl
-    setvl(wanted) {lanes}    vlmax {lanes}
+    setvl(wanted) {lanes}    vlmax {lanes}    capacity {lanes}                    VLMAX as a vl, and as a number
     undefined    splat(x, vl)    iota(vl)    tail(new, old, vl)                   `old` beyond vl
     load(address)    store(address, x)    atomic_rmw    atomic_cas    fence    report
     vload(address, step, mask, other, vl)                 `other` fills masked-off lanes, and those beyond vl
@@ -110,6 +110,8 @@ class LoopBuilder(SharingBuilder):
 
     def resize(self, value: Value, dtype: DType) -> Value:
         """A signed integer at another width; an i1 becomes 0 or 1."""
+        if value.op and value.op.attrs.get("counts") and dtype is I64:
+            return value.op.operands[0]
         widen = "zext" if value.dtype is I1 else "sext"
         return self.op(widen if value.dtype.bits < dtype.bits else "trunc", value, dtype=dtype)
 

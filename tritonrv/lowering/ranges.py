@@ -54,8 +54,11 @@ def divided_up(scope: Scope, number: Value, divisor: int) -> Value:
 
 
 def covers(scope: Scope, inner: Span, outer: Span) -> Value:
+    """Whether an interval from `narrow` is all of the span that it was taken from."""
     b = scope.b
-    return b.op("and", b.compare("sle", inner[0], outer[0]), b.compare("sge", inner[1], outer[1]))
+    if inner[0] is outer[0]:
+        return b.compare("sge", inner[1], outer[1])
+    return b.compare("sge", b.op("sub", inner[1], inner[0]), b.op("sub", outer[1], outer[0]))
 
 
 def inside(scope: Scope, inner: Span, outer: Span) -> Span:

@@ -14,6 +14,7 @@ from tritonrv.lowering.scope import FIRST, Place, Scope
 from tritonrv.lowering.views import Use
 
 SHORT_ROW = 2  # registers; up to this, one reduction instruction on the row itself is the cheapest
+SMALL_BODY = 8  # ops; a longer body is not worth a second copy for its first strip
 
 
 def combine(scope: Scope, root: Op, earlier: Sequence[Value], later: Sequence[Value]) -> list[Value]:
@@ -114,39 +115,70 @@ def _plain_row(scope: Scope, plan: Plan) -> list[Value]:
     assert steps and along
     lanes, seeds, conditions = Lanes(plan.useful), _identities(scope, plan), _conditions(scope, plan)
     short = along.extent * max(seed.dtype.bits for seed in seeds) <= SHORT_ROW * scope.context.target.vlen
+    operands = [(root.operands[0], plan.index) for root in plan.roots if root.name == "reduce"]
+    only_reduces = len(operands) == len(plan.roots)
 
     def body(strip: Scope, totals: list[Value]) -> list[Value]:
         results = _accumulate(strip, plan, Place(), totals)
-        return (
-            results if short else [b.vector("tail", pair, pair[0].dtype) for pair in zip(results, totals, strict=True)]
-        )
+        if short:
+            return results
+        return [b.vector("tail", pair, pair[0].dtype) for pair in zip(results, totals, strict=True)]
 
     def piece(outer: Scope, span: ranges.Span, totals: list[Value]) -> list[Value]:
         return outer.strips(steps, lanes, span, totals, body)
 
-    everything = b.scalar("vlmax", (), I64, lanes=lanes)
-    with b.over(lanes, everything):
-        totals = [b.conform(seed, not short) for seed in seeds]
+    def main(outer: Scope, span: ranges.Span, _: list[Value]) -> list[Value]:
+        if short:
+            return piece(outer, span, seeds)
+        if not only_reduces or steps.runs or not _is_small(outer, operands):
+            return piece(outer, span, _splat_all(outer, lanes, seeds))
+        start, *totals = _first_strip(outer, plan, lanes, span, operands, seeds)
+        return piece(outer, (start, span[1]), totals)
+
     outside = scope.assuming(conditions, hold=False)
-    operands = [(root.operands[0], plan.index) for root in plan.roots]
-    if (
-        conditions
-        and all(root.name == "reduce" for root in plan.roots)
-        and all(is_settled(outside, use) for use in operands)
-    ):
+    if conditions and only_reduces and all(is_settled(outside, use) for use in operands):
         span = ranges.narrow(scope, along, conditions, ranges.whole(scope, along))
-        totals = piece(scope.assuming(conditions), span, totals)
+        totals = main(scope.assuming(conditions), span, [])
         seeds = _fold_in_rest(outside, plan, span, operands, totals if short else seeds)
-        if short:
-            return seeds
+        totals = seeds if short else totals
     else:
-        totals = ranges.split(scope, along, conditions, totals, piece, piece)
-        if short:
-            return totals
+        totals = ranges.split(scope, along, conditions, [], main, piece)
+    if short:
+        return totals
     return [
-        b.scalar("fold", [total, seed, everything], seed.dtype, op=name, whole=True)
+        b.scalar("fold", [total, seed, b.i64(0)], seed.dtype, op=name, whole=True)
         for (_, name), total, seed in zip(_reductions(plan), totals, seeds, strict=True)
     ]
+
+
+def _is_small(scope: Scope, operands: list[Use]) -> bool:
+    made = [value.op for value, _ in scope.indexer.reach(operands) if value.shape and value.op]
+    return sum(op.results[0].dtype.is_float or op.name == "load" for op in made) <= SMALL_BODY and not any(
+        op.regions for op in made
+    )
+
+
+def _splat_all(scope: Scope, lanes: Lanes, seeds: list[Value]) -> list[Value]:
+    with scope.b.over(lanes, scope.b.scalar("vlmax", (), I64, lanes=lanes)):
+        return [scope.b.conform(seed) for seed in seeds]
+
+
+def _first_strip(
+    scope: Scope, plan: Plan, lanes: Lanes, span: ranges.Span, operands: list[Use], seeds: list[Value]
+) -> list[Value]:
+    """Where to go on, and the totals so far. A full first strip is the totals, which saves a splat and a combine."""
+    b, (start, stop) = scope.b, span
+    full = b.scalar("capacity", (), I64, lanes=lanes)
+
+    def take() -> list[Value]:
+        assert plan.steps
+        strip = scope.fork(plan.steps.lane, start)
+        strip.steps = plan.steps
+        with b.over(lanes, full):
+            return [b.op("add", start, full), *(b.conform(strip.value(use, Place())) for use in operands)]
+
+    too_short = b.compare("slt", b.op("sub", stop, start), full)
+    return b.branch(too_short, lambda: [start, *_splat_all(scope, lanes, seeds)], take, rare=True)
 
 
 def _fold_in_rest(scope: Scope, plan: Plan, span: ranges.Span, operands: list[Use], seeds: list[Value]) -> list[Value]:
@@ -172,7 +204,7 @@ def _fold_in_rest(scope: Scope, plan: Plan, span: ranges.Span, operands: list[Us
             results.append(b.op(name, seed, value))
         return results
 
-    return b.branch(b.negate(ranges.covers(scope, span, everything)), rest, lambda: seeds)
+    return b.branch(b.negate(ranges.covers(scope, span, everything)), rest, lambda: seeds, rare=True)
 
 
 def _general_row(scope: Scope, plan: Plan) -> list[Value]:

@@ -97,6 +97,10 @@ class _Writer:
                 return sequences.set_length(b, attrs["lanes"], operands[0])
             case "vlmax":
                 return sequences.pinned(b, sequences.VLMAX)
+            case "capacity" if self.target.exact_vlen:
+                return INT64(capacity(attrs["lanes"].count, self.target.vlen))
+            case "capacity":
+                return sequences.set_length(b, attrs["lanes"], sequences.VLMAX)
             case "fold":
                 return sequences.fold(b, op, operands, self.target.costs)
             case "vstore_segments":
@@ -132,12 +136,14 @@ class _Writer:
     def _offset(self, pointer: LLVMValue, offset: int) -> LLVMValue:
         return self.b.gep(pointer, [INT64(offset)], source_etype=INT8)
 
-    def _pointer(self, address: Value) -> LLVMValue:
-        """A constant is added after the cast. There LLVM's loop passes leave it, to become the access's offset."""
+    def _pointer(self, address: Value, terms: int = 1) -> LLVMValue:
+        """The sum's last term and its constant are added after the cast, where LLVM can't mix them with the rest."""
         total = address.made_by("add", "sub")
-        if total and total.operands[1].constant is not None:
-            offset = total.operands[1].constant * (1 if total.name == "add" else -1)
-            return self._offset(self.b.inttoptr(self.values[total.operands[0]], POINTER), offset)
+        if total and (number := total.operands[1].constant) is not None:
+            return self._offset(self._pointer(total.operands[0], terms), number * (1 if total.name == "add" else -1))
+        if total and total.name == "add" and terms:
+            base, offset = self._pointer(total.operands[0], terms - 1), self.values[total.operands[1]]
+            return self.b.gep(base, [offset], source_etype=INT8)
         return self.b.inttoptr(self.values[address], POINTER)
 
     def _table(self, op: Op) -> LLVMValue:

@@ -27,6 +27,7 @@ class _Nest:
     """The instructions of one `Lanes`, each with how often it runs in a strip. Those outside the strips have 0."""
 
     weights: dict[Op, int] = field(default_factory=dict)
+    peeled: bool = False  # a full first strip is among those outside
     splats: dict[Hashable, list[Op]] = field(default_factory=lambda: defaultdict(list))
 
 
@@ -83,7 +84,8 @@ def _price(lanes: Lanes, nest: _Nest, count: int, hoisted: list[list[Op]], targe
     for op, weight in nest.weights.items():
         cost = 0.0 if op in gone else _cost(op, count, target)
         each, once = each + cost * weight, once + cost * (weight == 0)
-    return -(-lanes.useful // capacity(count, target.vlen)) * each + once
+    most = capacity(count, target.vlen)
+    return (-(-lanes.useful // most) - (nest.peeled and lanes.useful >= most)) * each + once
 
 
 def _cost(op: Op, count: int, target: Target) -> float:
@@ -126,6 +128,7 @@ class _Survey:
             )
             if lanes:
                 nest = self.nests[lanes]
+                nest.peeled |= op.name == "capacity"
                 for _, around in path:
                     self.inside[around].add(lanes)
                 if op.name in ("rvv", "fold", "vstore_segments") and not rare:
