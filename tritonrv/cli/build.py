@@ -1,0 +1,51 @@
+"""`tritonrv build`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tritonrv.cli import options, output
+from tritonrv.errors import Error
+
+if TYPE_CHECKING:
+    from tritonrv.runtime.settings import Choices
+
+
+@options.with_settings("profile")
+def build(
+    script: Annotated[Path, typer.Argument(metavar="SCRIPT", help="A Python script that launches kernels.")],
+    arguments: options.ScriptArguments = None,
+    folder: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where to write.")] = Path("build"),
+    kernel: options.Kernel = None,
+    launch: options.LaunchNumber = None,
+    signature: options.Signature = None,
+    rtol: Annotated[float | None, typer.Option(min=0, help="The relative tolerance of the ELF's check.")] = None,
+    atol: Annotated[float | None, typer.Option(min=0, help="The absolute tolerance of the ELF's check.")] = None,
+    *,
+    choices: "Choices",
+) -> None:
+    """Write a bare-metal ELF that checks and times itself, for each launch of a script.
+
+    With --signature there are no inputs, so it writes an object file in place of the ELF.
+
+    \b
+    Examples:
+      tritonrv build kernel.py --target c908x --board xiaohui -o out
+      tritonrv build kernel.py --kernel add --signature "*fp16:16, *fp16:16, *fp16:16, i32, 1024" -o out
+    """
+    from tritonrv.image.atomic import write_files
+    from tritonrv.workbench import building
+
+    place = output.destination(folder, is_folder=True) or folder
+    shown = os.path.normpath(folder)
+    if signature is None:
+        built = building.build_script(script, arguments or [], choices, kernel, launch, rtol, atol)
+    elif (launch, rtol, atol) != (None, None, None) or arguments:
+        raise Error("--launch, --rtol, --atol and a script's arguments need a launch, and --signature makes none")
+    else:
+        built = building.build_signature(script, kernel, signature, choices)
+    write_files({place / (name + suffix): data for name, files in built.items() for suffix, data in files.items()})
+    for name, (main, *others) in built.items():
+        print(f"wrote {os.path.join(shown, name + main)}, with {' '.join(others)}")

@@ -1,0 +1,73 @@
+"""`tritonrv doctor`."""
+
+import platform
+from importlib import metadata
+from typing import TYPE_CHECKING
+
+from tritonrv.cli import options, output
+from tritonrv.errors import Error
+
+if TYPE_CHECKING:
+    from tritonrv.runtime.settings import Choices
+
+_OPTIONAL = {"torch": "pip install torch, for tensors", "distributed": "pip install distributed, for --cluster"}
+
+
+@options.with_settings("profile", "check")
+def doctor(*, choices: "Choices") -> None:
+    """List targets, boards and tools, try each tool, and say how to get what is missing.
+
+    It fails if a kernel can't be compiled and run with the given settings.
+
+    \b
+    Examples:
+      tritonrv doctor
+      tritonrv doctor --toolchain my-zcc.toml
+    """
+    from tritonrv.workbench import health
+
+    print(
+        f"Python {platform.python_version()}",
+        *(f"{name} {_version(name)}" for name in ("tritonrv", "triton")),
+        sep=", ",
+    )
+    for name, advice in _OPTIONAL.items():
+        print(f"{name} {_version(name) or f'is not installed (optional: {advice})'}")
+    _print_machines()
+    for heading, findings in (("toolchain", health.toolchains(choices)), ("runner", health.runners(choices))):
+        print()
+        output.print_table([heading, "state", "details"], [[each.name, each.state, each.detail] for each in findings])
+    chosen = health.in_effect(choices)
+    if chosen.state != health.WORKS:
+        raise Error(f"a kernel can't be run with these settings: {chosen.detail}")
+    print(f"\nReady. A kernel was compiled and run for {chosen.detail}")
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _print_machines() -> None:
+    from tritonrv.machine.board import load_board
+    from tritonrv.machine.files import built_in
+    from tritonrv.machine.target import load_target
+
+    print()
+    output.print_table(
+        ["target", "VLEN", "costs from", "ISA"],
+        [
+            [target.name, f"{target.vlen}{'' if target.exact_vlen else ' or any'}", target.costs.core, target.isa]
+            for target in map(load_target, built_in("target"))
+        ],
+    )
+    print()
+    output.print_table(
+        ["board", "kind", "RAM at", ">RAM (MiB)"],
+        [
+            [board.name, "simulated" if board.simulated else "hardware", hex(board.ram_start), board.ram_size >> 20]
+            for board in map(load_board, built_in("board"))
+        ],
+    )

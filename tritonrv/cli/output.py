@@ -1,0 +1,81 @@
+"""Tables for the terminal, and files for the user."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tritonrv.errors import Error
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_WIDTH_IN_A_FILE = 1000
+
+
+def console() -> "Console":
+    """One that takes all text as it is, and wraps nothing in a file or a pipe."""
+    from rich.console import Console
+
+    width = None if sys.stdout.isatty() else _WIDTH_IN_A_FILE
+    return Console(markup=False, emoji=False, highlight=False, width=width)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A heading that starts with `>` marks a column of numbers. Columns with nothing in them are left out."""
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    cells = [[_cell(value) for value in row] for row in rows]
+    used = [index for index in range(len(headings)) if any(row[index] for row in cells)]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in (headings[index] for index in used):
+        table.add_column(Text(heading.lstrip(">")), justify="right" if heading[:1] == ">" else "left", overflow="fold")
+    for row in cells:
+        table.add_row(*(Text(row[index]) for index in used))
+    terminal = console()
+    with terminal.capture() as captured:
+        terminal.print(table)
+    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else f"{value:,.0f}" if isinstance(value, int | float) else str(value)
+
+
+def as_json(report: object) -> str:
+    return json.dumps(report, indent=1) + "\n"
+
+
+def destination(path: Path | None, is_folder: bool = False) -> Path | None:
+    """An output's path, checked before the work starts, and fixed before a script can change the directory."""
+    if path is None:
+        return None
+    if path.exists() and path.is_dir() != is_folder:
+        raise Error(f"can't write {path}: it is {'not ' * is_folder}a folder")
+    path = path.absolute()
+    if _is_stream(path):
+        return path
+    folder = next(parent for parent in (path / "_" if is_folder else path).parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise Error(f"can't write {path}: {folder} is not a folder that can be written to")
+    return path
+
+
+def save(texts: Mapping[Path, str]) -> None:
+    """Each file appears whole or not at all. A link is followed, and a stream such as /dev/stdout is written to."""
+    from tritonrv.image.atomic import write_files
+
+    data = {path: text.encode(errors="backslashreplace") for path, text in texts.items()}
+    for path in [path for path in data if _is_stream(path)]:
+        sys.stdout.flush()
+        with path.open("ab") as stream:
+            stream.write(data.pop(path))
+    write_files({path.resolve(): content for path, content in data.items()})
+
+
+def _is_stream(path: Path) -> bool:
+    return path.is_char_device() or path.is_fifo() or str(path) in ("/dev/stdout", "/dev/stderr")

@@ -1,0 +1,118 @@
+"""`tritonrv run`."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tritonrv.cli import options, output
+from tritonrv.errors import Error
+
+if TYPE_CHECKING:
+    from tritonrv.runtime.launch import Launch
+    from tritonrv.runtime.settings import Choices
+
+REPORT_VERSION = 1
+_MOST_ROWS = 40
+
+
+@options.with_settings()
+def run(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A Python script, or an ELF from `build`.")],
+    arguments: options.ScriptArguments = None,
+    json: options.Json = None,
+    *,
+    choices: "Choices",
+) -> None:
+    """Run a script with every launch on RISC-V, or run a built ELF.
+
+    \b
+    Examples:
+      tritonrv run kernel.py --vlen 4096 --profile --json report.json -- --size 4096
+      tritonrv run out/add_kernel.elf
+    """
+    from tritonrv.workbench.scripts import is_elf
+
+    json = output.destination(json)
+    if is_elf(file):
+        _run_elf(file, arguments or [], json, choices)
+    else:
+        _run_script(file, arguments or [], json, choices)
+
+
+def _run_script(script: Path, arguments: list[str], json: Path | None, choices: "Choices") -> None:
+    from tritonrv.runtime.device import Device
+    from tritonrv.workbench.hosting import hosting
+    from tritonrv.workbench.scripts import run_script
+
+    with hosting(lambda chosen: Device(**chosen), choices) as devices:
+        run_script(script, arguments)
+    launches = [launch for device in devices for launch in device.launches]
+    if json:
+        tools = (launches[-1] if launches else devices[0]).settings.versions
+        report = {"version": REPORT_VERSION, "tools": tools, "launches": [launch.report() for launch in launches]}
+        output.save({json: output.as_json(report)})
+    if launches:
+        _print_launches(launches)
+    else:
+        print(f"tritonrv: {script} launched no kernel", file=sys.stderr)
+
+
+def _print_launches(launches: Sequence["Launch"]) -> None:
+    from tritonrv.workbench.labels import describe_settings
+
+    # A script that launches in a loop gets a row for each kernel, and not thousands.
+    groups: dict[object, list[Launch]] = {}
+    for number, launch in enumerate(launches):
+        groups.setdefault(launch.kernel if len(launches) > _MOST_ROWS else number, []).append(launch)
+    rows = [
+        [
+            group[0].kernel,
+            len(group) if len(launches) > _MOST_ROWS else None,
+            "x".join(map(str, group[0].grid)) if len({launch.grid for launch in group}) == 1 else "various",
+            sum(launch.instructions for launch in group),
+            sum(launch.cycles or 0 for launch in group) or None,
+            sum(launch.estimated_cycles or 0 for launch in group) or None,
+            max(launch.code_bytes for launch in group),
+            max(launch.scratch_bytes for launch in group),
+        ]
+        for group in groups.values()
+    ]
+    print()
+    output.print_table(
+        [
+            "kernel",
+            ">launches",
+            "grid",
+            ">instructions",
+            ">cycles",
+            ">modelled cycles",
+            ">code bytes",
+            ">scratch bytes",
+        ],
+        rows,
+    )
+    print(*dict.fromkeys(describe_settings(launch.settings) for launch in launches), sep="\n")
+
+
+def _run_elf(elf: Path, arguments: list[str], json: Path | None, choices: "Choices") -> None:
+    from tritonrv.runtime.standalone import run_elf
+
+    if arguments:
+        raise Error(f"{elf} holds its own inputs, and takes no arguments")
+    if fixed := [name for name in choices if name not in ("runner", "vlen", "timeout")]:
+        raise Error(f"--{fixed[0]} doesn't apply to a built ELF, whose settings come from its note. Build it again.")
+
+    def show(text: str) -> None:
+        print(text, end="", flush=True)
+
+    verdict = run_elf(elf, choices.get("runner"), choices.get("vlen"), choices.get("timeout"), show)
+    if json:
+        note, tools = verdict.note, verdict.note.tools | {"runner": verdict.runner}
+        launch = {"kernel": note.kernel, "grid": note.grid, "passed": verdict.passed, "tools": tools}
+        launch |= {"instructions": verdict.instructions, "cycles": verdict.cycles, "features": note.target.isa}
+        output.save({json: output.as_json({"version": REPORT_VERSION, "tools": tools, "launches": [launch]})})
+    if not verdict.passed:
+        raise Error(f"{elf} failed on {verdict.runner}")

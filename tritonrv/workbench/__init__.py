@@ -1,0 +1,1 @@
+"""Measuring kernels against C, explaining their assembly, and tuning them."""

@@ -1,0 +1,102 @@
+"""The compiled kernels of a user's file: one for each distinct launch, or one for a written signature."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from triton.runtime.jit import KernelInterface
+
+from tritonrv.errors import Error
+from tritonrv.image.binary import Binary
+from tritonrv.image.counting import Executed
+from tritonrv.machine.files import suggest
+from tritonrv.pipeline import Options, print_stage
+from tritonrv.plugin.signature import compile_signature
+from tritonrv.runtime.job import Job
+from tritonrv.runtime.launch import Launch
+from tritonrv.runtime.program import Program, compile_program, parse
+from tritonrv.runtime.settings import Choices, settings_for_build
+from tritonrv.runtime.standalone import Recorded, Recorder
+from tritonrv.workbench.explanation import Explanation, explain
+from tritonrv.workbench.hosting import hosting
+from tritonrv.workbench.scripts import import_script
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    program: Program
+    options: Options
+    binary: Binary
+    recorded: Recorded | None = None  # None for a signature
+    executed: tuple[Executed, ...] | None = None
+
+    def explain(self) -> Explanation:
+        grid = f", grid {self.recorded.job.grid}" if self.recorded else ""
+        return explain(self.name + grid, self.binary, self.executed)
+
+    def stage(self, name: str) -> str:
+        if name == "ttir":
+            return self.program.ttir
+        return print_stage(self.program.kernel, self.binary.target, self.options, name)
+
+
+class _CountingRecorder(Recorder):
+    """Pairs each recorded launch with its counts."""
+
+    variants: list[Variant]
+
+    def continue_from(self, earlier: "_CountingRecorder") -> None:
+        """Number and name launches as if they were the earlier recorder's."""
+        self.variants, self.seen, self._variants = earlier.variants, earlier.seen, earlier._variants
+
+    def _launch(self, job: Job, trial: bool) -> Launch:
+        launch = super()._launch(job, trial)
+        for recorded in [each for each in self.recorded if each.job.snapshot is job.snapshot]:
+            binary = recorded.job.binary
+            # The simulator may lack a feature of the board, and then it ran other code.
+            executed = launch.executed if binary.asm == launch.asm else None
+            self.variants.append(Variant(recorded.name, job.program, job.options, binary, recorded, executed))
+        return launch
+
+
+def record(
+    script: Path, run: Callable[[], object], choices: Choices, kernel: str | None, launch: int | None
+) -> list[Variant]:
+    """The launches that `run` makes, or those of them that `kernel` and `launch` pick. There is at least one."""
+    recorders: list[_CountingRecorder] = []
+    variants: list[Variant] = []
+
+    def make(chosen: Choices) -> _CountingRecorder:
+        recorders.append(recorder := _CountingRecorder(kernel, launch, **chosen))
+        recorder.variants = variants
+        recorder.continue_from(recorders[0])
+        return recorder
+
+    with hosting(make, choices | {"profile": True}):
+        run()
+    if variants:
+        return variants
+    if not (seen := recorders[0].seen):
+        raise Error(f"{script} launched no kernel. Launch one in it, or give --kernel and --signature.")
+    if kernel is not None and kernel not in seen:
+        raise Error(f"{script} launched no kernel `{kernel}`. {suggest(kernel, seen)}")
+    count = seen[kernel] if kernel else seen.total()
+    raise Error(f"there is no launch {launch}: {script} made {count}" + (f" of {kernel}" if kernel else ""))
+
+
+def from_signature(script: Path, kernel: str | None, signature: str, choices: Choices) -> Variant:
+    """Its pointers are taken not to overlap, and its symbol is the kernel's name."""
+    settings, target, _ = settings_for_build(choices)
+    with hosting(lambda chosen: Recorder(**chosen), choices):  # for a file that launches when it is imported
+        kernels = {name: value for name, value in import_script(script).items() if isinstance(value, KernelInterface)}
+    if not kernels:
+        raise Error(f"{script} has no @triton.jit function")
+    if kernel is None and len(kernels) > 1:
+        raise Error(f"--signature needs --kernel. The choices are {', '.join(kernels)}.")
+    name = next(iter(kernels)) if kernel is None else kernel
+    if name not in kernels:
+        raise Error(f"{script} has no kernel `{name}`. {suggest(name, kernels)}")
+    program = parse(compile_signature(kernels[name], signature)[0])
+    options = Options(symbol=name) if name.isascii() else Options()
+    return Variant(name, program, options, compile_program(program, options, target, settings.tools))
