@@ -24,10 +24,15 @@ _children: "weakref.WeakSet[Child]" = weakref.WeakSet()
 
 
 def memory_file(data: bytes = b"") -> IO[bytes]:
-    file = open(os.memfd_create("tritonrv"), "w+b")  # noqa: SIM115
-    file.write(data)
-    file.seek(0)
-    return file
+    try:
+        with contextlib.ExitStack() as on_failure:
+            file = on_failure.enter_context(open(os.memfd_create("tritonrv"), "w+b"))
+            file.write(data)
+            file.seek(0)
+            on_failure.pop_all()
+            return file
+    except OSError as error:
+        raise ToolError(f"can't hold a file of {len(data):,} bytes in memory: {error.strerror}") from None
 
 
 def package_folder(name: str) -> str | None:

@@ -39,6 +39,8 @@ class Context:
 class Connection(ABC):
     """A machine that waits for work. Addresses are physical. After any exception it must be closed."""
 
+    loaded: object = None  # which code is in its memory, for whoever put it there
+
     @abstractmethod
     def write(self, address: int, data: memoryview) -> None: ...
 

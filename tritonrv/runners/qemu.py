@@ -62,6 +62,7 @@ class Qemu(Simulator):
         return [
             self.program, "-M", str(board.qemu_machine), "-cpu", ",".join(cpu), "-m", f"{ram_bytes >> 20}M",
             "-bios", "none", "-nodefaults", "-no-user-config", "-display", "none",
+            "-accel", "tcg,tb-size=16",  # MiB; it would keep a gigabyte of old kernels' translations
             "-icount", "shift=0",  # without it, minstret is the host's clock
             *(["-serial", "stdio"] if board.console else ["-semihosting-config", "enable=on,target=native"]),
             "-kernel", elf,

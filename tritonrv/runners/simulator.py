@@ -21,6 +21,7 @@ from tritonrv.machine.target import Target
 from tritonrv.runners.base import Connection, Context, Runner
 
 _WRITE, _READ, _RUN = 1, 2, 3  # as in templates/monitor.c.j2
+_TRAPPED = 64  # the monitor exits with this plus `mcause`
 _GREETING = b"tritonrv"
 _PIPE_BYTES = 1 << 20
 _PATIENCE = 60.0  # seconds without a byte moved, when no kernel is running
@@ -79,7 +80,10 @@ def _wait(descriptor: int, event: int, deadline: float) -> bool:
 
 def _died(child: Child) -> ToolError:
     try:
-        how = describe_exit(child.process.wait(timeout=5))
+        status = child.process.wait(timeout=5)
+        how = describe_exit(status)
+        if status - _TRAPPED in range(16):
+            how += f": the monitor trapped with mcause {status - _TRAPPED}. Check the toolchain's flags and the board."
     except subprocess.TimeoutExpired:
         how = "stopped answering"
     return ToolError(f"the simulator {child.name} {how}\n{child.errors()}".rstrip())

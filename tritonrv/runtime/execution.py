@@ -14,6 +14,7 @@ from tritonrv.pipeline import Site
 from tritonrv.runners.base import A0, PC, RA, SP, USER_ECALL, Connection, Context
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.layout import Layout
+from tritonrv.runtime.paging import WRITE
 from tritonrv.runtime.printing import printed_lines, value_sizes
 from tritonrv.runtime.snapshot import Contents
 
@@ -62,7 +63,10 @@ class Execution:
     def run(self, connection: Connection, programs: int, quiet: bool = False) -> Finished | Failure:
         """Load everything afresh, and run the grid's first programs."""
         layout, image = self.layout, self.layout.image()
-        connection.write(layout.code.physical, memoryview(self.code.at(layout.code.virtual)))
+        # Code that nothing can have changed stays, and so does QEMU's translation of it.
+        if connection.loaded != (self.code, layout.code) or layout.code.rights & WRITE or not layout.board.paging:
+            connection.write(layout.code.physical, memoryview(self.code.at(layout.code.virtual)))
+            connection.loaded = self.code, layout.code
         connection.write(layout.image_start, image.data)
         ended = self._run_to_end(connection, programs, quiet)
         if not isinstance(ended, Context):

@@ -62,7 +62,15 @@ def interpret(
             views.append((index, buffer, view))
     memory = interpreter.Memory(view for _, _, view in views)
     values = [argument.value for argument in job.snapshot.arguments]
-    interpreter.interpret(job.kernel, job.grid, values, memory, programs=programs, deadline=time.monotonic() + seconds)
+    try:
+        interpreter.interpret(
+            job.kernel, job.grid, values, memory, programs=programs, deadline=time.monotonic() + seconds
+        )
+    except interpreter.AccessFault as fault:
+        # The IR says `pair.0` where the user would write `pair[0]`.
+        names = {param.name: given.name for param, given in zip(job.kernel.params, job.snapshot.arguments, strict=True)}
+        fault.parameter = fault.parameter and names[fault.parameter]
+        raise
     return after, [(index, buffer, view.written) for index, buffer, view in views if view.written]
 
 

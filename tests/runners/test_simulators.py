@@ -1,0 +1,76 @@
+"""Choosing a simulator, its command line, and reading what it sends."""
+
+import contextlib
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tritonrv
+from tritonrv.machine import load_target
+from tritonrv.machine.board import load_board
+from tritonrv.runners import choose_runner
+from tritonrv.runners.base import Context
+from tritonrv.runners.qemu import Qemu
+from tritonrv.runners.simulator import Monitor
+from tritonrv.runners.spike import Spike
+from tritonrv.runtime.standalone.run import read_console
+
+GREETING = b"tritonrv" + (16).to_bytes(8, "little")
+
+
+def test_qemu_poisons_agnostic_lanes_and_has_no_more_than_the_target():
+    command = Qemu().command(b"elf", load_target("rv64gcv", 512), load_board("virt"), 256 << 20)
+    cpu = set(command[command.index("-cpu") + 1].split(","))
+    assert cpu >= {"v=true", "vlen=512", "zba=false", "rvv_ta_all_1s=true", "rvv_ma_all_1s=true"}
+
+
+def test_spikes_command():
+    command = Spike().command(b"elf", load_target("rv64gcv", 512), load_board("xiaohui"), 256 << 20)
+    assert command[1:] == ["--isa=rv64gcv_zvl512b_zicntr", "-m0x50000000:0x10000000", "--dtb=", b"elf"]
+
+
+@pytest.mark.parametrize("name", ["c908x", "rv64gcv", "rva23", "c908", "x60"])
+def test_the_default_runner_has_all_the_targets_features(name):
+    runner, board = choose_runner(None, load_target(name), None)
+    assert not runner.lacks(load_target(name)) and board.name == runner.default_board
+
+
+def test_qemu_comes_first_if_it_can():
+    assert choose_runner(None, load_target("rv64gcv"), None)[0].name == "qemu"
+    assert choose_runner(None, load_target("rv64gcv", 4096), None)[0].name == "spike"
+
+
+def test_with_nothing_on_path_the_wheels_spike_is_used(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert choose_runner(None, load_target("rv64gcv"), None)[0].name == "spike"
+    with pytest.raises(tritonrv.ToolError, match="apt-get install"):
+        choose_runner("qemu", load_target("rv64gcv"), None)
+
+
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(st.sampled_from([b"", GREETING[:8], GREETING]), st.binary(max_size=400) | st.binary(min_size=296, max_size=400))
+def test_a_simulator_that_sends_rubbish_is_a_tool_error(start, rubbish):
+    command = ["sh", "-c", 'cat "$0"; sleep 0.01', start + rubbish]
+    with pytest.raises(tritonrv.ToolError, match="the simulator sh"), contextlib.ExitStack() as stack:
+        monitor = stack.enter_context(contextlib.closing(Monitor(command, 128, 0)))
+        monitor.run(Context(satp=0x1234_5678_9ABC), 10)
+
+
+def test_a_simulators_last_words_are_shown():
+    with pytest.raises(tritonrv.ToolError, match=r"exited with status 1\nno such machine"):
+        Monitor([sys.executable, "-c", "exit('no such machine')"], 128, 0)
+
+
+PIECES = st.sampled_from(["run 1: minstret ", ", mcycle ", "7", "9" * 5000, "٣", "\n", "PASS", "FAIL"]) | st.text(
+    "a\n\x00核 :,"
+)
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(st.lists(PIECES).map("".join), st.integers(-1, 3))
+def test_a_console_passes_only_if_it_ends_in_pass(console, status):
+    with contextlib.suppress(tritonrv.ToolError):
+        passed, _, _ = read_console(console, status)
+        assert passed == (status == 0) == console.rstrip("\n").endswith("PASS")
