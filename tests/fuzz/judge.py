@@ -1,6 +1,7 @@
 """Running a kernel in the interpreter and on a device, and comparing every element."""
 
 import ctypes
+import re
 import runpy
 import tempfile
 import time
@@ -71,8 +72,8 @@ class Probe:
     def span(self, array, offsets):
         """The least that must be kept of a memory, so that an access that should not happen leaves it."""
         indices = (np.array(self.touched, np.int64) - array.ctypes.data) // array.itemsize - REACH
-        kept = [*indices[(indices >= -REACH) & (indices < REACH)].tolist(), *offsets]
-        return min(kept), max(kept) + 1
+        used = indices[(indices >= -REACH) & (indices < REACH)].tolist()
+        return (min(*used, *offsets), max(*used, *offsets) + 1) if used else (0, 0)
 
 
 class WatchedMemory(Memory):
@@ -113,14 +114,21 @@ def judge(case, machine):
         except Unfit:
             raise
         except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            cause = f"{type(error).__name__} in {Path(place.filename).stem}.{place.name}"
+            cause = cause_of(error)
             return Failure(cause if spans else f"{cause}, before the device", traceback.format_exc(-4)[-1500:], spans)
     for index, got in results.items():
         start, stop = spans[index]
         if difference := first_difference(got, expected[index][REACH + start : REACH + stop]):
             return Failure("wrong value", f"m{index}{difference}", spans)
     return None
+
+
+def cause_of(error):
+    if isinstance(error, tritonrv.ToolError):  # its second line is the tool's own first
+        return re.sub(r"\d+", "N", " ".join(" ".join(str(error).splitlines()[:2]).split()))[:140]
+    frames = traceback.extract_tb(error.__traceback__)
+    place = [frames[-1], *(frame for frame in frames if frame.filename.startswith(tritonrv.__path__[0]))][-1]
+    return f"{type(error).__name__} in {Path(place.filename).stem}.{place.name}"
 
 
 def first_difference(got, want):

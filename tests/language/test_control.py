@@ -252,3 +252,32 @@ def test_an_unsupported_op_is_pointed_at(device):
 
     with pytest.raises(tritonrv.CompileError, match=r"(?s)test_control\.py:\d+.*inline_asm_elementwise.*\^"):
         kernel[(1,)](unset(1, i32))
+
+
+def test_a_counter_may_come_close_to_the_largest_integer(device):
+    @triton.jit
+    def kernel(out, start, stop):
+        total = tl.zeros([16], tl.int64)
+        for k in range(start, stop, 64):
+            total += (k - start).to(tl.int64) + 1
+        tl.store(out + tl.arange(0, 16), total)
+
+    out = unset(16, i64)
+    kernel[(1,)](out, 2**31 - 200, 2**31 - 1)
+    same(out, [1 + 65 + 129 + 193] * 16)
+
+
+def test_many_small_programs(device):
+    @triton.jit
+    def kernel(x, out, ids, n, WITH_IDS: tl.constexpr):
+        at = tl.program_id(0) * 6 + tl.arange(0, 6)
+        tl.store(out + at, tl.load(x + at, mask=at < n, other=7) + at.to(tl.int8))
+        if WITH_IDS:
+            tl.store(ids + at, tl.program_id(0) - tl.arange(0, 6))
+
+    for programs, with_ids in [(200_000, False), (50, True)]:
+        at = np.arange(6 * programs)
+        x, out, ids = small(at.size - 20, np.int8), unset(at.size, np.int8), unset(300, i32)
+        kernel[(programs,)](x, out, ids, x.size, with_ids)
+        same(out, np.pad(x, (0, 20), constant_values=7) + at.astype(np.int8))
+    same(ids, at // 6 - at % 6)

@@ -205,3 +205,39 @@ def test_hints_change_nothing(device):
     x, out = small(64), unset(64)
     kernel[(1,)](x, out, 3, num_warps=8, num_stages=2)
     same(out, 6 * x)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_bound_may_be_the_largest_or_least_integer(device, dtype):
+    @triton.jit
+    def kernel(x, bounds, out):
+        i, n = tl.arange(0, 64).to(bounds.dtype.element_ty) - 3, tl.load(bounds)
+        masks = (i < n, i <= n, i > n, i >= n, n > -i)
+        for row in tl.static_range(len(masks)):
+            tl.store(out + row * 64 + 3 + i, tl.load(x + 3 + i, mask=masks[row], other=-1))
+
+    x, i = np.arange(64, dtype=i32), np.arange(64) - 3
+    for n in (np.iinfo(dtype).max, np.iinfo(dtype).min):
+        out = unset((5, 64), i32)
+        kernel[(1,)](x, np.array([n], dtype), out)
+        same_rows(out, [np.where(mask, x, -1) for mask in (i < n, i <= n, i > n, i >= n, n > -i)])
+
+
+def test_an_empty_tensor_is_never_read(each_device):
+    @triton.jit(do_not_specialize=["n"])
+    def kernel(empty, x, out, n):
+        r, c, at = tl.arange(0, 16)[:, None], tl.arange(0, 16)[None, :], grid2(16, 16)
+        column, row = tl.load(empty + r, mask=r < n, other=1.0), tl.load(empty + c, mask=n > 0, other=2.0)
+        tile, total = tl.load(x + at), tl.zeros([16, 16], tl.float32)
+        for _ in range(n):
+            total += tl.load(empty + r) * tile + tl.load(empty)
+        if n > 0:
+            tile += tl.load(empty + r)
+        put(out, 256, (tile * column + row, total, tl.dot(tl.load(empty + at, mask=c < n), tile)))
+        tl.store(
+            empty + at, tl.load(empty + r, mask=n > 0) + tl.load(empty + 0 * c, mask=c < n), mask=(c < n) & (n > 0)
+        )
+
+    x, out = small((16, 16)), unset((3, 256))
+    kernel[(1,)](np.zeros(0, f32), x, out, 0)
+    same_rows(out, [x + 2, 0 * x, 0 * x])
