@@ -83,14 +83,15 @@ TILE_OPS = ELEMENTWISE | VIEWS | CONTROL | EFFECTS | {
 }  # fmt: skip
 
 COMMUTATIVE = frozenset({
-    "add", "mul", "and", "or", "xor", "smin", "smax", "umin", "umax", "smulhi", "umulhi", "fadd", "fmul", "fmin", "fmax",
+    "add", "mul", "and", "or", "xor", "smin", "smax", "umin", "umax", "smulhi", "umulhi",
+    "fadd", "fmul", "fmin", "fmax",
 })  # fmt: skip
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 FLOAT_PREDICATES = ("oeq", "olt", "ole", "ogt", "oge", "une")
 
 
 def acts(op: Op) -> bool:
-    """Whether the op itself must run even if nothing uses its results. One with no results is there for its effect."""
+    """Whether the op itself must run even if nothing uses its results, as one without any must."""
     return op.name in EFFECTS or op.attrs.get("volatile", False) or not (op.results or op.regions)
 
 

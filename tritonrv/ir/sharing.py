@@ -75,4 +75,4 @@ class SharingBuilder(Builder):
 
 def _exactly(attr: Any) -> Hashable:
     """A key that tells 0.0 from -0.0, and finds a NaN again."""
-    return (repr(attr), math.copysign(1, attr)) if isinstance(attr, float) else attr  # type: ignore[no-any-return]
+    return (repr(attr), math.copysign(1, attr)) if isinstance(attr, float) else attr

@@ -43,7 +43,26 @@ class _Simplifier(SharingBuilder):
             return self._elementwise(op, operands)
         if op.name == "if" and operands[0].constant is not None:
             return self.inline(op.regions[0 if operands[0].constant else 1], [])
+        if op.name == "for":
+            return self._loop(op, operands)
         return self._copy(op, operands, [result.type for result in op.results])
+
+    def _loop(self, op: Op, operands: list[Value]) -> list[Value]:
+        """A carried value that never changes is its init."""
+        (old,), inits = op.regions, operands[3:]
+        triples = zip(old.yields, old.args[1:], op.operands[3:], strict=True)
+        moving = [at for at, (new, arg, init) in enumerate(triples) if new is not arg and new is not init]
+
+        def filled(values: Sequence[Value]) -> list[Value]:
+            changed = dict(zip(moving, values, strict=True))
+            return [changed.get(at, init) for at, init in enumerate(inits)]
+
+        types = [inits[at].type for at in moving]
+        with self.region(old.args[0].type, *types) as body:
+            yields = self.inline(old, [body.args[0], *filled(body.args[1:])])
+            body.yields = [yields[at] for at in moving]
+        self.loc = op.loc
+        return filled(self.emit("for", operands[:3] + [inits[at] for at in moving], types, [body], **op.attrs).results)
 
     def _copy(self, op: Op, operands: list[Value], types: list[Type]) -> list[Value]:
         regions = []

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from tritonrv.ir.builder import Builder
 from tritonrv.ir.nodes import Block, Kernel, Op, Value
-from tritonrv.ir.rewrite import Rewriter, rewrite
+from tritonrv.ir.rewrite import Rewriter, Rule, rewrite
 from tritonrv.ir.types import I1, I8, I32, I64, DType, Type
 from tritonrv.lowering.buffers import new_buffer, pointers_into, scratch_tile
 from tritonrv.lowering.records import Options, Site
@@ -140,4 +140,10 @@ def _volatile_load(b: Rewriter, op: Op, operands: list[Value]) -> Value:
     return b.load(home, op.result.dtype)
 
 
-_EXPANSIONS = {"concat": _concat, "gather": _gather, "histogram": _histogram, "print": _print, "assert": _assert}
+_EXPANSIONS: dict[str, Rule] = {
+    "concat": _concat,
+    "gather": _gather,
+    "histogram": _histogram,
+    "print": _print,
+    "assert": _assert,
+}

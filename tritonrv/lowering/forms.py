@@ -40,6 +40,10 @@ class Element(Atom):
         self.value, self.index = value, index
 
 
+class Clamped(Element):
+    """An i64 bound, held within `low` and `high`. A sum with one such as `sys.maxsize` would overflow a register."""
+
+
 class Quotient(Atom):
     """An index that is never negative, divided by a constant and rounded down. Reshapes make them."""
 

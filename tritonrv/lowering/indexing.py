@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from tritonrv.ir.nodes import Kernel, Op, Value
 from tritonrv.ir.ops import VIEWS
-from tritonrv.lowering.forms import Element, Form, Index, variables_of
+from tritonrv.lowering.forms import Clamped, Element, Form, Index, variables_of
 from tritonrv.lowering.views import Use, Views
 
 MOST_TERMS = 24  # products of sums grow fast, and no address has this many
@@ -32,6 +32,7 @@ class Indexer(Views):
         self._counters = {op.regions[0].args[0]: op for op in kernel.body.walk() if op.name == "for"}
         self._forms: dict[Use, Form] = {}
         self._elements: dict[Use, Element] = {}
+        self._clamped: dict[Element, Clamped] = {}
         self._conditions: dict[Use, tuple[Condition, ...]] = {}
 
     def form(self, value: Value, index: Index) -> Form:
@@ -72,13 +73,21 @@ class Indexer(Views):
         if not op or not mask.shape or op.operands[0].dtype.bits < 32 or op.attrs["predicate"] in ("eq", "ne"):
             return None
         sign, relation = op.attrs["predicate"][0], op.attrs["predicate"][1:]
-        left, right = (self.form(*use) for use in self.inputs(op, index))
+        left, right = (self._clamp(self.form(*use)) for use in self.inputs(op, index))
         if sign == "u" and not (_fits(left, 0, 31) and _fits(right, 0, 31)):
             return None
         form = (right - left if relation[0] == "l" else left - right) - int(relation[1] == "t")
         huge = any(abs(factor) >> 62 for factor in form.terms.values())  # it would overflow a register
         data = all(isinstance(atom, Element) for atom in form.atoms()) and form.variables
         return None if huge or data else form
+
+    def _clamp(self, side: Form) -> Form:
+        """One side of a comparison. No index on the other side comes near 2^62, so the answer stays the same."""
+        atom = next(side.atoms(), None)
+        if not isinstance(atom, Element) or side != atom.form or atom.high < 1 << 62:
+            return side
+        clamped = Clamped(atom.value, atom.index, max(atom.low, -(1 << 62)), 1 << 62, atom.variables)
+        return self._clamped.setdefault(atom, clamped).form
 
     def _expand(self, op: Op, index: Index) -> Form | None:
         dtype = op.results[0].dtype
@@ -105,7 +114,7 @@ class Indexer(Views):
             case "bitcast":
                 return first
             case "addptr":
-                return first + others[0] * op.attrs["size"]
+                return first + others[0] * int(op.attrs["size"])
             case "select":
                 return None if op.operands[0].shape else others[1] + first * (others[0] - others[1])
             case "shl":

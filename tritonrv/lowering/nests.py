@@ -114,7 +114,12 @@ class _NestWriter:
             scope.load_invariants(plan.uses)
         if plan.steps and var is plan.steps.lane:
             lanes = Lanes(plan.useful, plan.limit, plan.count if not scope.not_all else 0)
-            scope.strips(plan.steps, lanes, span, [], lambda strip, _: action(strip) or [])
+
+            def each(strip: Scope, _: list[Value]) -> list[Value]:
+                action(strip)
+                return []
+
+            scope.strips(plan.steps, lanes, span, [], each)
             return
         start, stop = span
         for rows in blocks if var is plan.jam else [1]:

@@ -31,7 +31,7 @@ def whole(scope: Scope, var: Var) -> Span:
 
 
 def narrow(scope: Scope, var: Var, conditions: Sequence[Condition], span: Span) -> Span:
-    """The part of a span where all the conditions hold. Each must have a slope in `var`. It may end before it starts."""
+    """The part of a span where all the conditions hold, which may end before it starts. Each needs a slope."""
     b, (start, stop) = scope.b, span
     for condition in conditions:
         slope = condition.form.slope(var)

@@ -94,7 +94,7 @@ def _conditions(scope: Scope, plan: Plan) -> list[Condition]:
 
 def _accumulate(scope: Scope, plan: Plan, place: Place, totals: list[Value]) -> list[Value]:
     """Run every root once. A total that is a scalar takes in the whole strip."""
-    b, results = scope.b, []
+    b, results = scope.b, list[Value]()
     for root in plan.roots:
         if root.name == "store":
             memory.store(scope, root, plan.index, place)

@@ -9,7 +9,7 @@ from typing import Self
 from tritonrv.ir.nodes import Value
 from tritonrv.ir.types import I1, I64, Lanes
 from tritonrv.lowering.aliasing import Aliasing
-from tritonrv.lowering.forms import Atom, Element, Form, Index, Quotient, Var, variables_of
+from tritonrv.lowering.forms import Atom, Clamped, Element, Form, Index, Quotient, Var, variables_of
 from tritonrv.lowering.indexing import Condition, Indexer
 from tritonrv.lowering.loop_ir import LoopBuilder
 from tritonrv.lowering.records import Options, Remark
@@ -177,7 +177,10 @@ class Scope:
     def _addends(self, atom: Atom, row: int) -> list[Value]:
         b = self.b
         if isinstance(atom, Element):
-            return [b.resize(self.value((atom.value, atom.index), Place(row, scalar=True)), I64)]
+            value = b.resize(self.value((atom.value, atom.index), Place(row, scalar=True)), I64)
+            if isinstance(atom, Clamped):
+                value = b.op("smax", b.op("smin", value, b.i64(atom.high)), b.i64(atom.low))
+            return [value]
         if isinstance(atom, Quotient):
             return [b.op("udiv", self.number(atom.dividend, row), b.i64(atom.divisor))]
         assert isinstance(atom, Var)

@@ -49,7 +49,7 @@ def binary(v: Instructions, target: Target, name: str, left: Value, right: Value
 
 
 def _divide_by_constant(v: Instructions, target: Target, name: str, x: Value, divisor: int) -> Value:
-    """Multiply by a fixed-point reciprocal, after Granlund and Montgomery (1994). A vector divide takes 40 times as long."""
+    """Multiply by a fixed-point reciprocal, after Granlund and Montgomery (1994): `vdiv` costs as much as 40 adds."""
     bits, power = x.dtype.bits, (divisor - 1).bit_length()
 
     def op(name: str, left: Value, right: Value | int) -> Value:

@@ -147,7 +147,7 @@ class LLVMBuilder(ir.IRBuilder):  # type: ignore[misc]
     def intrinsic(self, name: str, result: Any, *arguments: LLVMValue) -> LLVMValue:
         """LLVM finds an intrinsic by its prefix and corrects the type suffixes itself: ours need only be unique."""
         types = [type_ for type_ in (result, *(argument.type for argument in arguments)) if type_ != VOID]
-        suffixes = dict.fromkeys("p0" if type_ == POINTER else type_.intrinsic_name for type_ in types)
+        suffixes = ["p0" if type_ == POINTER else type_.intrinsic_name for type_ in types]
         return self.external(".".join(["llvm", name, *suffixes]), result, arguments)
 
     def assembly(self, text: str, constraints: str, result: Any, *arguments: LLVMValue) -> LLVMValue:

@@ -68,4 +68,7 @@ def store_segments(b: LLVMBuilder, op: Op, operands: Sequence[LLVMValue]) -> Non
     text = f"vsetvli zero, $2, {shape}, ta, ma\\0Avs{kind}seg{len(fields)}e{bits}.v v{FIRST_FIELD}, ($0){last}"
     registers = [f"{{v{FIRST_FIELD + at * group(bits, count)}}}" for at in range(len(fields))]
     constraints = ",".join(["r", "r", "r", *registers, "~{vl}", "~{vtype}", "~{memory}"])
+    if bits * count < 64:  # LLVM crashes on a fraction of a named register
+        whole = vector_type(type_.dtype, 64 // bits)
+        fields = [b.intrinsic("vector.insert", whole, undefined(whole), field, INT64(0)) for field in fields]
     b.assembly(text, constraints, VOID, address, stride, length, *fields)
