@@ -26,6 +26,7 @@ MACHINES = [
     {"target": "rv64gcv", "vlen": 256, "runner": "qemu"},
     {"target": "c908x", "vlen": 512, "runner": "qemu"},
     {"target": "c908x", "vlen": 4096, "runner": "spike"},
+    {"target": "rva23", "vlen": 128, "runner": "spike"},
 ]
 
 

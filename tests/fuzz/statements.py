@@ -2,14 +2,14 @@
 
 from contextlib import contextmanager
 
-from fuzz.addresses import Pointer
+from fuzz.addresses import Pointer, along
 from fuzz.values import Values, masked
 from fuzz.writer import STORAGE_ONLY, Loop, Variable
 
 
 def write_kernel(seed):
     writer = Statements(seed)
-    for _ in range(writer.pick(0, 0, 0, 1, 1, 2, 3)):
+    for _ in range(writer.pick(0, 0, 1, 1, 1, 2, 3)):
         writer.statement(3)
     writer.store(4)
     writer.case.lines = writer.scopes[0].lines
@@ -18,12 +18,11 @@ def write_kernel(seed):
 
 class Statements(Values):
     def statement(self, depth):
-        kind = self.pick("store", "store", "store", "update", "early", "early", "atomic", "loop", "branch", "return")
+        kind = self.pick("store", "store", "store", "update", "hazard", "hazard", "atomic", "loop", "branch", "return")
         nests = len(self.scopes) < 3 and depth > 0
         dtype, shape = self.dtype(), self.shape()
-        if kind == "early":  # read now, for use after later stores
-            self.define(self.load(dtype, shape), dtype, shape)
-            self.store(depth)
+        if kind == "hazard" and dtype != "int1":
+            self.hazard(dtype, shape, depth)
         elif kind == "update" and dtype != "int1":
             pointer, mask = self.access(dtype, shape, distinct=True)
             old = self.define(f"tl.load({pointer}{masked(mask)})", dtype, shape)
@@ -47,8 +46,42 @@ class Statements(Values):
         dtype, shape = self.pick(*STORAGE_ONLY) if self.chance(0.02) else self.dtype(), self.shape()
         self.fuel += 1
         value = self.value(dtype, shape, depth)
-        pointer, mask = self.access(dtype, shape, distinct=True)
-        self.emit(f"tl.store({pointer}, {value}{masked(mask)})")
+        if not self.pointwise and self.chance(0.3):
+            self.show(value)
+        else:
+            pointer, mask = self.access(dtype, shape, distinct=True)
+            self.emit(f"tl.store({pointer}, {value}{masked(mask)})")
+
+    def show(self, value):
+        """Store every lane of every program where nothing else will overwrite it."""
+        terms, stride = [], 1
+        for axis, length in reversed(list(enumerate(value.shape))):
+            terms.append(f"{along(f'tl.arange(0, {length})', axis, len(value.shape))} * {stride}")
+            stride *= length
+        for axis, count in enumerate(self.case.grid):
+            terms.append(f"tl.program_id({axis}) * {stride}")
+            stride *= count
+        self.emit(f"tl.store({self.buffer(value.dtype, alias=False)} + {' + '.join(terms[::-1])}, {value})")
+
+    def hazard(self, dtype, shape, depth):
+        """Read some memory, write over it, perhaps read or write it again, and only then use what was read."""
+
+        def place(alias):
+            layout = self.layout(shape, distinct=True)
+            shift = self.pick("", "", "", " + 1", " - 1", f" + {self.uniform()}")
+            return f"{self.buffer(dtype, alias)} + {layout.offsets}{shift}", masked(layout.mask)
+
+        pointer, mask = place(alias=None)
+        values = [self.define(f"tl.load({pointer}{mask})", dtype, shape)]
+        for action in self.pick("w", "w", "w", "wr", "ww", "rw", "wrw"):
+            pointer, mask = place(alias=True)
+            if action == "r":
+                values.append(self.define(f"tl.load({pointer}{mask})", dtype, shape))
+            else:
+                self.emit(f"tl.store({pointer}, {self.pick(*values)} + {self.pick(1, 2, *values)}{mask})")
+        if self.chance(0.7):
+            text = " - ".join(map(str, [*values, self.value(dtype, shape, depth - 2)]))
+            self.show(self.define(text, dtype, shape))
 
     @contextmanager
     def loop(self, shape, dtype):

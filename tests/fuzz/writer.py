@@ -48,7 +48,7 @@ class Writer:
         self.scopes = [Scope()]
         self.count = 0
         self.oddness = rng.choice([0.02, 0.05, 0.1, 0.2, 0.35])
-        self.aliasing = rng.choice([0, 0, 0.3, 0.7])
+        self.aliasing = rng.choice([0, 0, 0.4, 0.9])
         self.wide_indices = rng.choice([0, 0, 0.5, 1])
         self.room = rng.choice([64, 512, 2048, 4096])
         self.powers_of_two = rng.random() < 0.6
@@ -56,6 +56,8 @@ class Writer:
         if not self.powers_of_two:
             lengths += [3, 3, 5, 6, 7, 9, 12, 17, 24, 33, 65, 100, 257, 1100]
         self.lengths = rng.sample([n for n in lengths if n <= self.room], 3)
+        if max(self.lengths) < 64 and rng.random() < 0.5:  # a tile of one strip hides most mistakes of order
+            self.lengths[0] = rng.choice([n for n in lengths if 64 <= n <= self.room])
         self.pointwise = rng.random() < 0.12  # one 1-D shape and no reductions, so that programs may merge
         if self.pointwise:
             self.case.grid = rng.choice([(2,), (7,), (37,), (5, 2)])
@@ -123,16 +125,16 @@ class Writer:
     def number(self, value, at_run_time=0.5):
         return self.parameter(value) if self.chance(at_run_time) else f"({value})" if value < 0 else str(value)
 
-    def buffer(self, dtype):
+    def buffer(self, dtype, alias=None):
         """A pointer parameter: a fresh one, an earlier one, or one into the same memory as an earlier one."""
         pointers, memories = self.case.pointers, self.case.memories
         alike = [name for name, (index, _) in pointers.items() if memories[index].dtype == dtype]
-        if alike and self.chance(self.aliasing):
-            earlier = self.pick(*alike)
-            if self.chance(0.5):
+        if alike and (self.chance(self.aliasing) if alias is None else alias):
+            earlier = alike[-1] if alias else self.pick(*alike)
+            if self.chance(0.4):
                 return earlier
             index, offset = pointers[earlier]
-            place = index, offset + self.pick(0, 0, 0, 1, -1, 3, self.pick(*self.lengths), -self.pick(*self.lengths))
+            place = index, offset + self.pick(0, 0, 1, 1, -1, 3, self.pick(*self.lengths), -self.pick(*self.lengths))
         else:
             low, count = (0, 2) if dtype == "int1" else (0, 7) if dtype[0] == "u" else (-3, 8)
             memories.append(Memory(dtype, low, 0 if dtype in INTEGERS and self.odd() else count))
