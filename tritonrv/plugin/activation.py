@@ -16,6 +16,7 @@ from triton.language import core
 from tritonrv.plugin import arrays, autotune, jit, sizes
 from tritonrv.plugin.current import open_default_on_demand, using
 from tritonrv.plugin.driver import RiscvDriver
+from tritonrv.plugin.patching import replace
 
 if TYPE_CHECKING:
     from tritonrv.runtime.device import Device
@@ -49,12 +50,7 @@ def _replace_all() -> ExitStack:
             module, _, path = place.partition(":")
             *owners, name = path.split(".")
             owner = functools.reduce(getattr, owners, importlib.import_module(module))
-            original = vars(owner).get(name)
-            if name in vars(owner):
-                undo.callback(setattr, owner, name, original)
-            else:
-                undo.callback(vars(owner).pop, name)
-            setattr(owner, name, replacement(original))
+            replace(undo, owner, name, replacement(vars(owner).get(name)))
         return undo.pop_all()
 
 

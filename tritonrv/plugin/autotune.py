@@ -10,7 +10,7 @@ from tritonrv.plugin.current import any_device_open, current_device
 
 # Libraries list hundreds of configs, and each trial is a compilation and a simulation.
 MAX_TRIALS = 16
-_CYCLES_A_MILLISECOND = 1e6  # callers expect a time, so the clock is taken to be 1 GHz
+CYCLES_A_MILLISECOND = 1e6  # callers expect a time, so the clock is taken to be 1 GHz
 
 
 def do_bench(
@@ -26,7 +26,7 @@ def do_bench(
         tensor.grad = None
     with current_device().trials() as trials:
         fn()
-    time = trials.cost / _CYCLES_A_MILLISECOND
+    time = trials.cost / CYCLES_A_MILLISECOND
     if quantiles is not None and len(quantiles) > 1:
         return [time] * len(quantiles)
     return [time] if return_mode == "all" and quantiles is None else time

@@ -1,14 +1,14 @@
 """The driver. It is active only inside `tritonrv.device()`, or with `TRITON_DEFAULT_BACKEND=riscv`."""
 
 import os
-import sys
-from importlib.machinery import PathFinder
+from contextlib import ExitStack
 from typing import Any, NoReturn
 
 from triton.backends.driver import DriverBase
 
 from tritonrv.errors import Error
 from tritonrv.plugin.compiler import TARGET
+from tritonrv.plugin.patching import after_import
 
 _LIMITLESS = 2**31 - 1
 
@@ -17,7 +17,13 @@ class _Utils:
     @staticmethod
     def get_device_properties(device: object = None) -> dict[str, int]:
         """Libraries size their grids and blocks by these. None of a GPU's limits applies."""
-        return {"max_shared_mem": _LIMITLESS, "max_num_regs": 65536, "multiprocessor_count": 1, "warpSize": 32}
+        return {
+            "max_shared_mem": _LIMITLESS,
+            "max_num_regs": 65536,
+            "max_threads_per_sm": 2048,
+            "multiprocessor_count": 1,
+            "warpSize": 32,
+        }
 
     @staticmethod
     def load_binary(name: str, binary: bytes, shared: int, device: object) -> tuple[None, str, int, int, int]:
@@ -74,26 +80,7 @@ class RiscvDriver(DriverBase):  # type: ignore[misc]
         raise Error("`triton.tools.compile` writes launchers for GPUs: use `tritonrv export`")
 
 
-class _AfterTritonLoads:
-    """An import hook that creates the driver after `triton.testing`, which `import triton` loads near its end.
-
-    Triton would do it in the middle of the first launch: too late for an autotuner that was given numpy arrays.
-    """
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        if name != "triton.testing":
-            return None
-        sys.meta_path.remove(self)
-        spec: Any = PathFinder.find_spec(name, path)
-        execute = spec.loader.exec_module
-
-        def exec_module(module: Any) -> None:
-            execute(module)
-            RiscvDriver()
-
-        spec.loader.exec_module = exec_module
-        return spec
-
-
 if RiscvDriver.is_active():
-    sys.meta_path.insert(0, _AfterTritonLoads())
+    # `import triton` loads this module near its end. Triton itself would create the driver in the middle of the first
+    # launch: too late for an autotuner that was given numpy arrays.
+    after_import(ExitStack(), "triton.testing", lambda _: RiscvDriver())

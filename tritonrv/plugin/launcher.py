@@ -69,8 +69,7 @@ def _memory(name: str, value: Any) -> tuple[int, Extent]:
         raise Error(f"`{name}` must be an array or a tensor, not {type(value).__name__}")
     if isinstance(value, np.ndarray):
         extent = _array_extent(value)
-    elif hasattr(value, "untyped_storage"):
-        storage = value.untyped_storage()
+    elif hasattr(value, "untyped_storage") and hasattr(storage := value.untyped_storage(), "nbytes"):
         if storage.device.type != "cpu":
             raise Error(f"`{name}` is on the device {storage.device}: pass a CPU tensor")
         extent = Extent(storage.data_ptr(), storage.nbytes(), owner=value)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar, Unpack
 
 import tritonrv
+from tritonrv.adapters import redirect_gpu
 from tritonrv.plugin.activation import activate
 from tritonrv.runtime.device import Device
 from tritonrv.runtime.settings import Choices
@@ -28,7 +29,7 @@ def hosting(make: Callable[[Choices], D], flags: Choices) -> Iterator[list[D]]:
 
     original, tritonrv.device = tritonrv.device, device
     try:
-        with device():
+        with device(), redirect_gpu():
             yield devices
     finally:
         tritonrv.device = original

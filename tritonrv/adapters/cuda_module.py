@@ -1,0 +1,66 @@
+"""Showing scripts and libraries our stand-in where they look for `torch.cuda`.
+
+The module's own names stay as they are. It gets a class whose properties hide them, except from torch itself.
+"""
+
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from tritonrv.adapters import cuda
+from tritonrv.adapters.callers import is_outsider, is_script
+from tritonrv.adapters.cuda_tensors import is_gpu
+from tritonrv.plugin.patching import replace
+
+
+def redirect(undo: ExitStack, tell: Callable[[], None]) -> None:
+    # `torch.manual_seed` seeds every GPU through this.
+    replace(undo, torch.cuda, "manual_seed_all", cuda.default_generators[0].manual_seed)
+    cuda.default_generators[0].manual_seed(torch.initial_seed())
+    shared = [name for name in vars(cuda) if name in torch.cuda.__all__ and not name.startswith("_")]
+    _disguise(undo, torch.cuda, {name: getattr(cuda, name) for name in (*shared, "default_generators")}, tell)
+    _disguise(undo, torch, {"Generator": _Generator}, lambda: None)
+
+    original = torch.autocast.__init__
+
+    def __init__(autocast: Any, device_type: str, *args: Any, **keywords: Any) -> None:
+        if device_type == "cuda" and not args and keywords.get("dtype") is None:
+            keywords["dtype"] = torch.get_autocast_dtype("cuda")
+        original(autocast, "cpu" if device_type == "cuda" else device_type, *args, **keywords)
+
+    replace(undo, torch.autocast, "__init__", __init__)
+
+
+def _disguise(undo: ExitStack, module: ModuleType, stand_ins: dict[str, object], tell: Callable[[], None]) -> None:
+    def hiding(name: str, stand_in: object) -> property:
+        original = vars(module).get(name)
+
+        def get(_: ModuleType) -> object:
+            caller, present = sys._getframe(1), vars(module).get(name)
+            if not is_outsider(caller) or present is not original:  # the script may have patched it
+                return present
+            if is_script(caller):
+                tell()
+            return stand_in
+
+        return property(get, lambda _, value: vars(module).update({name: value}))
+
+    undo.callback(setattr, module, "__class__", type(module))
+    properties = {name: hiding(name, stand_in) for name, stand_in in stand_ins.items()}
+    module.__class__ = type(type(module).__name__, (type(module),), properties)
+
+
+class _LikeGenerator(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch._C.Generator)
+
+    def __call__(cls, device: object = "cpu") -> Any:
+        return torch._C.Generator("cpu" if is_gpu(device) else device)
+
+
+class _Generator(metaclass=_LikeGenerator):
+    """`torch.Generator`, which torch's function modes don't see."""

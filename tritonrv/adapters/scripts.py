@@ -1,0 +1,67 @@
+"""The switch for scripts that were written for a GPU."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from tritonrv.adapters import flag_gems
+from tritonrv.plugin.activation import extended_triton
+from tritonrv.plugin.patching import after_import, replace
+
+_NOTICE = (
+    'tritonrv: redirecting "cuda": Triton kernels run on RISC-V, and torch\'s own ops on this computer. '
+    "Times from the host's clock say nothing about either."
+)
+_redirecting = False
+
+
+@contextmanager
+def redirect_gpu() -> Iterator[None]:
+    """Inside a `tritonrv.device()` block, make "cuda" mean that device. torch is changed if and when it is imported."""
+    global _redirecting
+    if _redirecting:
+        yield
+        return
+    import triton
+
+    with ExitStack() as undo:
+        undo.enter_context(extended_triton())
+        tell = _once(_NOTICE)
+        for name in ("do_bench", "do_bench_cudagraph"):
+            replace(undo, triton.testing, name, _without_zeros(getattr(triton.testing, name)))
+        after_import(undo, "torch", lambda _: _redirect_torch(undo, tell))
+        flag_gems.configure_on_import(undo)
+        _redirecting = True
+        try:
+            yield
+        finally:
+            _redirecting = False
+
+
+def _redirect_torch(undo: ExitStack, tell: Callable[[], None]) -> None:
+    from tritonrv.adapters import cuda_module, cuda_tensors
+
+    cuda_module.redirect(undo, tell)
+    cuda_tensors.redirect(undo, tell)
+
+
+def _once(notice: str) -> Callable[[], None]:
+    unsaid = [notice]
+
+    def tell() -> None:
+        if unsaid:
+            print(unsaid.pop(), file=sys.stderr)
+
+    return tell
+
+
+def _without_zeros(do_bench: Callable[..., Any]) -> Callable[..., Any]:
+    """A script times torch's own op beside its kernel, and divides by the result. That op took no time on RISC-V."""
+
+    def timed(*args: Any, **keywords: Any) -> Any:
+        result = do_bench(*args, **keywords)
+        return [time or math.nan for time in result] if isinstance(result, list) else result or math.nan
+
+    return timed
