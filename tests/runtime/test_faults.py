@@ -104,18 +104,18 @@ def test_stack_bytes_is_just_enough(tmp_path, c908x):
 
 
 @triton.jit
-def least(x):
+def set_bit(x):
     if tl.program_id(0) == 5:
-        tl.store(x, tl.minimum(tl.load(x), tl.load(x + 1)))
+        tl.store(x, tl.load(x) | 1 << tl.load(x + 1))
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
 def test_an_illegal_instruction(tmp_path, runner):
-    eager = wrapped_compiler(tmp_path, 'real "$@" -march=rv64gcv_zbb')
+    eager = wrapped_compiler(tmp_path, 'real "$@" -march=rv64gcv_zbs')
     with tritonrv.device(target="rv64gcv", runner=runner, toolchain=eager):
-        message = fault_of(least, (9,), np.zeros(2, np.int64))
-    assert message.startswith(f"{line_of(least, 'minimum')}: illegal instruction in least, program (5, 0, 0)")
-    assert "`min`" in message
+        message = fault_of(set_bit, (9,), np.zeros(2, np.int64))
+    assert message.startswith(f"{line_of(set_bit, '<<')}: illegal instruction in set_bit, program (5, 0, 0)")
+    assert "`bset`" in message
 
 
 def test_the_c908x_is_simulated_without_fp64_vectors():

@@ -88,7 +88,7 @@ def test_inputs_are_as_they_were_before_each_launch(tmp_path):
 def test_a_miscompile_fails_unless_the_tolerance_allows_it(tmp_path, dtype):
     x, y = np.full(9, 2.5).astype(dtype), np.array([0] * 8 + [0.5]).astype(dtype)
     script = lambda: add_kernel[(1,)](x, y, np.zeros_like(x), 9, BLOCK=64)  # noqa: E731
-    (recorded,) = record(script, target="rv64gcv", toolchain=miscompiler(tmp_path)).recorded
+    (recorded,) = record(script, target="x60", toolchain=miscompiler(tmp_path)).recorded
     verdict = run_elf(build(recorded).write(tmp_path))
     assert not verdict.passed and "`out`[8] is 2.00000000e0, but the interpreter gave 3.00000000e0" in verdict.console
     if dtype is np.float32:

@@ -15,7 +15,7 @@ from tritonrv.runtime.execution import Execution, Finished
 from tritonrv.runtime.job import Job, prepare
 from tritonrv.runtime.launch import Launch
 from tritonrv.runtime.request import Request
-from tritonrv.runtime.settings import Choices, Settings, resolve
+from tritonrv.runtime.settings import DEFAULT_TIMEOUT, Choices, Settings, resolve
 
 
 @dataclass
@@ -90,7 +90,7 @@ class Device:
         if real:  # counters would spoil the timing
             cycles = (self._execute(job, job.binary.code, quiet=True) if profile else finished).cycles
         if settings.check:
-            reference.check(job, finished.after, settings.timeout)
+            reference.check(job, finished.after, max(settings.timeout, DEFAULT_TIMEOUT))
         job.snapshot.write_back(finished.after)
         return Launch(job.kernel.name, job.grid, finished.instructions, cycles, finished.executed, job.binary, settings)
 

@@ -18,6 +18,7 @@ from tritonrv.runtime.request import Argument, Extent
 
 Contents = list[Array]  # the bytes of each block
 _PIECE = 1 << 20
+_COPIES = 3  # the snapshot, the image made from it, and the simulator's memory
 
 
 @dataclass(frozen=True)
@@ -68,12 +69,7 @@ class Snapshot:
         if program.makes_pointers:
             buffers += _reached(arguments, buffers)
         self.blocks = _merge(buffers)
-        if (size := sum(block.size for block in self.blocks)) > most_bytes:
-            largest = max(buffers, key=lambda buffer: buffer.extent.size)
-            raise Error(
-                f"the arguments take {size:,} bytes, but the board has {most_bytes:,}. The largest is "
-                f"`{largest.argument.name}`, with {largest.extent.size:,}; a view counts as all that it was cut from."
-            )
+        _refuse_if_too_large(self.blocks, most_bytes)
         self.before: Contents = [host_bytes(block.start, block.size).copy() for block in self.blocks]
 
     def aliases(self) -> tuple[tuple[tuple[int, ...], ...], tuple[tuple[int, ...], ...]]:
@@ -99,6 +95,26 @@ class Snapshot:
                 for at in range(0, len(host), _PIECE):
                     piece = slice(at, at + _PIECE)
                     np.copyto(host[piece], now[piece], where=was[piece] != now[piece])
+
+
+def _refuse_if_too_large(blocks: list[Block], most_bytes: int) -> None:
+    size = sum(block.size for block in blocks)
+    if size > most_bytes:
+        limit = f"the board has {most_bytes:,}"
+    elif size > 64 << 20 and _COPIES * size > (free := _free_memory()):
+        limit = f"this computer has {free:,} free for {_COPIES} copies of them"
+    else:
+        return
+    largest = max((buffer for block in blocks for buffer in block.buffers), key=lambda buffer: buffer.extent.size)
+    raise Error(
+        f"the arguments take {size:,} bytes, but {limit}. The largest is `{largest.argument.name}`, "
+        f"with {largest.extent.size:,}; a view counts as all that it was cut from."
+    )
+
+
+def _free_memory() -> int:
+    with open("/proc/meminfo") as lines:
+        return next(int(line.split()[1]) << 10 for line in lines if line.startswith("MemAvailable:"))
 
 
 def _sized(extent: Extent) -> Extent:

@@ -9,6 +9,7 @@ from tritonrv.image.harness import HARNESS_BYTES, harness_sources, link_harness
 from tritonrv.image.note import Note
 from tritonrv.machine.board import PAGE
 from tritonrv.runtime.reference import reference_for
+from tritonrv.runtime.settings import DEFAULT_TIMEOUT
 from tritonrv.runtime.standalone.recorder import Recorded
 from tritonrv.runtime.standalone.tables import Tables
 
@@ -36,7 +37,7 @@ def build(recorded: Recorded, rtol: float | None = None, atol: float | None = No
             raise Error(f"`{name}` must be 0 or more, not {tolerance}")
     job, board, binary = recorded.job, recorded.board, recorded.job.binary
     try:
-        reference, known_fault = reference_for(job, recorded.timeout, rtol, atol), ""
+        reference, known_fault = reference_for(job, max(recorded.timeout, DEFAULT_TIMEOUT), rtol, atol), ""
     except KernelFault as fault:
         reference, known_fault = None, str(fault)
     layout = job.lay_out(board, binary.code)
