@@ -29,9 +29,10 @@ from tritonrv.lowering.fusion import form_nests
 from tritonrv.lowering.grid import loop_over_grid
 from tritonrv.lowering.induction import carry_offsets
 from tritonrv.lowering.keeping import keep_tiles
-from tritonrv.lowering.merging import merge_programs
+from tritonrv.lowering.merging import merge_passes
 from tritonrv.lowering.program import write_loops
 from tritonrv.lowering.records import Options, Remark, Site
+from tritonrv.lowering.sums import absorb_addends, sink_reductions
 from tritonrv.machine.target import Target
 from tritonrv.rvv.llvm import write_llvm
 from tritonrv.rvv.registers import settle_registers
@@ -65,41 +66,30 @@ def _legalise(kernel: Kernel, job: _Job) -> Kernel:
         kernel = numerics.fuse_multiply_adds(kernel)
     for step in numerics.PASSES:
         kernel = step(kernel, job.target)
-    return kernel
+    return simplify(kernel)
 
 
-def _needs_scratch(kernel: Kernel, job: _Job) -> bool:
-    *_, (_, scheduled) = _run(SCHEDULING, kernel, job)
-    ops = list(scheduled.body.walk())
-    return sum(op.name == "buffer" for op in ops) > sum(op.attrs.get("forwarded", False) for op in ops)
-
-
-SCHEDULING: list[Stage] = [
+STAGES: list[Stage] = [
+    ("tile", lambda kernel, _: simplify(absorb_addends(simplify(kernel)))),
+    ("numerics", _legalise),
+    ("expand", lambda kernel, job: expand(kernel, job.options)),
     ("grid", lambda kernel, _: simplify(loop_over_grid(kernel))),
+    ("offsets", lambda kernel, _: carry_offsets(kernel)),
+    ("sink_reductions", lambda kernel, _: sink_reductions(kernel)),
     ("lazy_loops", lambda kernel, _: mark_lazy_loops(kernel)),
+    ("merge_passes", lambda kernel, job: merge_passes(kernel, job.options)),
     ("carry", lambda kernel, _: carry_in_scratch(kernel)),
     ("keep", lambda kernel, job: keep_tiles(kernel, job.options)),
     ("schedule", lambda kernel, job: form_nests(kernel, job.options)),
-]
-STAGES: list[Stage] = [
-    ("tile", lambda kernel, _: simplify(kernel)),
-    ("numerics", lambda kernel, job: simplify(_legalise(kernel, job))),
-    ("expand", lambda kernel, job: simplify(expand(kernel, job.options))),
-    ("offsets", lambda kernel, _: carry_offsets(kernel)),
-    (
-        "merge_programs",
-        lambda kernel, job: merge_programs(kernel, job.options, lambda merged: _needs_scratch(merged, job)),
-    ),
-    *SCHEDULING,
     ("loop", lambda kernel, job: place_buffers(write_loops(kernel, job.target, job.options, job.remarks))),
     ("select", lambda kernel, job: select_instructions(kernel, job.target)),
     ("registers", lambda kernel, job: settle_registers(kernel, job.target, "hoist_splats" not in job.options.disabled)),
 ]
 
 
-def _run(stages: list[Stage], kernel: Kernel, job: _Job) -> Iterator[tuple[str, Kernel]]:
+def _run(kernel: Kernel, job: _Job) -> Iterator[tuple[str, Kernel]]:
     sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
-    for name, stage in stages:
+    for name, stage in STAGES:
         if name not in job.options.disabled:
             kernel = stage(kernel, job)
         yield name, kernel
@@ -107,7 +97,7 @@ def _run(stages: list[Stage], kernel: Kernel, job: _Job) -> Iterator[tuple[str, 
 
 def compile_kernel(kernel: Kernel, target: Target, options: Options) -> Compiled:
     job = _Job(target, options)
-    *_, (_, selected) = _run(STAGES, kernel, job)
+    *_, (_, selected) = _run(kernel, job)
     text, sites = write_llvm(selected, target, options.symbol)
     return Compiled(text, scratch_bytes(selected), tuple(sites), tuple(job.remarks))
 
@@ -116,4 +106,4 @@ def print_stage(kernel: Kernel, target: Target, options: Options, stage: str) ->
     """The IR as text after one of `STAGES`, such as "tile", "schedule" or "loop"; or "llvm"."""
     if stage == "llvm":
         return compile_kernel(kernel, target, options).llvm_ir
-    return print_kernel(next(result for name, result in _run(STAGES, kernel, _Job(target, options)) if name == stage))
+    return print_kernel(next(result for name, result in _run(kernel, _Job(target, options)) if name == stage))

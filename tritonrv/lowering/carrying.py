@@ -24,7 +24,7 @@ MOST_REPEATED_OPS = 8  # a lazy loop computes a broadcast operand again for each
 
 
 def mark_lazy_loops(kernel: Kernel) -> Kernel:
-    kernel = rewrite(kernel, lambda *_: None)
+    """Changes the kernel in place."""
     for op in reversed(list(kernel.body.walk())):
         if op.name in ("for", "if") and any(result.shape for result in op.results) and _may_be_lazy(op):
             op.attrs["lazy"] = True
@@ -62,7 +62,11 @@ def _lanes_are_independent(op: Op, indexer: Indexer) -> bool:
 
 
 def carry_in_scratch(kernel: Kernel) -> Kernel:
-    return rewrite(kernel, _rewrite_control)
+    return rewrite(kernel, _rewrite_control) if any(map(_needs_homes, kernel.body.walk())) else kernel
+
+
+def _needs_homes(op: Op) -> bool:
+    return op.name in CONTROL and not op.attrs.get("lazy") and any(value.shape for value in op.operands + op.results)
 
 
 class _Homes:
@@ -86,7 +90,7 @@ class _Homes:
 
 
 def _rewrite_control(b: Rewriter, op: Op, operands: list[Value]) -> list[Value] | None:
-    if op.name not in CONTROL or op.attrs.get("lazy") or not any(value.shape for value in operands + op.results):
+    if not _needs_homes(op):
         return None
     results = _Homes(b, op.results)
     regions: list[Block] = []

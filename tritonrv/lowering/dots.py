@@ -46,7 +46,9 @@ def multiply(scope: Scope, op: Op, index: Index, scalar: bool) -> None:
     scope.load_invariants([left, right])
     sums = [b.conform(scope.value(addend, place), not scalar) for place in places]
     conditions = ranges.usable(scope, depth, ranges.conditions_under(scope.indexer, [left, right]))
-    for place, total in zip(places, ranges.split(scope, depth, conditions, sums, unrolled, passes), strict=True):
+    idle = op.attrs["ends_in_zeros"] and all(condition.form.slope(depth) for condition in conditions)
+    sums = ranges.split(scope, depth, conditions, sums, unrolled, (lambda _, __, sums: sums) if idle else passes)
+    for place, total in zip(places, sums, strict=True):
         scope.define((op.result, index), place, total)
 
 

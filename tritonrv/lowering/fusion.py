@@ -89,7 +89,12 @@ class _Fuser:
         if op.name in CONTROL:
             for region in op.regions:
                 self.arrange(region)
-        if op.name in CONTROL or op.name in ATOMICS or op.name in ("fence", "report") or op.attrs.get("volatile"):
+        if (
+            op.name in CONTROL
+            or op.name in ATOMICS
+            or op.name in ("fence", "report", "extent")
+            or op.attrs.get("volatile")
+        ):
             return _Step([op], [], barrier=True)
         return _Step([op], self.aliasing.of_root(op, ())) if op.name in ACCESSES or op.name == "reshape" else None
 

@@ -30,6 +30,7 @@ class Indexer(Views):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
         self._counters = {op.regions[0].args[0]: op for op in kernel.body.walk() if op.name == "for"}
+        self.stores = [op for op in kernel.body.walk() if op.name == "store"]
         self._forms: dict[Use, Form] = {}
         self._elements: dict[Use, Element] = {}
         self._clamped: dict[Element, Clamped] = {}
@@ -97,8 +98,6 @@ class Indexer(Views):
             return index[0]
         if op.name in VIEWS:
             return self.form(*self.inputs(op, index)[0]) if self.is_lazy(op) else None
-        if op.attrs.get("counts"):
-            return None
         if dtype.bits < 32 or op.name not in _EXPANDED or op.operands[0].dtype.is_float:
             return None
         if not self.is_lazy(op) and op.name == "select":
@@ -110,7 +109,7 @@ class Indexer(Views):
             case "zext":
                 return first if _fits(first, 0, max(op.operands[0].dtype.bits - 1, 1)) else None
             case "trunc":
-                return first if _fits(first, -(1 << 31), 31) else None
+                return first if op.attrs.get("exact") or _fits(first, -(1 << 31), 31) else None
             case "bitcast":
                 return first
             case "addptr":
@@ -131,11 +130,12 @@ class Indexer(Views):
         if value.dtype.bits == 1:
             return 0, 1
         limit = 1 << value.dtype.bits - 1
-        if loop := self._counters.get(value):
-            low = self.form(loop.operands[0], ()).bounds[0] if loop.operands[0].constant is not None else -limit
-            return low, min(self.form(loop.operands[1], ()).bounds[1], limit - 1)
-        if value.made_by("program_id", "num_programs") or (value.op and value.op.attrs.get("counts")):
-            return 0, limit - 1
+        loop = self._counters.get(value)
+        if (maker := loop or value.op) and maker.attrs.get("natural"):
+            return 0, (1 << 31) - 1
+        if loop:
+            start = loop.operands[0].constant
+            return -limit if start is None else start, min(self.form(loop.operands[1], ()).bounds[1], limit - 1)
         if op := value.made_by("zext"):
             return 0, (1 << op.operands[0].dtype.bits) - 1
         if (op := value.made_by("and", "urem")) and (op.operands[1].constant or 0) > 0:

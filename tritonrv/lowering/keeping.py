@@ -18,8 +18,9 @@ from tritonrv.lowering.aliasing import ACCESSES, Access, Aliasing
 from tritonrv.lowering.buffers import scratch_tile
 from tritonrv.lowering.forms import Index, variables_of
 from tritonrv.lowering.indexing import Indexer
-from tritonrv.lowering.packing import operands_to_pack
+from tritonrv.lowering.packing import ends_in_zeros, operands_to_pack
 from tritonrv.lowering.records import Options, Remark
+from tritonrv.lowering.sliding import LONGEST
 from tritonrv.lowering.views import ROOTS
 
 # Costs count vector instructions on 32-bit elements. A contiguous load or store is one of them.
@@ -52,7 +53,7 @@ def keep_tiles(kernel: Kernel, options: Options) -> Kernel:
             b.store(home, results[at]).attrs["remark"] = kept[op.results[at]]
         return [b.load(homes[at], result.dtype) if at in homes else result for at, result in enumerate(results)]
 
-    return rewrite(kernel, rule)
+    return rewrite(kernel, rule) if kept else kernel
 
 
 class _Keeper:
@@ -94,6 +95,7 @@ class _Keeper:
                     )
                     wanted = {(op, self.indexer.identity(tiles[0].shape)): False}
             if op.name == "dot":
+                op.attrs["ends_in_zeros"] = ends_in_zeros(op, self.indexer)  # packing would hide it
                 for operand, reason in operands_to_pack(op, self.indexer).items():
                     if operand not in self.indexer.within:
                         kept[operand] = Remark(op.loc, "packed", f"an operand of this dot is copied first: {reason}")
@@ -151,6 +153,8 @@ class _Keeper:
         return inputs + (0 if free else SLOW_OPS.get(op.name, 1))
 
     def _is_costly(self, op: Op, wanted: Demands) -> bool:
+        if any(extent > LONGEST for result in op.results for extent in result.shape):
+            return False  # a merged tile would not fit
         if op.name == "dot" or op.name in CONTROL:
             (root, index), many = next(iter(wanted.items()))
             if len(wanted) > 1 or many:

@@ -110,8 +110,6 @@ class LoopBuilder(SharingBuilder):
 
     def resize(self, value: Value, dtype: DType) -> Value:
         """A signed integer at another width; an i1 becomes 0 or 1."""
-        if value.op and value.op.attrs.get("counts") and dtype is I64:
-            return value.op.operands[0]
         widen = "zext" if value.dtype is I1 else "sext"
         return self.op(widen if value.dtype.bits < dtype.bits else "trunc", value, dtype=dtype)
 

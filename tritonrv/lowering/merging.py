@@ -1,111 +1,199 @@
-"""Runs many neighbouring programs as one long tile, so that a small BLOCK costs nothing.
+"""Runs all the passes of a loop as one long tile, so that a small BLOCK costs nothing. The grid is such a loop.
 
-    i = pid * 64 + iota[64]; store(out + i, load(x + i))
-    ->  i = pid * 64 + iota[2^20]; store(out + i, load(x + i, inside), inside)    # inside: iota < 64 * programs
+    for start in range(0, n, 64): total += reduce(load(x + start + iota[64]))
+    ->  extent(64 * passes) {of=N}; total += reduce(load(x + iota[N]))
 
-Sound when element j of the next program is computed exactly as element j + BLOCK of this one would be, and
-no program touches what another one writes.
+N is a length that no real tile has, and `extent` gives the true length of every axis that has it. Sound when the
+loop only slides the tile along, its reductions run along that axis, and no pass touches what another one writes.
 """
 
-from collections.abc import Callable
+from collections import Counter
 
-from tritonrv.ir.nodes import Kernel, Op, Value
-from tritonrv.ir.ops import ELEMENTWISE
-from tritonrv.ir.rewrite import Rewriter, rewrite
-from tritonrv.ir.types import I32, Type
-from tritonrv.lowering.aliasing import Aliasing
-from tritonrv.lowering.forms import Element, Form
+from tritonrv.ir.builder import Builder
+from tritonrv.ir.nodes import Block, Kernel, Op, Value
+from tritonrv.ir.ops import ELEMENTWISE, FLOAT_ARITHMETIC, VIEWS
+from tritonrv.ir.types import I64, PTR, Shape, Type
+from tritonrv.lowering.aliasing import Access, Aliasing
+from tritonrv.lowering.carrying import MOST_REPEATED_OPS
+from tritonrv.lowering.combiners import plain_combiner
+from tritonrv.lowering.forms import Index, variables_of
 from tritonrv.lowering.indexing import Indexer
 from tritonrv.lowering.records import Options
-from tritonrv.lowering.views import Use, at
+from tritonrv.lowering.sliding import LONGEST, Sliding
+from tritonrv.lowering.views import Use
 
-MERGED_LENGTH = 1 << 20
-_MERGEABLE = ELEMENTWISE | {"const", "iota", "broadcast", "program_id", "num_programs", "load", "store", "for", "if"}
-
-
-def merge_programs(kernel: Kernel, options: Options, needs_scratch: Callable[[Kernel], bool]) -> Kernel:
-    ops = list(kernel.body.walk())
-    shapes = {value.shape for op in ops for value in op.operands + op.results} - {()}
-    if len(shapes) != 1 or any(op.name not in _MERGEABLE or op.attrs.get("volatile") for op in ops):
-        return kernel
-    (shape,) = shapes
-    if len(shape) != 1 or not 1 < shape[0] <= MERGED_LENGTH // 2:
-        return kernel
-    indexer = Indexer(kernel)
-    aliasing, index = Aliasing(kernel, options, indexer), indexer.identity(shape)
-    stores = [aliasing.whole(op) for op in ops if op.name == "store"]
-    accesses = [aliasing.whole(op) for op in ops if op.name in ("load", "store")]
-    for store in stores:
-        if store.op not in kernel.body.ops or not store.index:
-            return kernel
-        if not all(aliasing.in_step(store, a, index) for a in accesses if aliasing.share_memory(store.op, a.op)):
-            return kernel
-    slides = _Sliding(kernel, indexer, shape[0])
-    if not all(slides.holds(use) for store in stores for use in indexer.inputs(store.op, index)):
-        return kernel
-    merged = _lengthen(kernel, shape[0])
-    return kernel if needs_scratch(merged) else merged
+_STRETCHABLE = ELEMENTWISE | VIEWS | {"const", "iota"}
+_ALLOWED = _STRETCHABLE | {"load", "store", "reduce", "for", "if"}
 
 
-class _Sliding:
-    """Tells whether a value depends on the program and the element only through `pid * BLOCK + j`."""
+def merge_passes(kernel: Kernel, options: Options) -> Kernel:
+    """Changes the kernel in place."""
+    blocks = [kernel.body, *(region for op in kernel.body.walk() for region in op.regions)]
+    merged = 0
+    for block in reversed(blocks):
+        for loop in [op for op in block.ops if _is_candidate(op)]:
+            indexer = Indexer(kernel)
+            merger = _Merger(loop, indexer, Aliasing(kernel, options, indexer))
+            if merger.is_sound():
+                merged += 1
+                merger.stretch(block, LONGEST + merged)
+    return kernel
 
-    def __init__(self, kernel: Kernel, indexer: Indexer, block: int) -> None:
-        self.indexer, self.block = indexer, block
-        (self.element,) = indexer.identity((block,))[0].variables
-        ids = [op.result for op in kernel.body.walk() if op.name == "program_id" and op.attrs["axis"] == 0]
-        self.program = indexer.element(ids[0], ()) if ids else None
-        self.answers: dict[Use, bool] = {}
 
-    def holds(self, use: Use) -> bool:
-        if use not in self.answers:
-            value, index = use
+def _is_candidate(loop: Op) -> bool:
+    if loop.name != "for" or loop.attrs.get("lazy") or (loop.operands[2].constant or 0) <= 0:
+        return False
+    roots = [op for op in loop.regions[0].ops if op.name in ("store", "reduce") and op.operands[0].shape]
+    for op in loop.regions[0].walk():
+        if op.name not in _ALLOWED or op.attrs.get("volatile") or (op.name in ("store", "reduce") and op not in roots):
+            return False
+        if op.name in ("for", "if") and any(result.shape for result in op.results) and not op.attrs.get("lazy"):
+            return False
+        if op.name == "reshape" and not op.result.shape:
+            return False
+    return bool(roots)
+
+
+class _Merger:
+    def __init__(self, loop: Op, indexer: Indexer, aliasing: Aliasing) -> None:
+        self.loop, self.body, self.indexer, self.aliasing = loop, loop.regions[0], indexer, aliasing
+        self.roots = [op for op in self.body.ops if op.name in ("store", "reduce")]
+        self.indices: dict[Op, Index] = {}  # where each op that is to be stretched is evaluated
+
+    def is_sound(self) -> bool:
+        for block in dict.fromkeys(extent for extent in self.roots[0].operands[0].shape if extent > 1):
+            self.sliding = Sliding(self.indexer, self.loop, block)
+            self.indices = {root: index for root in self.roots if (index := self._sliding_index(root))}
+            if len(self.indices) == len(self.roots):
+                return self._only_sums_are_carried() and self._passes_are_apart() and self._find_axes()
+        return False
+
+    def _sliding_index(self, root: Op) -> Index | None:
+        tile = root.operands[0]
+        for axis in [root.attrs["axis"]] if root.name == "reduce" else range(len(tile.shape)):
+            index = self.sliding.index(tile, axis)
+            if tile.shape[axis] == self.sliding.block and all(
+                map(self.sliding.holds, self.indexer.inputs(root, index))
+            ):
+                return index
+        return None
+
+    def _moves(self, arg: Value) -> bool:
+        return not arg.shape and self.indexer.element(arg, ()) in self.sliding.moves
+
+    def _only_sums_are_carried(self) -> bool:
+        """Each carried value is a counter or takes in one reduction, and nothing else sees a reduction's result."""
+        uses = Counter([value for op in self.body.walk() for value in op.operands] + self.body.yields)
+        reductions = {root.results[0]: plain_combiner(root) for root in self.roots if root.name == "reduce"}
+        for arg, new in zip(self.body.args[1:], self.body.yields, strict=True):
+            if self._moves(arg):
+                continue
+            part = next((value for value in (new.op.operands if new.op else ()) if value is not arg), arg)
+            if not new.op or arg not in new.op.operands or reductions.pop(part, None) != new.op.name:
+                return False
+            if not uses[arg] == uses[part] == uses[new] == 1:
+                return False
+        return not reductions
+
+    def _passes_are_apart(self) -> bool:
+        """Also that no load must wait in scratch for a store: there would be no room for it."""
+        accesses = {root: self.aliasing.of_root(root, self.indices[root]) for root in self.roots}
+        scalars = [Access(op, ()) for op in self.body.walk() if op.name == "load" and not op.result.shape]
+        for at, root in enumerate(self.roots):
+            store = Access(root, self.indices[root])
+            for other in self.roots if root.name == "store" else ():
+                for access in accesses[other] + scalars:
+                    if not self.aliasing.share_memory(root, access.op):
+                        continue
+                    if access.op not in self.body.ops or not self.aliasing.in_step(store, access, store.index):
+                        return False
+                    earlier = self.body.ops.index(access.op) < self.body.ops.index(root)
+                    if earlier and not access.writes and other in self.roots[at + 1 :]:
+                        return False
+        return True
+
+    def _axis(self, index: Index) -> int | None:
+        return next((at for at, position in enumerate(index) if self.sliding.element in position.variables), None)
+
+    def _find_axes(self) -> bool:
+        """Each tile made in the loop must have one plain axis to stretch, or none."""
+        axes: dict[Value, int | None] = {}
+        for root in self.roots:
+            repeated, everywhere = 0, variables_of(self.indices[root])
+            for value, index in self.indexer.reach(self.indexer.inputs(root, self.indices[root])):
+                axis = self._axis(index)
+                if value in self.sliding.inside and axes.setdefault(value, axis) != axis:
+                    return False
+                if axis is None:
+                    continue
+                if index[axis] != self.sliding.element.form or self._axis(index[axis + 1 :]) is not None:
+                    return False
+                if value.shape[axis] != self.sliding.block or value in self.sliding.carried:
+                    return False
+                if value not in self.sliding.inside and not value.made_by(*_STRETCHABLE):
+                    return False
+                if value.op and value in self.sliding.inside:
+                    self.indices[value.op] = index
+                repeated += bool(value.made_by(*FLOAT_ARITHMETIC)) and variables_of(index) != everywhere
+            if repeated > MOST_REPEATED_OPS:
+                return False  # it would be computed again for each row, since it can't be kept
+        return True
+
+    def stretch(self, block: Block, length: int) -> None:
+        b = Builder(Block(), self.loop.loc)
+        copies: dict[tuple[Op, int], Op] = {}
+
+        def longer(value: Value, axis: int) -> Type:
+            shape: Shape = (*value.shape[:axis], length, *value.shape[axis + 1 :])
+            return Type(value.dtype, shape)
+
+        def stretched(use: Use) -> Value:
+            (value, index), axis = use, self._axis(use[1])
+            if axis is None or value in self.sliding.inside or not value.op:
+                return value
             op = value.op
-            if op and op.name == "icmp" and (found := self.indexer.conditions(*use)) and value.shape:
-                self.answers[use] = self._form_holds(found[0].form)
-            elif op and op.name == "icmp":
-                self.answers[use] = self._inputs_hold(use)  # true of one block, but perhaps not of a longer one
-            elif value.dtype.is_float:
-                self.answers[use] = self._inputs_hold(use)
-            else:
-                self.answers[use] = self._form_holds(self.indexer.form(value, index))
-        return self.answers[use]
+            if (op, axis) not in copies:
+                operands = list(map(stretched, self.indexer.inputs(op, index)))
+                b.loc = op.loc
+                copies[op, axis] = b.emit(
+                    op.name, operands, [longer(v, axis) for v in op.results], op.regions, **op.attrs
+                )
+            return copies[op, axis].results[op.results.index(value)]
 
-    def _form_holds(self, form: Form) -> bool:
-        by_element: dict[tuple[object, ...], int] = {}
-        by_program: dict[tuple[object, ...], int] = {}
-        for monomial, factor in form.terms.items():
-            others = tuple(atom for atom in monomial if atom not in (self.element, self.program))
-            if len(monomial) - len(others) > 1:
-                return False
-            if not all(isinstance(atom, Element) and self._inputs_hold((atom.value, atom.index)) for atom in others):
-                return False
-            if self.element in monomial:
-                by_element[others] = factor * self.block
-            elif self.program in monomial:
-                by_program[others] = factor
-        return by_element == by_program
+        inputs = {op: list(map(stretched, self.indexer.inputs(op, index))) for op, index in self.indices.items()}
+        for op, values in inputs.items():
+            regions = op.regions if op.name in ("for", "if") else []
+            for place in (op.operands, *(region.yields for region in regions)):
+                place[:], values = values[: len(place)], values[len(place) :]
+            made = [] if op.name == "reduce" else op.results + [arg for region in regions for arg in region.args]
+            for value in made:
+                value.type = longer(value, self._axis(self.indices[op]) or 0) if value.shape else value.type
+        self._count_passes(b, length)
+        at = block.ops.index(self.loop)
+        block.ops[at:at] = b.block.ops
 
-    def _inputs_hold(self, use: Use) -> bool:
-        op = use[0].op
-        if op is None:
-            return True  # a parameter; or a loop's own argument, and the loop's inputs are being checked
-        index = self.indexer.identity((self.block,))
-        inputs = op.operands + [value for region in op.regions if op.name != "map" for value in region.yields]
-        return all(self.holds(at(value, index)) for value in inputs)
-
-
-def _lengthen(kernel: Kernel, block: int) -> Kernel:
-    most = MERGED_LENGTH // block
-    length = most * block
-
-    def rule(b: Rewriter, op: Op, operands: list[Value]) -> list[Value] | None:
-        if op.name not in ("load", "store") or not operands[0].shape:
-            return None
-        count = b.emit("merged_programs", (), [Type(I32)], most=most).result
-        inside = b.apply("icmp", b.iota(length), b.apply("mul", count, b.const(block, I32)), predicate="slt")
-        mask = 1 if op.name == "load" else 2
-        operands[mask] = b.apply("and", operands[mask], inside)
-        return b.copy(op, operands).results
-
-    return rewrite(kernel, rule, lambda type_: Type(type_.dtype, (length,)) if type_.shape else type_)
+    def _count_passes(self, before: Builder, length: int) -> None:
+        """Let each pass of the loop stand for as many old ones as fit in an axis."""
+        loop, body, old = self.loop, self.body, self.body.args[0]
+        step, most = loop.operands[2].constant, LONGEST // self.sliding.block
+        start, stop = (
+            before.apply("sext", bound, dtype=I64) if bound.constant is None else before.const(bound.constant, I64)
+            for bound in loop.operands[:2]
+        )
+        loop.operands[:3] = start, stop, before.const(step * most, I64)
+        counter = body.args[0] = Value(Type(I64))
+        b = Builder(Block(), loop.loc)
+        left = b.apply("add", b.apply("sub", stop, counter), b.const(step - 1, I64))
+        passes = b.apply("umin", b.apply("udiv", left, b.const(step, I64)), b.const(most, I64))
+        b.emit("extent", [b.apply("mul", passes, b.const(self.sliding.block, I64))], of=length)
+        old.op = b.emit("trunc", [counter], exact=True)
+        old.op.results = [old]
+        b.block.ops += body.ops
+        for at, arg in enumerate(body.args[1:]):
+            if self._moves(arg):
+                new, now = (b.apply("bitcast", v, dtype=I64) if arg.dtype is PTR else v for v in (body.yields[at], arg))
+                moved = b.apply("mul", b.apply("sub", new, now), b.apply("trunc", passes, dtype=now.dtype))
+                body.yields[at] = (
+                    b.apply("addptr", arg, moved, size=1) if arg.dtype is PTR else b.apply("add", arg, moved)
+                )
+        body.ops = b.block.ops

@@ -113,7 +113,11 @@ class _NestWriter:
         if var is plan.loops[-1]:
             scope.load_invariants(plan.uses)
         if plan.steps and var is plan.steps.lane:
-            lanes = Lanes(plan.useful, plan.limit, plan.count if not scope.not_all else 0)
+            lanes = (
+                Lanes(plan.useful, plan.limit)
+                if scope.not_all or not plan.count
+                else Lanes(plan.useful, plan.count, plan.count)
+            )
 
             def each(strip: Scope, _: list[Value]) -> list[Value]:
                 action(strip)

@@ -2,8 +2,9 @@
 
 from tritonrv.ir.nodes import Op, Value
 from tritonrv.ir.ops import VIEWS
-from tritonrv.lowering.forms import ZERO, Form, Var
+from tritonrv.lowering.forms import ZERO, Form, Var, variables_of
 from tritonrv.lowering.indexing import Indexer
+from tritonrv.lowering.ranges import conditions_under
 from tritonrv.lowering.steps import Steps
 from tritonrv.lowering.views import Use
 
@@ -16,6 +17,18 @@ def operands_to_pack(dot: Op, indexer: Indexer) -> dict[Value, str]:
     reasons = {left[0]: _obstacle(left, None, depth, indexer)}
     reasons[right[0]] = _obstacle(right, lane, depth, indexer) or reasons.get(right[0])
     return {value: reason for value, reason in reasons.items() if reason}
+
+
+def ends_in_zeros(dot: Op, indexer: Indexer) -> bool:
+    """Whether both operands are zero beyond each bound on K that will still be in sight after packing."""
+    packed, masks, in_sight = operands_to_pack(dot, indexer), [], []
+    for use in indexer.inputs(dot, indexer.identity(dot.result.shape))[:2]:
+        in_sight += [] if use[0] in packed else conditions_under(indexer, [use])
+        while op := use[0].made_by(*VIEWS, "fext", "sext"):
+            use = indexer.inputs(op, use[1])[0]
+        load = use[0].made_by("load")
+        masks.append(indexer.guards(load, use[1]) if load and load.operands[2].constant == 0 else ())
+    return all(bound in mask for bound in in_sight if indexer.inner(dot) in bound.form.variables for mask in masks)
 
 
 def _obstacle(use: Use, lane: Var | None, depth: Var, indexer: Indexer) -> str | None:
@@ -36,7 +49,10 @@ def _obstacle(use: Use, lane: Var | None, depth: Var, indexer: Indexer) -> str |
         return "its mask is not a bound on one axis"
     if not lane:
         return "its addresses are irregular" if Steps(indexer, depth).of(address) is None else None
-    step = Steps(indexer, lane, lambda atom: atom.variables == lane.variables).of(address)
+    # Where the result ends in a store of its own shape, that store's bounds will limit the lanes.
+    stores = [op for op in indexer.stores if lane in variables_of(indexer.identity(op.operands[0].shape))]
+    known = [guard for op in stores for guard in indexer.guards(op, indexer.identity(op.operands[0].shape))]
+    step = Steps(indexer, lane, lambda atom: atom.variables == lane.variables, known).of(address)
     return None if step in (ZERO, Form.of(value.dtype.size)) else "its rows are not known to be contiguous"
 
 

@@ -10,6 +10,7 @@ from tritonrv.lowering.aliasing import Access
 from tritonrv.lowering.combiners import plain_combiner
 from tritonrv.lowering.forms import ZERO, Atom, Form, Index, Quotient, Var, variables_of
 from tritonrv.lowering.scope import Context
+from tritonrv.lowering.sliding import LONGEST
 from tritonrv.lowering.steps import Steps
 from tritonrv.lowering.tiling import tile_registers
 from tritonrv.lowering.views import Use
@@ -58,7 +59,10 @@ def plan_nest(context: Context, nest: Op) -> Plan:
         choices = variables[-1:] if roots[0].name in ATOMICS else variables[::-1]
         _vectorise(context, plan, min(choices, key=lambda lane: _cost(context, plan, lane)))
         assert plan.steps
-        if jam := _segment_axis(context, plan, plan.steps):
+        if jam := _outer_product_axis(context, plan, plan.steps):
+            plan.jam = jam
+            plan.count, plan.blocks = tile_registers(context, plan.uses, plan.useful, jam)
+        elif jam := _segment_axis(context, plan, plan.steps):
             plan.jam, plan.segments, plan.blocks = jam, True, [min(jam.extent, MOST_FIELDS), 1]
             plan.limit = 64 * (8 // plan.blocks[0] & -(8 // plan.blocks[0])) // (8 * roots[0].operands[1].dtype.size)
     if plan.jam:
@@ -80,7 +84,7 @@ def _merge_axes(context: Context, roots: list[Op], shape: Shape, fixed: int | No
     if indexer.made_by([use for root in roots for use in indexer.inputs(root, index)], "dot"):
         return index
     for at in range(len(groups) - 1, 0, -1):
-        if fixed in groups[at - 1] + groups[at]:
+        if fixed in groups[at - 1] + groups[at] or shape[groups[at][0]] > LONGEST:
             continue
         merged = [*groups[: at - 1], groups[at - 1] + groups[at], *groups[at + 1 :]]
         coarse = tuple(math.prod(shape[axis] for axis in group) for group in merged)
@@ -102,15 +106,20 @@ def _is_plain(context: Context, roots: list[Op], index: Index) -> bool:
         if op.name == "iota":
             forms.append(place[0])
         elif op.name in ("load", "store", *ATOMICS):
-            address = indexer.address(op, place)
+            # An address or a mask that is linear in the variables is never computed lane by lane.
+            address, bounds = indexer.address(op, place), [guard.form for guard in indexer.guards(op, place)]
             forms.append(address)
-            # An address that is linear in the variables is never computed lane by lane.
-            if all(address.slope(var) is not None for var in variables_of(index)):
-                inputs = inputs[1:]
+            skipped = [0] if _is_linear([address], index) else []
+            skipped += [1 if op.name == "load" else 2] if op.name != "atomic_cas" and _is_linear(bounds, index) else []
+            inputs = [use for at, use in enumerate(inputs) if at not in skipped]
         producers = {(v.op, i) for v, i in inputs if v.op and indexer.is_lazy(v.op)} - seen
         seen |= producers
         pending += producers
     return not any(isinstance(atom, Quotient) for form in forms for atom in form.atoms())
+
+
+def _is_linear(forms: list[Form], index: Index) -> bool:
+    return all(form.slope(var) is not None for form in forms for var in variables_of(index))
 
 
 def _why_scalar(context: Context, plan: Plan, variables: list[Var]) -> str:
@@ -142,13 +151,20 @@ def _find_runs(context: Context, plan: Plan, lane: Var) -> Steps:
     ordered = (
         lane is plan.along and root.name == "reduce" and not plain_combiner(root)
     )  # its first strip is its longest
+    # A lane that every root's mask leaves out is never run, if that mask is sure to become a loop's bound.
+    known = [
+        guard
+        for guard in indexer.guards(root, plan.index)
+        if guard.form.variables == {lane} and guard.form.slope(lane) and "bounds" not in context.options.disabled
+        if all(guard in indexer.guards(other, plan.index) for other in plan.roots)
+    ]
     chosen: dict[Atom, None] = {}
     accesses = _accesses(context, plan.roots, plan.index)
     for access in [] if ordered or "runs" in context.options.disabled else accesses:
-        trial = Steps(indexer, lane, lambda atom: atom.variables <= available)
+        trial = Steps(indexer, lane, lambda atom: atom.variables <= available, known)
         if trial.of(indexer.address(access.op, access.index)) is not None:
             chosen.update(dict.fromkeys(trial.runs))
-    steps = Steps(indexer, lane, chosen.__contains__)
+    steps = Steps(indexer, lane, chosen.__contains__, known)
     for atom in chosen:
         steps.of(atom.form)
     return steps
@@ -161,7 +177,20 @@ def _longest_strip(steps: Steps) -> int:
 def _vectorise(context: Context, plan: Plan, lane: Var) -> None:
     plan.steps = _find_runs(context, plan, lane)
     plan.useful = _longest_strip(plan.steps)
+    if not all(isinstance(run.divisor, int) for run in plan.steps.runs.values()):
+        plan.limit = 8  # a run of unknown length may be short, and a long group costs the same however full it is
     plan.loops = [var for var in plan.loops if var is not lane] + [lane]
+
+
+def _outer_product_axis(context: Context, plan: Plan, steps: Steps) -> Var | None:
+    """The axis whose rows all read the same vectors in a lazy loop, as those of a dot do."""
+    indexer = context.indexer
+    if any(root.name != "store" for root in plan.roots) or "outer_products" in context.options.disabled:
+        return None
+    loads = [variables_of(index) for op, index in indexer.made_by(plan.uses, "load") if op.result in indexer.within]
+    vectors = [variables for variables in loads if steps.lane in variables]
+    taken = frozenset().union(*vectors, *(atom.variables for atom in steps.runs))
+    return next((var for var in reversed(plan.loops) if vectors and var not in taken), None)
 
 
 def _segment_axis(context: Context, plan: Plan, steps: Steps) -> Var | None:

@@ -38,6 +38,8 @@ def _lower_block(context: Context, block: Block, args: Sequence[Value]) -> list[
         context.builder.loc = op.loc
         if op.name == "nest":
             lower_nest(Scope(context), op)
+        elif op.name == "extent":
+            context.extents[op.attrs["of"]] = context.scalars[op.operands[0]]
         elif op.name in CONTROL and op.attrs.get("lazy"):
             scope = Scope(context)
             context.scalars.update({result: scope.value((result, ())) for result in op.results if not result.shape})

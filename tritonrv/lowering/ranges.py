@@ -27,7 +27,11 @@ def conditions_under(indexer: Indexer, uses: Iterable[Use], stores: Iterable[tup
 
 
 def whole(scope: Scope, var: Var) -> Span:
-    return scope.b.i64(0), scope.b.i64(var.extent)
+    b = scope.b
+    for length, count in scope.context.extents.items():
+        if var.extent % length == 0:  # a merged axis, perhaps joined with the axes after it
+            return b.i64(0), b.op("mul", count, b.i64(var.extent // length))
+    return b.i64(0), b.i64(var.extent)
 
 
 def narrow(scope: Scope, var: Var, conditions: Sequence[Condition], span: Span) -> Span:

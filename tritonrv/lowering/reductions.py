@@ -113,7 +113,7 @@ def _accumulate(scope: Scope, plan: Plan, place: Place, totals: list[Value]) -> 
 def _plain_row(scope: Scope, plan: Plan) -> list[Value]:
     b, steps, along = scope.b, plan.steps, plan.along
     assert steps and along
-    lanes, seeds, conditions = Lanes(plan.useful), _identities(scope, plan), _conditions(scope, plan)
+    lanes, seeds, conditions = Lanes(plan.useful, plan.limit), _identities(scope, plan), _conditions(scope, plan)
     short = along.extent * max(seed.dtype.bits for seed in seeds) <= SHORT_ROW * scope.context.target.vlen
     operands = [(root.operands[0], plan.index) for root in plan.roots if root.name == "reduce"]
     only_reduces = len(operands) == len(plan.roots)

@@ -29,6 +29,7 @@ class Context:
     builder: LoopBuilder
     evaluate: Callable[["Scope", Value, Index, "Place"], Value]
     scalars: dict[Value, Value] = field(default_factory=dict)  # the loop IR value of each scalar made so far
+    extents: dict[int, Value] = field(default_factory=dict)  # the true length of each merged axis
     remarks: dict[Remark, None] = field(default_factory=dict)
 
 

@@ -4,13 +4,13 @@ An index that is divided or wrapped has no one step, but it has one within each 
 of the divisor: there `i // C` stands still and `i % C` counts up. A strip that ends with its run can use that.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from tritonrv.ir.nodes import Value
 from tritonrv.ir.ops import CONTROL
 from tritonrv.lowering.forms import ONE, ZERO, Atom, Element, Form, Index, Quotient, Var, variables_of
-from tritonrv.lowering.indexing import Indexer
+from tritonrv.lowering.indexing import Condition, Indexer
 from tritonrv.lowering.views import Use
 
 SHORTEST_RUN = 8  # below this, a strip for each run costs more than a gather
@@ -26,8 +26,15 @@ class Run:
 class Steps:
     """Steps along `lane`. Each atom that `may_run` and that a result relies on is noted in `runs`."""
 
-    def __init__(self, indexer: Indexer, lane: Var, may_run: Callable[[Atom], bool] = lambda _: False) -> None:
+    def __init__(
+        self,
+        indexer: Indexer,
+        lane: Var,
+        may_run: Callable[[Atom], bool] = lambda _: False,
+        known: Collection[Condition] = (),  # these hold wherever the steps are used
+    ) -> None:
         self.indexer, self.lane, self.may_run = indexer, lane, may_run
+        self.known = {condition.form for condition in known}
         self.runs: dict[Atom, Run] = {}
         self._uniform: dict[Use, bool] = {}
 
@@ -75,13 +82,23 @@ class Steps:
             return None
         return self.runs.setdefault(atom, Run(dividend, divisor, op.name in ("srem", "urem", "and")))
 
+    def _is_unclamped(self, atom: Element) -> bool:
+        """Whether it is `where(i < n, i, 0)` or `min(i, n - 1)` of an index that counts up and is known to be inside."""
+        op = atom.value.made_by("select", "smin")
+        if not op or not self.known or atom.value.dtype.bits < 32:
+            return False
+        first, second = (self.indexer.form(*use) for use in self.indexer.inputs(op, atom.index)[:2])
+        if op.name == "smin":
+            return second - first in self.known and self.of(first) == ONE
+        return all(each.form in self.known for each in self.indexer.guards(op, atom.index)) and self.of(second) == ONE
+
     def _atom_step(self, atom: Atom) -> int | None:
         if self.lane not in atom.variables:
             return 0
         if isinstance(atom, Element):
             if self.is_uniform(atom.value, atom.index):
                 return 0
-            return 1 if self.run_of(atom.value, atom.index) else None
+            return 1 if self.run_of(atom.value, atom.index) or self._is_unclamped(atom) else None
         if isinstance(atom, Quotient):
             step = self.of(atom.dividend)
             if step == ONE and atom.divisor >= SHORTEST_RUN and self.may_run(atom):

@@ -1,0 +1,68 @@
+"""Finds loops that only slide a tile along: element j of the next pass is element j + BLOCK of this one."""
+
+from tritonrv.ir.nodes import Op, Value
+from tritonrv.lowering.forms import ZERO, Atom, Element, Form, Index, Var
+from tritonrv.lowering.indexing import Indexer
+from tritonrv.lowering.views import ROOTS, Use
+
+LONGEST = 1 << 31  # of a merged axis, so that a position on it is an i32
+
+
+class Sliding:
+    """Answers for one `for` loop with a constant step, and one block length."""
+
+    def __init__(self, indexer: Indexer, loop: Op, block: int) -> None:
+        self.indexer, self.block = indexer, block
+        self.element = Var(LONGEST)
+        (body,) = loop.regions
+        self.inside = {value for op in body.walk() for value in op.results} | set(body.args)
+        self.inside |= {arg for op in body.walk() for region in op.regions for arg in region.args}
+        self.carried = set(body.args)
+        self.moves: dict[Atom, Form] = {indexer.element(body.args[0], ()): Form.of(loop.operands[2].constant)}
+        for arg, new in zip(body.args[1:], body.yields, strict=True):
+            if not arg.shape and not arg.dtype.is_float and arg.dtype.bits >= 32:
+                move = indexer.form(new, ()) - indexer.form(arg, ())
+                if not any(isinstance(atom, Element) and atom.value in self.inside for atom in move.atoms()):
+                    self.moves[indexer.element(arg, ())] = move
+        self._answers: dict[Use, bool] = {}
+
+    def index(self, value: Value, axis: int) -> Index:
+        identity = self.indexer.identity(value.shape)
+        return (*identity[:axis], self.element.form, *identity[axis + 1 :])
+
+    def holds(self, use: Use) -> bool:
+        """Whether moving on one pass is the same as moving on one block."""
+        if use not in self._answers:
+            value, index = use
+            if value.shape and value.made_by("icmp") and (bounds := self.indexer.conditions(*use)):
+                self._answers[use] = self._form_holds(bounds[0].form)
+            elif value.dtype.is_float:
+                self._answers[use] = self._inputs_hold(value, index)
+            else:
+                self._answers[use] = self._form_holds(self.indexer.form(value, index))
+        return self._answers[use]
+
+    def _form_holds(self, form: Form) -> bool:
+        moves, drift = self.moves | {self.element: Form.of(-self.block)}, ZERO
+        for monomial, factor in form.terms.items():
+            moving = [atom for atom in monomial if atom in moves]
+            others = tuple(atom for atom in monomial if atom not in moves)
+            if len(moving) > 1 or not all(map(self._atom_holds, others)):
+                return False
+            drift += Form({others: factor}) * moves[moving[0]] if moving else ZERO
+        return drift == ZERO
+
+    def _atom_holds(self, atom: Atom) -> bool:
+        if isinstance(atom, Element):
+            return self._inputs_hold(atom.value, atom.index)
+        return self.element not in atom.variables
+
+    def _inputs_hold(self, value: Value, index: Index) -> bool:
+        if value not in self.inside:
+            if not any(self.element in position.variables for position in index):
+                return True
+            if value.op is None or value.made_by("load") or not self.indexer.is_lazy(value.op):
+                return False
+        if value.op is None:
+            return value not in self.carried  # an inner loop's argument holds if that loop's inputs do
+        return value.op.name not in ROOTS and all(map(self.holds, self.indexer.inputs(value.op, index)))
