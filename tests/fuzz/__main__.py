@@ -6,7 +6,9 @@ Each failing kernel is saved as a script that runs by itself, and the run goes o
 import argparse
 import collections
 import itertools
+import math
 import tempfile
+import time
 from pathlib import Path
 
 from fuzz.judge import MACHINES, Unfit, judge
@@ -18,6 +20,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=200, help="kernels to compare")
     parser.add_argument("--seed", type=int, default=0, help="of the first kernel; each of the rest has the next")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="stop early after this long")
     parser.add_argument("--out", type=Path, default=Path(tempfile.gettempdir(), "tritonrv-fuzz"))
     parser.add_argument("--shrink", type=float, default=0, metavar="SECONDS", help="to spend on each failure")
     parser.add_argument("--interpret", action="store_true", help="only check that the kernels are valid")
@@ -25,8 +28,10 @@ def main():
     options.out.mkdir(parents=True, exist_ok=True)
 
     passed, unfit, failures = 0, collections.Counter(), collections.defaultdict(list)
+    deadline = time.monotonic() + options.seconds
     for seed in itertools.count(options.seed):
-        if passed + sum(map(len, failures.values())) == options.count:
+        compared = passed + sum(map(len, failures.values()))
+        if compared == options.count or time.monotonic() > deadline:
             break
         case, machine = write_kernel(seed), None if options.interpret else MACHINES[seed % len(MACHINES)]
         try:
@@ -43,7 +48,7 @@ def main():
         failures[failure.cause].append((len(case.lines), seed))
         print(f"{path}: {failure.cause}", flush=True)
 
-    print(f"{passed} of {options.count} kernels passed, from seeds {options.seed} to {seed - 1}")
+    print(f"{passed} of {compared} kernels passed, from seeds {options.seed} to {seed - 1}")
     for reason, count in unfit.most_common():
         print(f"{count} more were left out because {reason}")
     for cause, found in sorted(failures.items(), key=lambda item: -len(item[1])):

@@ -66,12 +66,12 @@ class Addresses(Writer):
     def coordinate(self, length, unlike=()):
         loop = self.scopes[-1].loop
         earlier = self.recall(Coordinate, lambda c: c.length == length and c not in unlike)
-        if earlier and self.chance(0.5 if loop else 0.85):
+        if earlier and self.chance(0.5 if loop and not self.scopes[-1].sweeps else 0.85):
             return earlier
         text, span, bound = f"tl.arange(0, {length})", length, None
         if self.chance(self.wide_indices / 2):
             text += ".to(tl.int64)"
-        if loop and loop.step == length and self.chance(0.8):
+        if loop and loop.step == length and self.chance(0.9):
             text, span, bound = f"{loop.counter} + {text}", loop.span + length, loop.stop
         elif loop and abs(loop.step) == 1 and self.chance(0.5):
             text, span = f"{loop.counter} * {length} + {text}", loop.span * length
@@ -231,7 +231,7 @@ class Addresses(Writer):
         with self.before_block():
             layout = self.layout(shape, distinct)
             pointer = self.remember(Pointer(self.assign("q", f"{self.base(dtype)} + {layout.offsets}"), dtype, layout))
-        step = self.number(self.pick(*shape, *shape, 1, -1, 40, 0))
+        step = self.number(scope.loop.step if scope.sweeps else self.pick(*shape, *shape, 1, -1, 40, 0))
         if self.odd():
             step = self.pick(self.uniform(), along(f"tl.arange(0, {shape[0]})", 0, len(shape)) if shape else step)
         scope.last_lines.append(f"{pointer.name} += {step}")

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from fuzz.addresses import Pointer, along
-from fuzz.values import Values, masked
+from fuzz.values import POINTWISE, WEIGHTS, Values, masked, replaced
 from fuzz.writer import STORAGE_ONLY, Loop, Variable
 
 
@@ -11,7 +11,10 @@ def write_kernel(seed):
     writer = Statements(seed)
     for _ in range(writer.pick(0, 0, 1, 1, 1, 2, 3)):
         writer.statement(3)
-    writer.store(4)
+    if writer.chance(0.15):
+        writer.sweep()
+    else:
+        writer.store(4)
     writer.case.lines = writer.scopes[0].lines
     return writer.case
 
@@ -83,9 +86,31 @@ class Statements(Values):
             text = " - ".join(map(str, [*values, self.value(dtype, shape, depth - 2)]))
             self.show(self.define(text, dtype, shape))
 
+    def sweep(self):
+        """A loop that slides a tile along one axis, to store it or to add it up. Its turns may be merged."""
+        dtype, shape = self.pick(*self.dtypes), self.shape() or (self.length(),)
+        axis = self.between(0, len(shape) - 1)
+        kept = replaced(shape, axis)
+        self.weights, self.fuel = {name: WEIGHTS[name] for name in [*POINTWISE, "broadcast"]}, self.between(0, 4)
+        totals = self.variables(dtype, kept, 0)[:1] if self.chance(0.6) else []
+        with self.loop(shape, dtype, step=shape[axis]):
+            self.scopes[-1].sweeps = True
+            for action in self.pick("t", "t", "st", "ts", "tt") if totals else self.pick("s", "s", "ss"):
+                value = self.value(dtype, shape, 3)
+                if action == "s":
+                    pointer, mask = self.access(dtype, shape, distinct=True)
+                    self.emit(f"tl.store({pointer}, {value}{masked(mask)})")
+                else:
+                    form = self.pick(
+                        "{0} + tl.sum({1}, {2})", "{0} + tl.sum({1}, {2})", "tl.maximum({0}, tl.max({1}, {2}))"
+                    )
+                    self.emit(f"{totals[0]} = ({form.format(totals[0], value, axis)}).to(tl.{dtype})")
+        for total in totals:
+            self.show(total)
+
     @contextmanager
-    def loop(self, shape, dtype):
-        step = self.pick(1, 1, self.length(shape), self.length(shape), self.pick(*shape, 2))
+    def loop(self, shape, dtype, step=None):
+        step = step or self.pick(1, 1, self.length(shape), self.length(shape), self.pick(*shape, 2))
         turns = self.pick(0, 1) if self.odd() else self.between(2, 5 if len(self.scopes) == 1 else 3)
         span = max(turns * step - self.between(0, step - 1), 0)
         counter, stop = self.name("k"), self.number(span, 0.7)

@@ -33,6 +33,7 @@ class Loop:
 @dataclass
 class Scope:
     loop: Loop | None = None
+    sweeps: bool = False  # its accesses should move with the loop
     lines: list = field(default_factory=list)
     last_lines: list = field(default_factory=list)  # pointer updates, which close a loop's body
     known: list = field(default_factory=list)  # variables, coordinates, layouts and pointers
@@ -88,7 +89,8 @@ class Writer:
 
     def recall(self, kind, wanted=lambda thing: True):
         """Something in scope, or None."""
-        found = [thing for scope in self.scopes for thing in scope.known if type(thing) is kind and wanted(thing)]
+        scopes = self.scopes[-1:] if self.scopes[-1].sweeps and not self.odd() else self.scopes
+        found = [thing for scope in scopes for thing in scope.known if type(thing) is kind and wanted(thing)]
         return self.pick(*found) if found else None
 
     def assign(self, prefix, text):

@@ -281,3 +281,40 @@ def test_many_small_programs(device):
         kernel[(programs,)](x, out, ids, x.size, with_ids)
         same(out, np.pad(x, (0, 20), constant_values=7) + at.astype(np.int8))
     same(ids, at // 6 - at % 6)
+
+
+@triton.jit
+def plus_program(x):
+    return x + tl.program_id(0)
+
+
+def test_a_mapped_function_may_read_the_program_id(device):
+    @triton.jit
+    def kernel(x):
+        i = tl.program_id(0) * 16 + tl.arange(0, 16)
+        tl.store(x + i, tl.map_elementwise(plus_program, tl.load(x + i)))
+
+    x = np.zeros(64, i32)
+    kernel[(4,)](x)
+    same(x, np.arange(64) // 16)
+
+
+@triton.jit
+def add_positive(a, b):
+    tl.device_assert((a > 0) & (b > 0), "a term is not positive")
+    return a + b
+
+
+@pytest.mark.parametrize("scan", [False, True])
+def test_an_assert_in_a_combiner_sees_only_real_elements(each_device, scan):
+    @triton.jit(debug=True)
+    def kernel(x, out, SCAN: tl.constexpr):
+        v = tl.load(x + tl.arange(0, 100))
+        put(out, 0, (tl.associative_scan(v, 0, add_positive) if SCAN else tl.reduce(v, 0, add_positive),))
+
+    x, out = np.ones(100, i32), unset((1, 100), i32)
+    kernel[(1,)](x, out, scan)
+    same_rows(out, [x.cumsum() if scan else 100])
+    x[77] = 0
+    with pytest.raises(tritonrv.KernelFault, match="a term is not positive"):
+        kernel[(1,)](x, out, scan)

@@ -241,3 +241,16 @@ def test_an_empty_tensor_is_never_read(each_device):
     x, out = small((16, 16)), unset((3, 256))
     kernel[(1,)](np.zeros(0, f32), x, out, 0)
     same_rows(out, [x + 2, 0 * x, 0 * x])
+
+
+def test_a_shift_may_change_the_sign_of_an_index(device):
+    @triton.jit
+    def kernel(out, n):
+        i = tl.arange(0, 64)
+        tl.store(out + i, i, mask=(i << 26) >= n)
+        tl.store(out + 64 + i, i, mask=((i + n) << 27) < 0)
+        tl.store(out + 128 + i, i, mask=(n << 30) + i < 0)
+
+    out, i = unset((3, 64), i32), np.arange(64, dtype=i32)
+    kernel[(1,)](out, 3)
+    same_rows(out, [np.where(mask, i, 99) for mask in (i << 26 >= 3, (i + 3) << 27 < 0, i >= 0)])
