@@ -52,9 +52,15 @@ class Op:
 
     def walk(self) -> Iterator["Op"]:
         """This op, then every op inside it."""
-        yield self
-        for region in self.regions:
-            yield from region.walk()
+        return Block(ops=[self]).walk() if self.regions else iter([self])
+
+    def captures(self) -> list[Value]:
+        """The values from outside that its regions use."""
+        regions = [region for op in self.walk() for region in op.regions]
+        ops = [op for region in regions for op in region.ops]
+        made = {value for op in ops for value in op.results} | {arg for region in regions for arg in region.args}
+        used = [value for op in ops for value in op.operands] + [value for region in regions for value in region.yields]
+        return [value for value in dict.fromkeys(used) if value not in made]
 
 
 @dataclass(eq=False, slots=True)
@@ -66,8 +72,12 @@ class Block:
     yields: list[Value] = field(default_factory=list)
 
     def walk(self) -> Iterator[Op]:
-        for op in self.ops:
-            yield from op.walk()
+        pending = self.ops[::-1]
+        while pending:
+            op = pending.pop()
+            yield op
+            for region in reversed(op.regions):
+                pending += region.ops[::-1]
 
 
 @dataclass(eq=False)

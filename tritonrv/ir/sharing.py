@@ -9,7 +9,7 @@ from typing import Any
 from tritonrv.errors import Location
 from tritonrv.ir.builder import Builder
 from tritonrv.ir.nodes import Block, Op, Value
-from tritonrv.ir.types import Type
+from tritonrv.ir.types import DType, Type
 
 
 @dataclass
@@ -31,6 +31,7 @@ class SharingBuilder(Builder):
         self.pure = pure
         self._scopes = [_Scope(block, sealed=True)]
         self._depth: dict[Value, int] = {}
+        self._integers: dict[tuple[float, DType], Value] = {}
 
     @contextmanager
     def region(self, *arg_types: Type, sealed: bool = False) -> Iterator[Block]:
@@ -41,6 +42,13 @@ class SharingBuilder(Builder):
                 yield block
             finally:
                 self._scopes.pop()
+
+    def const(self, number: float, dtype: DType) -> Value:
+        if dtype.is_float:
+            return super().const(number, dtype)
+        if (number, dtype) not in self._integers:  # a short cut: most of what is asked for is these
+            self._integers[number, dtype] = super().const(number, dtype)
+        return self._integers[number, dtype]
 
     def depth(self, value: Value) -> int:
         """How many regions enclose the value's definition."""

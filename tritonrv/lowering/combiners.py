@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 
+from tritonrv.errors import CompileError
 from tritonrv.ir.nodes import Block, Op, Value
+from tritonrv.ir.ops import CONTROL, ELEMENTWISE, has_effects
 from tritonrv.ir.types import I1, DType
 from tritonrv.lowering.loop_ir import LoopBuilder
 
@@ -16,7 +18,7 @@ def plain_combiner(op: Op) -> str | None:
     (region,) = op.regions
     only = region.yields[0].op
     if len(region.yields) == 1 and only and only.name in PLAIN and set(only.operands) == set(region.args):
-        return only.name
+        return None if has_effects(op) else only.name
     return None
 
 
@@ -35,6 +37,13 @@ def identity_of(name: str, dtype: DType) -> float:
     return special.get(name, 0)
 
 
+def _refuse_unless_scalar(op: Op) -> None:
+    known = op.name in ELEMENTWISE | CONTROL | {"const"} or (op.name == "report" and op.attrs["site"].kind == "assert")
+    if not known or any(value.shape for value in op.operands + op.results):
+        what = "a function given to reduce, associative_scan or map_elementwise may only compute on scalars"
+        raise CompileError(op.loc.explain(what, "Move tiles, loads and prints out of it."))
+
+
 class RegionRunner:
     """Inlines a region on scalars and vectors in any mix.
 
@@ -46,10 +55,11 @@ class RegionRunner:
         self.values: dict[Value, Value] = {}
         self.vector = False
 
-    def run(self, region: Block, args: Sequence[Value]) -> list[Value]:
+    def run(self, region: Block, args: Sequence[Value], active: Value | None = None) -> list[Value]:
+        """Lanes that are not `active` may hold anything: they keep no loop going and fail no assert."""
         self.vector = any(arg.type.lanes for arg in args)
         loc = self.b.loc
-        results = self._block(region, args, self.b.const(1, I1))
+        results = self._block(region, args, active or self.b.const(1, I1))
         self.b.loc = loc
         return results
 
@@ -59,6 +69,7 @@ class RegionRunner:
     def _block(self, block: Block, args: Sequence[Value], active: Value) -> list[Value]:
         self.values.update(zip(block.args, args, strict=True))
         for op in block.ops:
+            _refuse_unless_scalar(op)
             operands = [self._get(operand) for operand in op.operands]
             self.b.loc = op.loc
             self.values.update(zip(op.results, self._op(op, operands, active), strict=True))
@@ -66,6 +77,8 @@ class RegionRunner:
 
     def _op(self, op: Op, operands: list[Value], active: Value) -> list[Value]:
         b = self.b
+        if op.name == "report":
+            return b.branch(b.any(active), lambda: b.emit("report", operands, **op.attrs).results, rare=True)
         if op.name == "map":
             return self._block(op.regions[0], operands, active)
         if op.name == "if":

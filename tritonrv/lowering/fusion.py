@@ -54,7 +54,7 @@ class _Fuser:
         steps = [_Step([], [], barrier=True)]
         ready: dict[Value, int] = {}  # the step after which a value can be had
         for op in block.ops:
-            after = max((ready.get(value, 0) for value in _free_values(op)), default=0)
+            after = max((ready.get(value, 0) for value in op.operands + op.captures()), default=0)
             if op.name == "store" and op.operands[1].shape and op.operands[1].made_by("reduce", "scan", *ATOMICS):
                 steps[ready[op.operands[1]]].ops.append(op)
                 steps[ready[op.operands[1]]].accesses.append(self.aliasing.whole(op))
@@ -143,12 +143,6 @@ class _Fuser:
             return False
         index = self.indexer.identity(step.shape)
         return all(self.aliasing.in_step(a, b, index) for a, b in clashes)
-
-
-def _free_values(op: Op) -> list[Value]:
-    """All that the op uses. Those it defines itself are among them, and do no harm."""
-    inner = list(op.walk())
-    return [v for each in inner for v in each.operands] + [v for each in inner for r in each.regions for v in r.yields]
 
 
 def _as_ops(step: _Step) -> list[Op]:

@@ -75,12 +75,19 @@ class Indexer(Views):
             return None
         sign, relation = op.attrs["predicate"][0], op.attrs["predicate"][1:]
         left, right = (self._clamp(self.form(*use)) for use in self.inputs(op, index))
+        if any(self._may_shift_out(*use) for use in self.reach(self.inputs(op, index))):
+            return None
         if sign == "u" and not (_fits(left, 0, 31) and _fits(right, 0, 31)):
             return None
         form = (right - left if relation[0] == "l" else left - right) - int(relation[1] == "t")
         huge = any(abs(factor) >> 62 for factor in form.terms.values())  # it would overflow a register
         data = all(isinstance(atom, Element) for atom in form.atoms()) and form.variables
         return None if huge or data else form
+
+    def _may_shift_out(self, value: Value, index: Index) -> bool:
+        """Unlike a product, a shift may be meant to lose bits, even in a signed comparison."""
+        bits = value.dtype.bits - 1
+        return bool(value.made_by("shl")) and not _fits(self.form(value, index), -(1 << bits), bits)
 
     def _clamp(self, side: Form) -> Form:
         """One side of a comparison. No index on the other side comes near 2^62, so the answer stays the same."""
@@ -123,7 +130,7 @@ class Indexer(Views):
                 form = first * others[0] if op.name == "mul" else first + others[0] * (1 if op.name == "add" else -1)
         if form and not _fits(form, -(1 << dtype.bits - 1), dtype.bits - 1):
             hashing = any(abs(factor) >= HASH_FACTOR << dtype.bits - 32 for factor in form.terms.values())
-            return None if hashing else form
+            return None if hashing or (op.name == "shl" and not op.result.shape) else form
         return form
 
     def _bounds(self, value: Value, index: Index) -> tuple[int, int]:

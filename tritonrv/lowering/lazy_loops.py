@@ -68,4 +68,4 @@ def _with_whole_strips(scope: Scope, op: Op, index: Index, body: Callable[[Scope
         else:
             beyond = b.op("mul", b.op("sub", b.strip.vl, b.i64(1)), b.i64(max(-step.constant, 0)))
             whole = b.op("and", whole, b.compare("sge", scope.number(condition.form), beyond))
-    return b.branch(b.negate(whole), lambda: body(scope.fork()), lambda: body(scope.assuming(assumed)), rare=True)
+    return b.branch(whole, lambda: body(scope.assuming(assumed)), lambda: body(scope.fork()))

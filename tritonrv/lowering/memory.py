@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tritonrv.ir.nodes import Op, Value
-from tritonrv.ir.types import I1, I8, I64, DType
+from tritonrv.ir.types import I1, I8, I16, I64, DType
 from tritonrv.lowering.combiners import RegionRunner
 from tritonrv.lowering.forms import ZERO, Index
 from tritonrv.lowering.indexing import Condition
@@ -139,9 +139,15 @@ def _window(scope: Scope, conditions: Sequence[Condition], place: Place) -> _Win
     vl, mask = b.strip.vl, b.const(1, I1)
     for condition in conditions:
         step = None if "bounds" in scope.context.options.disabled else steps.of(condition.form)
-        if step is not None and (step.constant or 0) < 0:
-            count = divided_up(scope, scope.number(condition.form + 1, place.row), -(step.constant or 0))
+        slope = (step.constant or 0) if step else 0
+        if slope < 0:
+            count = divided_up(scope, scope.number(condition.form + 1, place.row), -slope)
             vl = b.op("smin", vl, b.op("smax", count, b.i64(0)))
+            continue
+        if slope > 0:  # lane numbers fit 16 bits, and the same vector of them serves every such mask
+            skipped = divided_up(scope, scope.number(condition.form * -1, place.row), slope)
+            last = b.op("smax", b.op("sub", b.op("smin", skipped, b.strip.vl), b.i64(1)), b.i64(-1))
+            mask = b.op("and", mask, b.compare("sgt", b.vector("iota", [], I16), b.resize(last, I16)))
             continue
         test = scope.value(condition.source, Place(place.row, scalar=step == ZERO))
         if test.type.lanes:

@@ -17,9 +17,12 @@ SHORT_ROW = 2  # registers; up to this, one reduction instruction on the row its
 SMALL_BODY = 8  # ops; a longer body is not worth a second copy for its first strip
 
 
-def combine(scope: Scope, root: Op, earlier: Sequence[Value], later: Sequence[Value]) -> list[Value]:
+def combine(
+    scope: Scope, root: Op, earlier: Sequence[Value], later: Sequence[Value], active: Value | None = None
+) -> list[Value]:
     """Apply a reduction's or a scan's region. The results are vectors if `later` are."""
-    results = RegionRunner(scope.b, lambda outer: scope.value((outer, ()))).run(root.regions[0], [*earlier, *later])
+    runner = RegionRunner(scope.b, lambda outer: scope.value((outer, ())))
+    results = runner.run(root.regions[0], [*earlier, *later], active)
     return [scope.b.conform(result, bool(like.type.lanes)) for result, like in zip(results, later, strict=True)]
 
 

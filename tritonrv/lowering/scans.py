@@ -20,7 +20,7 @@ def scan_across_lanes(scope: Scope, nest: Op, plan: Plan) -> None:
             distance, *values = state
             earlier = [b.vector("slide_up", [value, distance], value.dtype) for value in values]
             reached = b.compare("uge", b.vector("iota", [], I16), b.resize(distance, I16))
-            pairs = zip(combine(strip.fork(), root, earlier, values), values, strict=True)
+            pairs = zip(combine(strip.fork(), root, earlier, values, reached), values, strict=True)
             return [b.op("shl", distance, b.i64(1)), *(b.op("select", reached, new, old) for new, old in pairs)]
 
         state = [b.i64(1), *operands_of(strip, root, plan, Place())]

@@ -65,4 +65,5 @@ class Sliding:
                 return False
         if value.op is None:
             return value not in self.carried  # an inner loop's argument holds if that loop's inputs do
-        return value.op.name not in ROOTS and all(map(self.holds, self.indexer.inputs(value.op, index)))
+        captured = [(outer, ()) for outer in value.op.captures()] if value.op.name == "map" else []
+        return value.op.name not in ROOTS and all(map(self.holds, self.indexer.inputs(value.op, index) + captured))

@@ -50,7 +50,7 @@ def _scan(block: Block, after: frozenset[Value], pressure: Pressure) -> frozense
         if op.name == "if":
             live = frozenset().union(*(_scan(region, live, pressure) for region in op.regions))
         elif op.regions:  # what a loop reads from outside is alive all the way round
-            live |= _read_from_outside(op)
+            live |= _vectors(op.captures())
             for region in op.regions:
                 _scan(region, live, pressure)
         pressure.last_uses[op] = operands - live
@@ -58,17 +58,6 @@ def _scan(block: Block, after: frozenset[Value], pressure: Pressure) -> frozense
         _note(live | results if op.name == "rvv" and _needs_fresh_register(op) else live, pressure)
     _note(live, pressure)
     return live - frozenset(block.args)
-
-
-def _read_from_outside(loop: Op) -> frozenset[Value]:
-    regions = [region for op in loop.walk() for region in op.regions]
-    ops = [op for region in regions for op in region.ops]
-    used = [value for op in ops for value in op.operands] + [value for region in regions for value in region.yields]
-    return (
-        _vectors(used)
-        - {value for op in ops for value in op.results}
-        - {arg for region in regions for arg in region.args}
-    )
 
 
 def _needs_fresh_register(op: Op) -> bool:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from tritonrv.ir.builder import Builder
 from tritonrv.ir.liveness import remove_dead_code
 from tritonrv.ir.nodes import Block, Kernel, Op, Value
-from tritonrv.ir.types import I64, Lanes, Type
+from tritonrv.ir.types import I1, I64, Lanes, Type
 from tritonrv.lowering.vtypes import COUNTS, REGISTERS, capacity, group, vtype
 from tritonrv.machine.target import Target
 from tritonrv.rvv.pressure import Pressure, measure, register_of
@@ -147,7 +147,7 @@ class _Survey:
         for user in self.users[splat.result]:
             if user is None or user.regions:
                 return False
-            if user.name == "rvv" and user.operands[0] is splat.result and user.results:
+            if user.name == "rvv" and user.operands[0] is splat.result and user.results and user.result.dtype is not I1:
                 dying = self.pressure.last_uses[user] - {splat.result}
                 same_width = any(
                     register_of(factor) in dying and factor.dtype is splat.result.dtype for factor in user.operands[1:3]
