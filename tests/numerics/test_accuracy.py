@@ -58,6 +58,13 @@ def test_round_answers_are_exact(name, operands, want, dtype):
     assert run(expand_function(name, dtype, TARGET), arrays, dtype) == want
 
 
+@pytest.mark.parametrize("negate", [lambda b, x: b.apply("fneg", x), lambda b, x: b.apply("fsub", b.const(0, F32), x)])
+def test_exp_of_a_negation_is_the_same(negate):
+    block = expand(lambda b, x: b.apply("math", negate(b, x), function="exp"), [Type(F32, TILE)], TARGET)
+    (x,) = samples([F32], 2000)
+    np.testing.assert_array_equal(run(block, [x], F32), run(expand_function("exp", F32, TARGET), [-x], F32))
+
+
 def test_sine_never_passes_one():
     x = np.pi / 2 + np.linspace(-1e-3, 1e-3, 20_000, dtype=np.float32)
     assert abs(run(expand_function("sin", F32, TARGET), [np.concatenate([x, -x])], F32)).max() == 1

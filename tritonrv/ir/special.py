@@ -3,6 +3,7 @@
 They are textbook series and continued fractions (DLMF chapters 5, 7 and 10): slow, and easy to believe.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,14 @@ PI = 4 * np.arctan(ONE)
 SQRT2 = np.sqrt(2 * ONE)
 EULER = np.longdouble("0.57721566490153286060651209")
 _BERNOULLI = ((1, 6), (-1, 30), (1, 42), (-1, 30), (5, 66), (-691, 2730), (7, 6), (-3617, 510), (43867, 798))
+
+
+def _pieces(x: Array, *pieces: tuple[Array, Callable[[Array], Array]]) -> Array:
+    """Each formula where its condition holds, and NaN elsewhere. On x86, a long double NaN slows every op it meets."""
+    result = np.full_like(x, np.nan)
+    for condition, formula in pieces:
+        result[condition] = formula(x[condition])
+    return result
 
 
 def sinpi(x: Array) -> Array:
@@ -48,27 +57,42 @@ def _gaussian(x: Array) -> Array:
     return np.asarray(np.exp(-(head * head.astype(x.dtype))) * np.exp((head - x) * (head + x)))
 
 
+def _erfc_tail(x: Array) -> Array:
+    return np.asarray(_erfcx_fraction(abs(x)) * _gaussian(x))
+
+
 def erf(x: Array) -> Array:
-    return np.where(abs(x) < 1.5, _erf_series(x), np.copysign(1 - _erfcx_fraction(abs(x)) * _gaussian(x), x))
+    return _pieces(x, (abs(x) < 1.5, _erf_series), (abs(x) >= 1.5, lambda x: np.copysign(1 - _erfc_tail(x), x)))
 
 
 def erfc(x: Array) -> Array:
-    tail = _erfcx_fraction(abs(x)) * _gaussian(x)
-    return np.where(abs(x) < 1.5, 1 - _erf_series(x), np.where(x < 0, 2 - tail, tail))
+    near = abs(x) < 1.5, lambda x: 1 - _erf_series(x)
+    return _pieces(x, near, (x >= 1.5, _erfc_tail), (x <= -1.5, lambda x: 2 - _erfc_tail(x)))
 
 
 def erfcx(x: Array) -> Array:
-    return np.where(x > 1.5, _erfcx_fraction(x), erfc(x) / _gaussian(x))
+    return _pieces(x, (x > 1.5, _erfcx_fraction), (x <= 1.5, lambda x: erfc(x) / _gaussian(x)))
+
+
+def _solve_erf(y: Array) -> Array:
+    x = y
+    for _ in range(7):
+        x = x - (_erf_series(x) - y) * np.exp(x * x) * np.sqrt(PI) / 2
+    return x
+
+
+def _solve_erfc(rest: Array) -> Array:
+    x = np.sqrt(-np.log(rest))
+    for _ in range(7):
+        scaled = erfcx(x)
+        x = x + (np.log(scaled / rest) - x * x) * scaled * np.sqrt(PI) / 2
+    return np.asarray(x)
 
 
 def _invert_erf(y: Array, rest: Array) -> Array:
     """The x with erf(x) = y >= 0 and erfc(x) = rest, by Newton's method on whichever is known better."""
-    near, far = y, np.sqrt(-np.log(rest))
-    for _ in range(7):
-        near = near - (_erf_series(near) - y) * np.exp(near * near) * np.sqrt(PI) / 2
-        scaled = erfcx(far)
-        far = far + (np.log(scaled / rest) - far * far) * scaled * np.sqrt(PI) / 2
-    return np.where(rest == 0, np.inf, np.where(y < 0.5, near, far))
+    known = np.where(y < 0.5, y, rest)
+    return np.where(rest == 0, np.inf, _pieces(known, (y < 0.5, _solve_erf), ((y >= 0.5) & (rest > 0), _solve_erfc)))
 
 
 def erfinv(y: Array) -> Array:
@@ -126,17 +150,20 @@ def _hankel(order: int, x: Array) -> Array:
 
 
 def bessel_j(order: int, x: Array) -> Array:
-    far = _hankel(order, abs(x)).real * np.sign(x) ** order
-    return np.where(abs(x) < 4, sum(_bessel_terms(order, x, -1)) * (x / 2) ** order, far)
+    near = abs(x) < 4, lambda x: sum(_bessel_terms(order, x, -1)) * (x / 2) ** order
+    return _pieces(x, near, (abs(x) >= 4, lambda x: _hankel(order, abs(x)).real * np.sign(x) ** order))
 
 
-def bessel_y(order: int, x: Array) -> Array:
+def _bessel_y_series(order: int, x: Array) -> Array:
     harmonic = np.cumsum(np.concatenate([[0], ONE / np.arange(1, 66)]))
     logarithm = 2 * (np.log(x / 2) + EULER)
     near = sum(t * (logarithm - harmonic[k] - harmonic[k + order]) for k, t in enumerate(_bessel_terms(order, x, -1)))
-    return np.where(
-        x == 0, -np.inf, np.where(x < 4, (near * (x / 2) ** order - 2 * order / x) / PI, _hankel(order, x).imag)
-    )
+    return np.where(x == 0, -np.inf, (near * (x / 2) ** order - 2 * order / x) / PI)
+
+
+def bessel_y(order: int, x: Array) -> Array:
+    near = (x >= 0) & (x < 4), lambda x: _bessel_y_series(order, x)
+    return _pieces(x, near, (x >= 4, lambda x: _hankel(order, x).imag))
 
 
 def bessel_i(order: int, x: Array) -> Array:

@@ -32,11 +32,21 @@ def _assemble(m: Num, carrier: Num, usual: Num) -> Num:
     return where(~usual, unusual, m.fma(power, power), rare=True)
 
 
+def _negated(x: Num) -> Num | None:
+    """u, if x is -u or 0 - u."""
+    op = x.value.made_by("fneg", "fsub")
+    return Num(x.builder, op.operands[-1]) if op and (op.name == "fneg" or op.operands[0].constant == 0) else None
+
+
 def exp(x: Num) -> Num:
     if x.dtype is not F32:
         return scale(*exp_parts(x))
-    usual, x = x < 88, x.max(-88)
-    n, carrier = _biased_round(x * LOG2_E)
+    if (u := _negated(x)) is None:
+        usual, x = x < 88, x.max(-88)
+        n, carrier = _biased_round(x * LOG2_E)
+    else:  # the same numbers, with the sign folded into the constants and the fma
+        usual, u = u > -88, u.min(88)
+        x, (n, carrier) = -u, _biased_round(u * -LOG2_E)
     high, low = x.table("ln2")
     r = n.fma(-low, n.fma(-high, x))
     return _assemble(r.polynomial("exp") * r, carrier, usual)

@@ -2,7 +2,7 @@
 
 import math
 
-from tritonrv.numerics.division import reciprocal
+from tritonrv.numerics.division import finite_quotient, reciprocal
 from tritonrv.numerics.exponential import exp_parts, scale
 from tritonrv.numerics.logarithm import log, log_pair
 from tritonrv.numerics.number import Num, where
@@ -29,13 +29,13 @@ def _log_gamma(x: Num) -> Pair:
 
 
 def _reflector(x: Num) -> Num:
-    """1 / (gamma(x) gamma(-x))"""
-    return sinpi(x) * x * (-1 / math.pi)
+    """-pi / (gamma(x) gamma(-x))"""
+    return sinpi(x) * x
 
 
 def lgamma(x: Num) -> Num:
     value = _log_gamma(x)
-    reflector = abs(_reflector(x))
+    reflector = abs(_reflector(x)) * (1 / math.pi)
     reflected = where(reflector > 0, -(value + log(reflector)).rounded(), math.inf)
     return where(x < REFLECT_BELOW, reflected, value.rounded(), rare=True)
 
@@ -43,5 +43,6 @@ def lgamma(x: Num) -> Num:
 def tgamma(x: Num) -> Num:
     value, reflector = _log_gamma(x), _reflector(x)
     reflects = x < REFLECT_BELOW
-    factor = where(reflects, where(reflector.eq(0), math.nan, reciprocal(reflector)), x.const(1).copysign(x), rare=True)
+    mirrored = where(reflector.eq(0), math.nan, finite_quotient(x.const(-math.pi), reflector))
+    factor = where(reflects, mirrored, x.const(1).copysign(x), rare=True)
     return scale(*exp_parts(Pair.where(reflects, -value, value)), factor)
