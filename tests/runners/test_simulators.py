@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -35,6 +36,11 @@ def test_spikes_command():
 def test_the_default_runner_has_all_the_targets_features(name):
     runner, board = choose_runner(None, load_target(name), None)
     assert not runner.lacks(load_target(name)) and board.name == runner.default_board
+
+
+def test_spike_says_which_extensions_it_lacks():
+    target = replace(load_target("c908x"), extensions=load_target("c908x").extensions | {"zunheard", "xtheadba"})
+    assert Spike().lacks(target) == {"zunheard", "xtheadba"}
 
 
 def test_qemu_comes_first_if_it_can():

@@ -80,6 +80,18 @@ def test_a_misaligned_access(each_device):
     assert message.startswith(f"{line_of(poke, 'store')}: misaligned store through `target` in poke, program (0, 0, 0)")
 
 
+@triton.jit
+def poke_bytes(target, offset):
+    tl.store((target + offset).to(tl.pointer_type(tl.int32)), 7)
+
+
+def test_an_access_that_the_kernel_misaligns(each_device):
+    target = np.zeros(64, np.int8)
+    assert "misaligned store through `target` in poke_bytes" in fault_of(poke_bytes, (1,), target, 6)
+    poke_bytes[(1,)](target, 8)
+    assert target[8] == target.sum() == 7
+
+
 def test_a_failed_assert(each_device):
     message = fault_of(insist, (2, 3), np.array([1, 1, 0]))
     assert message.startswith(

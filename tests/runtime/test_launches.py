@@ -231,3 +231,15 @@ def test_check_allows_a_reordered_sum(dtype):
     with tritonrv.device(check=True):
         total[(8,)](x, out, BLOCK=4096)
     np.testing.assert_allclose(out, x.astype(np.float64).sum(1), atol=8)
+
+
+@triton.jit
+def largest_total(x, out):
+    tl.atomic_max(out, tl.sum(tl.load(x + tl.program_id(0) * 4096 + tl.arange(0, 4096))))
+
+
+def test_check_allows_for_rounding_in_an_atomic_max():
+    x, out = np.random.default_rng(0).uniform(0, 1, (4, 4096)), np.zeros(1)
+    with tritonrv.device(check=True):
+        largest_total[(4,)](x, out)
+    assert out[0] == pytest.approx(x.sum(1).max())

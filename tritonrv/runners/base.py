@@ -64,6 +64,7 @@ class Runner(ABC):
 
     name: ClassVar[str]
     default_board: ClassVar[str]
+    allows_misaligned: ClassVar[bool] = False
     version: str
 
     def counts_cycles(self, board: Board) -> bool:

@@ -19,6 +19,7 @@ _STRICT = ("rvv_ta_all_1s", "rvv_ma_all_1s", "rvv_vl_half_avl")
 class Qemu(Simulator):
     name = "qemu"
     default_board = "virt"
+    allows_misaligned = True
     channel = "semihosting"
 
     def __init__(self) -> None:

@@ -40,7 +40,7 @@ class Spike(Simulator):
 
     def lacks(self, target: Target) -> frozenset[str]:
         def unknown(extension: str) -> bool:
-            isa = _isa(replace(target, extensions=frozenset({"zfh", "zvfh", "zfbfmin", "zvfbfmin", extension})))
+            isa = _isa(replace(target, extensions=frozenset({extension})))
             return bool(re.search(rf"(unsupported|find) .*{extension.removeprefix('x')}", self._complaint(isa)))
 
         def probe() -> frozenset[str]:

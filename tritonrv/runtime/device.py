@@ -84,7 +84,8 @@ class Device:
             return Launch(
                 job.kernel.name, job.grid, 0, 0 if real else None, () if profile else None, job.binary, settings
             )
-        faults.refuse_misaligned(job)
+        if settings.runner.allows_misaligned:
+            faults.refuse_misaligned(job)
         finished = self._execute(job, job.binary.counting_code if profile else job.binary.code)
         cycles = None
         if real:  # counters would spoil the timing

@@ -17,6 +17,7 @@ from tritonrv.runtime.reference import interpret
 from tritonrv.runtime.snapshot import Contents
 
 _REPLAY_SECONDS = 10
+_PRECAUTION_SECONDS = 1
 _FEW_PROGRAMS = 4096
 _ILLEGAL_INSTRUCTION = 2
 _MISALIGNED = {4: "load", 6: "store"}
@@ -24,16 +25,19 @@ _ACCESSES = {**_MISALIGNED, 5: "load", 7: "store", 13: "load", 15: "store"}
 
 
 def refuse_misaligned(job: Job) -> None:
-    """QEMU lets a misaligned access pass, where a core may not. The usual cause is a misaligned argument."""
-    misaligned = any(a.extent and a.extent.size and int(a.value) % a.dtype.size for a in job.snapshot.arguments)
-    if misaligned and (fault := _replay(job)):
+    """For a runner that lets misaligned accesses pass, where a core may not. Few kernels can make one at all."""
+    use, arguments = job.program.pointers, job.snapshot.arguments
+    aligned = all(int(arguments[index].value) % size == 0 for index, size in use.alignments.items())
+    if not (aligned and use.keeps_alignment) and (fault := _replay(job, seconds=_PRECAUTION_SECONDS)):
         raise fault
 
 
-def _replay(job: Job, before: Contents | None = None, programs: range | None = None) -> KernelFault | None:
+def _replay(
+    job: Job, before: Contents | None = None, programs: range | None = None, seconds: float = _REPLAY_SECONDS
+) -> KernelFault | None:
     try:
         with contextlib.suppress(KernelTimeout):
-            interpret(job, _REPLAY_SECONDS, before, programs)
+            interpret(job, seconds, before, programs)
     except KernelFault as fault:
         return KernelFault(str(fault))
     return None

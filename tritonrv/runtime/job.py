@@ -42,7 +42,7 @@ class Job:
     def lay_out(self, board: Board, code: Code) -> Layout:
         scratch_bytes = self.binary.compiled.scratch_bytes
         try:
-            return Layout(board, code, scratch_bytes, self.snapshot, self.grid, self.program.shows_addresses)
+            return Layout(board, code, scratch_bytes, self.snapshot, self.grid, self.program.pointers.shows_addresses)
         except Error as error:
             raise Error(self.kernel.loc.explain(f"can't launch {self.kernel.name}: {error}")) from None
 
@@ -52,7 +52,7 @@ def prepare(request: Request, settings: Settings, disabled: frozenset[str] = fro
     kernel = program.kernel
     try:
         _check(request, program, settings.board)
-        snapshot = Snapshot(request.arguments, program, settings.board.ram_size)
+        snapshot = Snapshot(request.arguments, program.pointers, settings.board.ram_size)
     except Error as error:
         raise Error(kernel.loc.explain(f"can't launch {kernel.name}: {error}")) from None
     overlapping, identical = snapshot.aliases()
@@ -69,5 +69,5 @@ def _check(request: Request, program: Program, board: Board) -> None:
         raise Error(f"its grid is {request.grid}, but the most programs in one launch is {MOST_PROGRAMS:,}")
     if len(request.arguments) != len(program.kernel.params):
         raise Error(f"it takes {len(program.kernel.params)} arguments, but was given {len(request.arguments)}")
-    if program.makes_pointers and not board.paging:
+    if program.pointers.makes_pointers and not board.paging:
         raise Error(f"it makes pointers from numbers, which needs paging, and the board {board.name} has none")

@@ -78,7 +78,10 @@ def reference_for(job: Job, seconds: float, rtol: float | None = None, atol: flo
     after, written = interpret(job, seconds)
     rounded = [r.dtype for op in job.kernel.body.walk() if op.name not in _KEEPS_VALUES for r in op.results]
     outputs = []
-    for index, buffer, dtype in written:
+    for index, buffer, stored in written:
+        # Triton does a float's atomic max and min on its bits, as an integer.
+        declared = buffer.argument.dtype
+        dtype = declared if declared.is_float and not stored.is_float and declared.size == stored.size else stored
         output = _exact(job, index, buffer, dtype)
         if dtype.is_float:
             relative = _relative(dtype, rounded) if rtol is None else rtol

@@ -13,7 +13,7 @@ from tritonrv.errors import Error
 from tritonrv.ir.interpreter import Array
 from tritonrv.ir.types import I8
 from tritonrv.runtime.discovery import addresses_in, tensors_at
-from tritonrv.runtime.program import Program
+from tritonrv.runtime.pointers import PointerUse
 from tritonrv.runtime.request import Argument, Extent
 
 Contents = list[Array]  # the bytes of each block
@@ -57,16 +57,16 @@ _AnyBytes = ctypes.c_uint8 * (1 << 47)
 
 
 class Snapshot:
-    def __init__(self, arguments: Sequence[Argument], program: Program, most_bytes: int) -> None:
+    def __init__(self, arguments: Sequence[Argument], use: PointerUse, most_bytes: int) -> None:
         self.arguments = tuple(arguments)
         buffers = []
         for index, argument in enumerate(arguments):
             if argument.extent is not None:
                 extent = _sized(argument.extent)
                 # What the kernel only reads is guarded against stores, and need not be fetched afterwards.
-                extent = replace(extent, writable=extent.writable and index in program.stored_to)
+                extent = replace(extent, writable=extent.writable and index in use.stored_to)
                 buffers.append(Buffer(argument, extent, index))
-        if program.makes_pointers:
+        if use.makes_pointers:
             buffers += _reached(arguments, buffers)
         self.blocks = _merge(buffers)
         _refuse_if_too_large(self.blocks, most_bytes)
