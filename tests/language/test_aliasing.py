@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import triton
 import triton.language as tl
-from language.support import f32, grid2, i32, same, small, unset
+from language.support import f32, grid2, i32, put, same, same_rows, small, unset
 
 
 def test_one_kernel_with_disjoint_identical_and_overlapping_arguments(each_device):
@@ -175,3 +175,24 @@ def test_a_launch_repeats_bit_for_bit(device):
     for row in results:
         total[(1,)](x, row)
     assert results[0, 0] == results[1, 0] == results[2, 0] == pytest.approx(np.exp(x.astype(float)).sum(), rel=1e-5)
+
+
+def test_a_sliding_tile_may_meet_its_earlier_stores(device):
+    @triton.jit
+    def kernel(x, rows, out, n):
+        i, r = tl.arange(0, 16), tl.arange(0, 4)[:, None]
+        for k in range(0, n, 16):
+            tl.store(x + 16 + k + i, tl.load(x + k + i) + 1)
+        for k in range(0, n, 16):
+            tl.store(rows + r * 16 + k + i[None, :], k + r)
+        source, total = x + i, 0
+        for k in range(0, n, 16):
+            total += tl.sum(tl.load(source, mask=i < n - k, other=100))
+            source += 16
+        put(out, 16, (total, tl.load(source)))
+
+    x, rows, out = np.zeros(112, i32), unset(144, i32), unset((2, 16), i32)
+    kernel[(1,)](x, rows, out, 90)
+    same(x, np.arange(112) // 16)
+    same(rows[::16], [0, 16, 32, 48, 64, 80, 81, 82, 83])
+    same_rows(out, [x[:90].sum() + 600, x[96:]])
