@@ -23,6 +23,9 @@ def build(
     signature: options.Signature = None,
     rtol: Annotated[float | None, typer.Option(min=0, help="The relative tolerance of the ELF's check.")] = None,
     atol: Annotated[float | None, typer.Option(min=0, help="The absolute tolerance of the ELF's check.")] = None,
+    whole: Annotated[bool, typer.Option("--whole", help="One ELF that makes all the launches in turn.")] = False,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
     *,
     choices: "Choices",
 ) -> None:
@@ -34,13 +37,22 @@ def build(
     Examples:
       tritonrv build kernel.py --target c908x --board xiaohui -o out
       tritonrv build kernel.py --kernel add --signature "*fp16:16, *fp16:16, *fp16:16, i32, 1024" -o out
+      tritonrv build --whole model.py -o out
     """
     from tritonrv.image.atomic import write_files
     from tritonrv.workbench import building
 
     place = output.destination(folder, is_folder=True) or folder
     shown = os.path.normpath(folder)
-    if signature is None:
+    if whole:
+        from tritonrv.workbench.whole import build_whole
+
+        if (kernel, launch, signature) != (None, None, None):
+            raise Error("--whole takes every launch, so it can't go with --kernel, --launch or --signature")
+        built = build_whole(script, arguments or [], choices, inputs or [], outputs or [], rtol, atol)
+    elif inputs or outputs:
+        raise Error("--input and --result name the arrays of a whole program. Add --whole.")
+    elif signature is None:
         built = building.build_script(script, arguments or [], choices, kernel, launch, rtol, atol)
     elif (launch, rtol, atol) != (None, None, None) or arguments:
         raise Error("--launch, --rtol, --atol and a script's arguments need a launch, and --signature makes none")

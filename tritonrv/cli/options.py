@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import ast
 import functools
 import inspect
 from collections.abc import Callable
@@ -18,6 +19,12 @@ LaunchNumber = Annotated[
 Signature = Annotated[
     str | None,
     Option(metavar="TYPES", help='Compile --kernel with no launch, for parameters such as "*fp32:16, i32, 1024".'),
+]
+Inputs = Annotated[
+    list[str] | None, Option("--input", metavar="NAME", help="With --whole: an array that is an input. May repeat.")
+]
+Outputs = Annotated[
+    list[str] | None, Option("--result", metavar="NAME", help="With --whole: an array that is an output. May repeat.")
 ]
 Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the results as JSON.")]
 Csv = Annotated[Path | None, Option("--csv", metavar="FILE", help="Write the results as CSV.")]
@@ -60,3 +67,17 @@ def with_settings(*left_out: str) -> Callable[[Command], Command]:
         return with_choices
 
     return decorate
+
+
+def parse_value(text: str) -> object:
+    """A number, True, False or None. Anything else is a string."""
+    try:
+        value = ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError):
+        return text.strip()
+    return value if isinstance(value, int | float | str | None) else text.strip()
+
+
+def parse_shape(text: str) -> tuple[object, ...]:
+    """As the tables print it, such as 64x128, or with commas."""
+    return tuple(map(parse_value, text.split("," if "," in text else "x")))

@@ -43,6 +43,7 @@ def run(
 
 
 def _run_script(script: Path, arguments: list[str], json: Path | None, choices: "Choices") -> None:
+    from tritonrv.adapters import host_ops
     from tritonrv.runtime.device import Device
     from tritonrv.workbench.hosting import hosting
     from tritonrv.workbench.scripts import run_script
@@ -50,14 +51,20 @@ def _run_script(script: Path, arguments: list[str], json: Path | None, choices: 
     with hosting(lambda chosen: Device(**chosen), choices) as devices:
         run_script(script, arguments)
     launches = [launch for device in devices for launch in device.launches]
+    on_host = [(op, calls) for device in devices for op, calls in host_ops(device).items()]
     if json:
         tools = (launches[-1] if launches else devices[0]).settings.versions
         report = {"version": REPORT_VERSION, "tools": tools, "launches": [launch.report() for launch in launches]}
+        report["host_ops"] = [{"op": op.name, "source": op.source, "calls": calls} for op, calls in on_host]
         output.save({json: output.as_json(report)})
     if launches:
         _print_launches(launches)
     else:
         print(f"tritonrv: {script} launched no kernel", file=sys.stderr)
+    if on_host:
+        print()
+        rows = [[op.name, calls, op.source] for op, calls in on_host]
+        output.print_table(["left on the host by torch.compile", ">calls", "source"], rows)
 
 
 def _print_launches(launches: Sequence["Launch"]) -> None:

@@ -53,13 +53,13 @@ def _argument(parameter: Parameter, given: dict[int, Any]) -> Argument:
         value = decompose_descriptor(value)[parameter.part]
     value, extent = adapt(value), None
     if parameter.is_pointer:
-        value, extent = _memory(parameter.name, value)
+        value, extent = memory_of(parameter.name, value)
     elif not isinstance(value, (int, float) if parameter.dtype.is_float else int):
         raise Error(f"`{parameter.name}` must be a number of type {parameter.dtype}, not {type(value).__name__}")
     return Argument(parameter.name, parameter.dtype, parameter.signed, value, extent)
 
 
-def _memory(name: str, value: Any) -> tuple[int, Extent]:
+def memory_of(name: str, value: Any) -> tuple[int, Extent]:
     """A pointer's address, and all the memory that it may reach."""
     while isinstance(value, TensorWrapper):
         value = value.base

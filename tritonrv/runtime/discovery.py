@@ -30,7 +30,7 @@ def addresses_in(words: Array, known: Sequence[Extent]) -> Array:
 def tensors_at(addresses: Array) -> list[Extent]:
     """The live tensors that hold any of these addresses, which are sorted."""
     found = []
-    for extent in _live_extents() if len(addresses) else ():
+    for extent in live_extents() if len(addresses) else ():
         low, high = np.searchsorted(addresses, np.array([extent.start, extent.end], np.uint64))
         if low < high:
             found.append(extent)
@@ -40,7 +40,7 @@ def tensors_at(addresses: Array) -> list[Extent]:
     return found
 
 
-def _live_extents() -> Iterator[Extent]:
+def live_extents() -> Iterator[Extent]:
     """The callers' variables first, since that is quick and nearly always enough."""
     variables: list[object] = []
     frame: Any = sys._getframe()

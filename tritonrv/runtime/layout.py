@@ -145,7 +145,7 @@ class Layout:
 
     def slots(self, addresses: list[int]) -> bytes:
         """The grid, then a word for each argument, with the blocks at these addresses."""
-        words = [_scalar_bits(argument) for argument in self.snapshot.arguments]
+        words = [scalar_bits(argument) for argument in self.snapshot.arguments]
         for block, address in zip(self.snapshot.blocks, addresses, strict=True):
             for buffer in block.buffers:
                 if buffer.index is not None and block.start:  # a null pointer stays null
@@ -184,7 +184,7 @@ class Layout:
         return next((span.physical + virtual - span.virtual for span in inside), None)
 
 
-def _scalar_bits(argument: Argument) -> int:
+def scalar_bits(argument: Argument) -> int:
     if argument.extent is None and argument.dtype.is_float:
         return int.from_bytes(np.asarray(round_to(np.array(float(argument.value)), argument.dtype)).tobytes(), "little")
     return int(argument.value) % 2**64

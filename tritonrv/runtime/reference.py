@@ -1,7 +1,7 @@
 """What the interpreter makes of a job, and how near the device's results must come to it."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from tritonrv.errors import KernelFault
 from tritonrv.ir import interpreter
 from tritonrv.ir.interpreter import Array, numpy_type
+from tritonrv.ir.nodes import Kernel
 from tritonrv.ir.types import F32, F64, DType
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.snapshot import Buffer, Contents
@@ -50,7 +51,11 @@ class Reference:
 
 
 def interpret(
-    job: Job, seconds: float, before: Contents | None = None, programs: range | None = None
+    job: Job,
+    seconds: float,
+    before: Contents | None = None,
+    programs: range | None = None,
+    make_memory: Callable[[Iterable[interpreter.Buffer]], interpreter.Memory] = interpreter.Memory,
 ) -> tuple[Contents, list[tuple[int, Buffer, DType]]]:
     """The memory afterwards, and each buffer that was stored to, with its block's index and the type stored."""
     after = [data.copy() for data in before or job.snapshot.before]
@@ -60,7 +65,7 @@ def interpret(
             name = buffer.argument.name if buffer.index is None else job.kernel.params[buffer.index].name
             view = interpreter.Buffer(name, buffer.extent.start, block.part(after[index], buffer.extent))
             views.append((index, buffer, view))
-    memory = interpreter.Memory(view for _, _, view in views)
+    memory = make_memory(view for _, _, view in views)
     values = [argument.value for argument in job.snapshot.arguments]
     try:
         interpreter.interpret(
@@ -76,7 +81,6 @@ def interpret(
 
 def reference_for(job: Job, seconds: float, rtol: float | None = None, atol: float | None = None) -> Reference:
     after, written = interpret(job, seconds)
-    rounded = [r.dtype for op in job.kernel.body.walk() if op.name not in _KEEPS_VALUES for r in op.results]
     outputs = []
     for index, buffer, stored in written:
         # Triton does a float's atomic max and min on its bits, as an integer.
@@ -84,8 +88,9 @@ def reference_for(job: Job, seconds: float, rtol: float | None = None, atol: flo
         dtype = declared if declared.is_float and not stored.is_float and declared.size == stored.size else stored
         output = _exact(job, index, buffer, dtype)
         if dtype.is_float:
-            relative = _relative(dtype, rounded) if rtol is None else rtol
-            absolute = _absolute(output, job.snapshot.before, after, relative) if atol is None else atol
+            relative = default_rtol(dtype, [job.kernel]) if rtol is None else rtol
+            old, new = output.elements(job.snapshot.before), output.elements(after)
+            absolute = default_atol(dtype, old, new, relative) if atol is None else atol
             output = replace(output, rtol=relative, atol=absolute)
         outputs.append(output)
     return Reference(after, tuple(outputs))
@@ -98,19 +103,21 @@ def _exact(job: Job, index: int, buffer: Buffer, dtype: DType) -> Output:
     return Output(buffer, index, offset, first_index, (buffer.extent.size - skip) // dtype.size, dtype, 0.0, 0.0)
 
 
-def _relative(dtype: DType, rounded: list[DType]) -> float:
-    """By the coarsest float that the kernel computes in. Rounding to fp8 on the way is too coarse to count."""
+def default_rtol(dtype: DType, kernels: Iterable[Kernel]) -> float:
+    """By the coarsest float that the kernels compute in. Rounding to fp8 on the way is too coarse to count."""
+    ops = (op for kernel in kernels for op in kernel.body.walk() if op.name not in _KEEPS_VALUES)
+    rounded = {result.dtype for op in ops for result in op.results}
     return max(_RELATIVE.get(dtype.name, _RELATIVE_FP8), *(_RELATIVE.get(other.name, 0) for other in rounded), 0)
 
 
-def _absolute(output: Output, before: Contents, after: Contents, relative: float) -> float:
+def default_atol(dtype: DType, before: Array, after: Array, relative: float) -> float:
     """In step with the largest finite value that the kernel wrote. Math may take fp32 subnormals for zero."""
     scale = 0.0
-    for _, old, new in _pieces(output.elements(before), output.elements(after)):
+    for _, old, new in _pieces(before, after):
         with np.errstate(invalid="ignore"):
             sizes = np.abs(new[_bits(old) != _bits(new)].astype(np.float64))
         scale = max(scale, float(sizes[np.isfinite(sizes)].max(initial=0)))
-    return max(relative * scale, float(np.finfo(numpy_type(F64 if output.dtype is F64 else F32)).tiny) * (relative > 0))
+    return max(relative * scale, float(np.finfo(numpy_type(F64 if dtype is F64 else F32)).tiny) * (relative > 0))
 
 
 def _bits(array: Array) -> Array:

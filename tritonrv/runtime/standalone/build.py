@@ -14,7 +14,7 @@ from tritonrv.runtime.standalone.recorder import Recorded
 from tritonrv.runtime.standalone.tables import Tables
 
 TIMED_RUNS = 10
-_MOST_DATA = 1 << 30  # the harness reaches its tables, which lie beyond, with 32-bit offsets
+MOST_DATA = 1 << 30  # the harness reaches its tables, which lie beyond, with 32-bit offsets
 _FILES = {"standalone.c": ".c", "start.S": ".start.S", "link.ld": ".ld"}
 
 
@@ -44,7 +44,7 @@ def build(recorded: Recorded, rtol: float | None = None, atol: float | None = No
     tables = Tables(job, layout, reference)
     tables_address = layout.image_start + len(tables.data) + -len(tables.data) % PAGE
     ram_bytes = tables_address + HARNESS_BYTES - board.ram_start
-    if ram_bytes > (room := min(board.ram_size, _MOST_DATA)):
+    if ram_bytes > (room := min(board.ram_size, MOST_DATA)):
         raise Error(
             f"{recorded.name}.elf needs {ram_bytes:,} bytes for its inputs and expected outputs, "
             f"but an ELF for the board {board.name} may have {room:,}"

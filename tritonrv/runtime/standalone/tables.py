@@ -35,7 +35,7 @@ class Tables:
             "lines": list(self._lines()),
             "sites": [self._site(site) for site in job.binary.compiled.sites],
         }
-        self.values["types"] = [_describe(*key) for key in self._types]
+        self.values["types"] = [describe_type(*key) for key in self._types]
 
     def _type(self, dtype: DType, signed: bool) -> int:
         return self._types.setdefault((dtype, signed), len(self._types))
@@ -83,8 +83,8 @@ class Tables:
             "expected": self._append(output.elements(reference.after)),
             "count": output.count,
             "first_index": output.first_index,
-            "rtol": _finite(output.rtol),
-            "atol": _finite(output.atol),
+            "rtol": finite_literal(output.rtol),
+            "atol": finite_literal(output.atol),
         }
 
     def _lines(self) -> Iterator[tuple[int, str]]:
@@ -106,11 +106,11 @@ class Tables:
         return {"is_assert": site.kind == "assert", "source": str(site.loc), "text": site.text, "printed": printed}
 
 
-def _finite(number: float) -> str:
+def finite_literal(number: float) -> str:
     return min(float(number), math.nextafter(math.inf, 0)).hex()
 
 
-def _describe(dtype: DType, signed: bool) -> Row:
+def describe_type(dtype: DType, signed: bool) -> Row:
     """A `struct type` of templates/elements.h.j2."""
     row: Row = {
         "name": dtype.name,

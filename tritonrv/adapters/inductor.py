@@ -1,0 +1,153 @@
+"""`torch.compile(model, backend="tritonrv")`. torch loads this file only when that name is asked for.
+
+Inductor already writes Triton for CPU tensors, given a Triton back end called "cpu". We are that back end only while
+one of our own graphs is compiled or run, so other models in the process compile as before.
+"""
+
+import atexit
+import functools
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+import triton
+from torch._inductor import compile_fx, ir
+from torch._inductor.runtime import benchmarking
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from tritonrv.adapters import inductor_choices
+from tritonrv.adapters.cuda_tensors import mark_on_gpu, on_gpu
+from tritonrv.adapters.host import HostOp, host_ops
+from tritonrv.adapters.whole import note_model_call
+from tritonrv.plugin.activation import activate
+from tritonrv.plugin.autotune import do_bench
+from tritonrv.plugin.current import any_device_open, current_device
+from tritonrv.plugin.driver import RiscvDriver
+from tritonrv.plugin.patching import replace
+from tritonrv.runtime.device import Device
+
+_CONFIG = {
+    "cpu_backend": "triton",
+    "max_autotune_gemm": True,  # without it, matmuls and convolutions are left to torch
+    "max_autotune_gemm_backends": "ATEN,TRITON",
+    "max_autotune_conv_backends": "ATEN,TRITON",
+    "benchmark_epilogue_fusion": False,
+    "pattern_matcher": False,  # its patterns lead to the host's fused attention and oneDNN
+    "layout_optimization": False,
+    "comprehensive_padding": False,
+    "triton.autotune_pointwise": False,
+    "compile_threads": 1,  # a worker process would have no device
+    # Their keys don't say which RISC-V target an entry was for, and a hit would pass over our hooks.
+    "fx_graph_cache": False,
+    "autotune_local_cache": False,
+}
+_VIEWS = ("aten.view.dtype", "aten.view_as_real.default", "aten.view_as_complex.default", "aten.reshape.default")
+_compiling = threading.RLock()
+
+
+def backend(graph: Any, inputs: Sequence[Any], mode: str | None = None, options: Any = None) -> Callable[..., Any]:
+    """`options` are Inductor's. A `mode` chooses among ways to use a GPU, so it has no effect."""
+    names = [_input_name(node, value) for node, value in zip(graph.graph.find_nodes(op="placeholder"), inputs)]  # noqa: B905
+    with _as_cpu_backend(), sdpa_kernel(SDPBackend.MATH), torch._functorch.config.patch(enable_autograd_cache=False):
+        compiled = compile_fx.compile_fx(
+            graph, inputs, _compile_graph, _CONFIG | dict(options or {}), inductor_choices.decompositions()
+        )
+
+    def run(*args: Any) -> Any:
+        with _device() as device, note_model_call(device, list(zip(names, args, strict=True))) as results:
+            outputs = compiled(*args)
+            results += outputs
+        return mark_on_gpu(outputs) if on_gpu(args) else outputs
+
+    return run
+
+
+def _input_name(node: Any, value: object) -> str | None:
+    """What the model's code calls this argument, or None for one of its weights."""
+    if isinstance(value, torch.nn.Parameter) or re.search(r"_(buffers|parameters)_|^l_self_", node.name):
+        return None
+    return re.sub(r"^[lg]_(kwargs_)?", "", node.name).strip("_")
+
+
+def _compile_graph(*args: Any, **keywords: Any) -> Any:
+    """Inductor calls this for the forward graph, and for the backward graph when that is first needed."""
+    left: list[HostOp] = []
+
+    def find_host_ops(nodes: list[Any]) -> list[Any]:
+        left.extend(filter(None, (_host_op(part.node) for node in nodes for part in node.get_nodes())))
+        return nodes
+
+    with _as_cpu_backend(), torch._inductor.config.patch(_post_fusion_custom_pass=find_host_ops):
+        graph = compile_fx.compile_fx_inner(*args, **keywords)
+    for op in dict.fromkeys(left):
+        print(f"tritonrv: {op} stays on the host", file=sys.stderr)
+    if call := getattr(graph, "current_callable", None):  # a graph that computes nothing has none
+
+        def run(inputs: list[Any]) -> Any:
+            with _as_cpu_backend(), _device() as device:
+                host_ops(device).update(left)
+                return call(inputs)
+
+        graph.current_callable = run
+    return graph
+
+
+def _host_op(node: Any) -> HostOp | None:
+    if not isinstance(node, ir.ExternKernel) or isinstance(node, ir.MultiOutput | ir.UserDefinedTritonKernel):
+        return None
+    origins = [origin for origin in (node.origin_node, node.fx_node, *node.origins) if origin is not None]
+    name = str(node.op_overload or (origins[0].target if origins else type(node).__name__))
+    if name in _VIEWS or isinstance(node, ir.AssertScalar):
+        return None
+    traces = "".join(origin.meta.get("stack_trace") or "" for origin in origins[:1])
+    places = [place for place in re.findall(r'File "(.*)", line (\d+)', traces) if "/torch/" not in place[0]]
+    places = [place for place in places if "/tritonrv/adapters/" not in place[0]]
+    return HostOp(name, ":".join(places[-1]) if places else "")
+
+
+@functools.cache
+def _default_device() -> Device:
+    device = Device()
+    atexit.register(device.close)
+    return device
+
+
+@contextmanager
+def _device() -> Iterator[Device]:
+    """The open device. Naming the back end is consent enough to open one, with settings from the environment."""
+    device = current_device() if any_device_open() else _default_device()
+    with activate(device):
+        yield device
+
+
+class _NoCompiler:
+    """Triton refuses to have two compilers for one target, and ours is listed already."""
+
+    @staticmethod
+    def supports_target(target: object) -> bool:
+        return False
+
+
+@contextmanager
+def _as_cpu_backend() -> Iterator[None]:
+    with _compiling, _device(), ExitStack() as undo:
+        backends = triton.backends.backends
+        if not isinstance(getattr(backends.get("cpu"), "compiler", None), _NoCompiler):
+            before = dict(backends)
+            undo.callback(lambda: (backends.pop("cpu"), backends.update(before)))
+            backends["cpu"] = triton.backends.Backend(_NoCompiler(), RiscvDriver)
+            _forget_backends()
+            undo.callback(_forget_backends)
+            replace(undo, benchmarking.Benchmarker, "benchmark_cpu", lambda _, function, **__: do_bench(function))
+            inductor_choices.prefer_triton(undo)
+        yield
+
+
+def _forget_backends() -> None:
+    facts = torch.utils._triton
+    for fact in (facts.has_triton, facts.triton_backend, facts.triton_hash_with_backend):
+        fact.cache_clear()

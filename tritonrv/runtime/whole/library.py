@@ -1,0 +1,72 @@
+"""A model as a C function that takes new inputs: a static library and its header."""
+
+import io
+import re
+
+from elftools.elf.elffile import ELFFile
+
+from tritonrv.image.archive import static_library
+from tritonrv.image.harness import render
+from tritonrv.image.tools import Tools
+from tritonrv.ir.types import F32, F64, I1
+from tritonrv.runtime.whole.elf import warn_of_prints
+from tritonrv.runtime.whole.model import Model
+from tritonrv.runtime.whole.replay import Allocation
+from tritonrv.runtime.whole.tables import Tables
+
+_ISA = "rv64gc"
+_OWN_FRAME_BYTES = 256  # for the function's saved registers, beside its arrays
+
+
+def c_name(name: str) -> str:
+    return re.sub(r"^(?![A-Za-z])", "model_", re.sub(r"[^A-Za-z0-9_]", "_", name))
+
+
+def build_library(model: Model, name: str) -> tuple[dict[str, bytes], str]:
+    """The files, by name, and a line on what they hold."""
+    name, tools = c_name(name), model.recording.settings.tools
+    tables = Tables(model, model.inputs, name)
+    warn_of_prints(tables)
+    words = max(len(step.job.snapshot.arguments) for step in model.steps) + len(tables.parameters)
+    values = {
+        "name": name,
+        "summary": tables.summary,
+        "compiler": tools.compiler_version,
+        "parameters": [_parameter(model, each) for each in tables.parameters],
+        "workspace_bytes": tables.workspace_bytes,
+        "constant_bytes": len(tables.constants),
+        "stack_bytes": max(kernel.stack_bytes for kernel in tables.kernels) + 8 * words + _OWN_FRAME_BYTES,
+        **tables.values,
+    }
+    header, source = render("whole/library.h.j2", **values), render("whole/library.c.j2", **values)
+    members = {
+        f"{name}.o": tools.compile_c(source, _ISA),
+        "constants.o": _with_constants(tools, render("whole/constants.S.j2", **values), tables.constants),
+        **{f"kernel{number}.o": kernel.object for number, kernel in enumerate(tables.kernels)},
+    }
+    files = {f"lib{name}.a": static_library(members), f"{name}.h": header.encode(), f"{name}.c": source.encode()}
+    return files, tables.summary
+
+
+def _with_constants(tools: Tools, assembly: str, constants: bytearray) -> bytes:
+    """The assembler only makes room, because spelling out a model's weights would take it minutes."""
+    blank = tools.assemble(assembly, _ISA)
+    start = ELFFile(io.BytesIO(blank)).get_section_by_name(".rodata")["sh_offset"]
+    return blank[:start] + constants + blank[start + len(constants) :]
+
+
+def _parameter(model: Model, array: Allocation) -> dict[str, object]:
+    dtype, label = array.dtype or array.argument.dtype, model.labels.get(array)
+    plain = {F32: "float", F64: "double", I1: "uint8_t"}
+    signed = array.argument.signed and not dtype.is_float  # a narrow float is passed as its bits
+    role = "out" if array not in model.inputs else "inout" if array.dtype else "in"
+    notes = [f"{array.size // dtype.size} of {dtype.name}"]
+    if label:
+        skipped = (label.address - array.start) // dtype.size
+        notes += [label.layout, *[f"starting at element {skipped}"] * bool(skipped)]
+    return {
+        "name": f"{role}_{model.names[array]}",
+        "type": "const " * (role == "in") + plain.get(dtype, f"{'' if signed else 'u'}int{8 * dtype.size}_t"),
+        "count": array.size // dtype.size,
+        "notes": ", ".join(notes),
+    }
