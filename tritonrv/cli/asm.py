@@ -1,11 +1,14 @@
 """`tritonrv asm`."""
 
+import contextlib
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tritonrv.cli import options
+from tritonrv.cli import options, output
+from tritonrv.errors import Error
 
 if TYPE_CHECKING:
     from tritonrv.runtime.settings import Choices
@@ -18,6 +21,17 @@ def asm(
     kernel: options.Kernel = None,
     launch: options.LaunchNumber = None,
     signature: options.Signature = None,
+    shape: Annotated[str | None, typer.Option(metavar="AxB", help="A benchmark's shape. Default: its first.")] = None,
+    stage: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Print the IR in place of that: ttir, tile, schedule, loop or llvm."),
+    ] = None,
+    beside: Annotated[
+        str | None,
+        typer.Option(metavar="OTHER", help="Set it beside another kernel, a benchmark's C baseline, or another file."),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Also show the code that never ran.")] = False,
+    html: options.Html = None,
     *,
     choices: "Choices",
 ) -> None:
@@ -26,14 +40,27 @@ def asm(
     \b
     Examples:
       tritonrv asm kernel.py
+      tritonrv asm kernel.py --kernel softmax --stage loop
+      tritonrv asm examples/study/softmax.py --beside "intrinsic C"
+      tritonrv asm new/add.elf --beside old/add.elf
     """
     from tritonrv.cli.listing import print_explanations
-    from tritonrv.workbench.scripts import run_script
-    from tritonrv.workbench.variants import from_signature, record
+    from tritonrv.workbench.inspection import Subject
 
-    if signature is None:
-        variants = record(file, lambda: run_script(file, arguments or []), choices, kernel, launch)
-    else:
-        variants = [from_signature(file, kernel, signature, choices)]
-    for variant in variants:
-        print_explanations([variant.explain()], False)
+    if stage is not None and (beside is not None or html):
+        raise Error("--stage prints plain IR, so it can't go with --beside or --html")
+    html = output.destination(html)
+    chosen = None if shape is None else options.parse_shape(shape)
+    subject = Subject(file, choices, arguments or [], kernel, launch, signature, chosen)
+    # What the script prints must not end up in IR that is sent to a file.
+    with contextlib.redirect_stdout(sys.stderr):
+        stages = [] if stage is None else subject.stages(stage)
+        rows = subject.explanations(beside) if stage is None else []
+    for name, text in stages:
+        print(f"; {name}\n" * (len(stages) > 1) + text.rstrip("\n"))
+    for row in rows:
+        print_explanations(row, everything)
+    if html:
+        from tritonrv.workbench.page import explanation_page
+
+        output.save({html: explanation_page(rows, everything)})

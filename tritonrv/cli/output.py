@@ -2,10 +2,11 @@
 
 import json
 import os
+import signal
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from tritonrv.errors import Error
 
@@ -79,3 +80,8 @@ def save(texts: Mapping[Path, str]) -> None:
 
 def _is_stream(path: Path) -> bool:
     return path.is_char_device() or path.is_fifo() or str(path) in ("/dev/stdout", "/dev/stderr")
+
+
+def leave_interrupted() -> NoReturn:
+    print("tritonrv: interrupted; the results up to then were kept", file=sys.stderr)
+    sys.exit(128 + signal.SIGINT)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from triton.language import core
 
-from tritonrv.plugin import arrays, autotune, jit, sizes
+from tritonrv.plugin import arrays, autotune, jit, sizes, winners
 from tritonrv.plugin.current import open_default_on_demand, using
 from tritonrv.plugin.driver import RiscvDriver
 from tritonrv.plugin.patching import replace
@@ -25,6 +25,7 @@ _REPLACEMENTS: dict[str, Callable[[Any], Any]] = {
     "triton.runtime.driver:driver._active": lambda _: RiscvDriver(whole_process=False),
     "triton.runtime.jit:create_function_from_signature": arrays.binding_arrays,
     "triton.runtime.jit:JITFunction._do_compile": jit.compiling_in_memory,
+    "triton.runtime.jit:KernelInterface.__getitem__": winners.launching_winners,
     "triton.compiler.compiler:get_cache_key": jit.keyed_on_ttir,
     "triton.compiler.compiler:ASTSource.make_ir": jit.using_our_generator,
     "triton.language:advance": lambda _: core.advance,  # Triton 3.9 kept the stub, but not its public name

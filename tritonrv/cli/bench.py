@@ -1,0 +1,114 @@
+"""`tritonrv bench`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from tritonrv.cli import options, output
+from tritonrv.errors import Error
+
+if TYPE_CHECKING:
+    from tritonrv.runtime.settings import Choices
+    from tritonrv.workbench.measuring import Result
+    from tritonrv.workbench.study import Report
+
+
+@options.with_settings("vlen", "profile")
+def bench(
+    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files with benchmarks, or folders of them.")],
+    vlen: Annotated[str | None, Option(metavar="BITS,...", help="The widths of a vector register to try.")] = None,
+    only: Annotated[list[str] | None, Option(metavar="NAME", help="Only this benchmark. May be repeated.")] = None,
+    shape: Annotated[list[str] | None, Option(metavar="AxB", help="Use this shape. May be repeated.")] = None,
+    c_toolchain: Annotated[str | None, Option(metavar="NAME", help="The toolchain for every C baseline.")] = None,
+    runs: Annotated[
+        int | None, Option(min=1, metavar="N", help="Runs after a warm-up. Default: 10; a simulator runs just once.")
+    ] = None,
+    against: Annotated[Path | None, Option(metavar="OLD.json", help="Fail if Triton is slower than it was.")] = None,
+    threshold: Annotated[float, Option(min=0, metavar="PERCENT", help="How much slower is a regression.")] = 5.0,
+    json: options.Json = None,
+    csv: options.Csv = None,
+    html: options.Html = None,
+    chart: Annotated[Path | None, Option(metavar="FILE", help="Write the page's first charts as SVG.")] = None,
+    jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
+    *,
+    choices: "Choices",
+) -> None:
+    """Measure Triton kernels beside C, across shapes.
+
+    \b
+    Examples:
+      tritonrv bench examples/study --vlen 1024,4096 --html study.html --json study.json
+      tritonrv bench examples/study/softmax.py --against study.json
+    """
+    from tritonrv.workbench import page, study
+    from tritonrv.workbench.sweeps import open_executor
+
+    if vlen is not None and not all(part.strip().isdecimal() for part in vlen.split(",")):
+        raise Error(f"--vlen takes numbers of bits, such as 256,1024,4096, and not {vlen!r}")
+    vlens = [int(part) for part in vlen.split(",")] if vlen else []
+    shapes = [options.parse_shape(text) for text in shape or ()]
+    json, csv, html, chart = map(output.destination, (json, csv, html, chart))
+    old = study.read_report(against) if against else None
+    with open_executor(choices | {"vlen": vlens[0] if vlens else None}, jobs, cluster) as executor:
+        report = study.bench(
+            *paths, vlens=vlens, only=only or (), shapes=shapes, c_toolchain=c_toolchain, runs=runs, executor=executor,
+            **choices,
+        )  # fmt: skip
+    if report.results:
+        writers = {
+            json: lambda: output.as_json(report.as_json()),
+            csv: report.as_csv,
+            html: lambda: page.report_page(report),
+            chart: lambda: page.summary_svg(report),
+        }
+        output.save({path: write() for path, write in writers.items() if path})
+        _print(report)
+    if not report.complete:
+        output.leave_interrupted()
+    problems = [f"{_name(each)}, {each.side}: {each.error}" for each in report.results if each.error]
+    if old:
+        problems += _regressions(old, report, str(against), threshold)
+    if problems:
+        raise Error("\n".join(problems))
+
+
+def _name(result: "Result") -> str:
+    return f"{result.benchmark} {result.shape} at VLEN {result.vlen}"
+
+
+def _print(report: "Report") -> None:
+    def decimal(value: float | None, form: str = ".1f") -> str:
+        return format(value, form) if value else ""
+
+    rows: list[list[object]] = []
+    for previous, each in zip([None, *report.results], report.results, strict=False):
+        names = (
+            ["", "", ""]
+            if previous and _name(previous) == _name(each)
+            else [each.benchmark, each.shape, str(each.vlen)]
+        )
+        rates = decimal(each.bytes_per_cycle), decimal(each.flops_per_cycle), decimal(each.share_of_peak, ".0%")
+        figures = each.instructions, "failed" if each.error else each.cost, decimal(each.percent_of_c)
+        rows.append([*names, each.side, *figures, *rates])
+    names = ["benchmark", "shape", ">VLEN", "side", ">instructions", f">{report.unit}", ">% of C"]
+    output.print_table([*names, ">bytes/cycle", ">FLOPs/cycle", ">of peak"], rows)
+    print("", *report.conclusions(), *report.method(), sep="\n")
+
+
+def _regressions(old: "Report", new: "Report", name: str, threshold: float) -> list[str]:
+    from tritonrv.workbench.study import changes
+
+    compared = changes(old, new)
+    if compared and all(change is None for _, change in compared):
+        return [f"{name} has none of these benchmarks at the same shape, target and VLEN, so nothing was compared"]
+    print()
+    rows = [[_name(result), "not there" if change is None else f"{change:+.1f}%"] for result, change in compared]
+    output.print_table(["Triton", f">against {name}"], rows)
+    return [
+        f"regression: {_name(result)} takes {change:.1f}% more {new.unit} than in {name} (limit {threshold:g}%)"
+        for result, change in compared
+        if change is not None and change > threshold
+    ]
