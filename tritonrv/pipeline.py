@@ -14,8 +14,10 @@ It needs `frm` to be round-to-nearest-even. Its only call, made by `print` and b
 values in row-major order, each padded to 8 bytes. For an assert there is no data, and the call must not return.
 """
 
+import gc
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from tritonrv import numerics
@@ -25,6 +27,7 @@ from tritonrv.ir.simplify import simplify
 from tritonrv.lowering.buffers import place_buffers, scratch_bytes
 from tritonrv.lowering.carrying import carry_in_scratch, mark_lazy_loops
 from tritonrv.lowering.expansion import expand
+from tritonrv.lowering.extremes import recognise_extremes
 from tritonrv.lowering.fusion import form_nests
 from tritonrv.lowering.grid import loop_over_grid
 from tritonrv.lowering.induction import carry_offsets
@@ -70,7 +73,9 @@ def _legalise(kernel: Kernel, job: _Job) -> Kernel:
 
 
 STAGES: list[Stage] = [
-    ("tile", lambda kernel, _: simplify(absorb_addends(simplify(kernel)))),
+    ("tile", lambda kernel, _: simplify(kernel)),
+    ("addends", lambda kernel, _: absorb_addends(kernel)),
+    ("extremes", lambda kernel, _: recognise_extremes(kernel)),
     ("numerics", _legalise),
     ("expand", lambda kernel, job: expand(kernel, job.options)),
     ("grid", lambda kernel, _: simplify(loop_over_grid(kernel))),
@@ -95,10 +100,23 @@ def _run(kernel: Kernel, job: _Job) -> Iterator[tuple[str, Kernel]]:
         yield name, kernel
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The IR is many small objects that all stay alive, so looking for garbage among them only costs time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def compile_kernel(kernel: Kernel, target: Target, options: Options) -> Compiled:
     job = _Job(target, options)
-    *_, (_, selected) = _run(kernel, job)
-    text, sites = write_llvm(selected, target, options.symbol)
+    with _collector_paused():
+        *_, (_, selected) = _run(kernel, job)
+        text, sites = write_llvm(selected, target, options.symbol)
     return Compiled(text, scratch_bytes(selected), tuple(sites), tuple(job.remarks))
 
 

@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 
 from tritonrv.ir.nodes import Value
 
 _serials = itertools.count()
+_constants: dict[object, "Form"] = {}
 
 
 class Atom:
@@ -15,13 +15,11 @@ class Atom:
     def __init__(self, low: int, high: int, variables: frozenset["Var"]) -> None:
         self.low, self.high, self.variables = low, high, variables
         self.serial = next(_serials)  # an order that is the same in every run, unlike that of addresses
+        self.forms: dict[object, Form] = {}  # those in which this is the newest atom
+        self.form = Form({(self,): 1})
 
     def __lt__(self, other: "Atom") -> bool:
         return self.serial < other.serial
-
-    @cached_property
-    def form(self) -> "Form":
-        return Form({(self,): 1})
 
 
 class Var(Atom):
@@ -56,23 +54,34 @@ Monomial = tuple[Atom, ...]
 
 
 class Form:
-    """A sum of products of atoms, with integer coefficients. It never wraps."""
+    """A sum of products of atoms, with integer coefficients. It never wraps.
 
-    def __init__(self, terms: dict[Monomial, int]) -> None:
-        self.terms = {monomial: factor for monomial, factor in terms.items() if factor}
-        self._hash = hash(frozenset(self.terms.items()))
+    Equal forms are one object, since every look-up in the compiler hashes several.
+    """
+
+    __slots__ = ("_bounds", "terms", "variables")
+    terms: dict[Monomial, int]
+    variables: frozenset[Var]
+    _bounds: tuple[int, int] | None
+
+    def __new__(cls, terms: dict[Monomial, int]) -> "Form":
+        terms = {monomial: factor for monomial, factor in terms.items() if factor}
+        atoms = [atom for monomial in terms for atom in monomial]
+        known, key = max(atoms).forms if atoms else _constants, frozenset(terms.items())
+        if key not in known:
+            form = super().__new__(cls)
+            form.terms, form._bounds = terms, None
+            form.variables = frozenset().union(*[atom.variables for atom in atoms])
+            known.setdefault(key, form)
+        return known[key]
 
     @staticmethod
     def of(number: int) -> "Form":
         return Form({(): number})
 
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Form) and self.terms == other.terms
-
     def __add__(self, other: "Form | int") -> "Form":
+        if other is ZERO or other == 0:
+            return self
         terms = dict(self.terms)
         for monomial, factor in ({(): other} if isinstance(other, int) else other.terms).items():
             terms[monomial] = terms.get(monomial, 0) + factor
@@ -83,7 +92,7 @@ class Form:
 
     def __mul__(self, other: "Form | int") -> "Form":
         if isinstance(other, int):
-            return Form({monomial: factor * other for monomial, factor in self.terms.items()})
+            return self if other == 1 else Form({monomial: factor * other for monomial, factor in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for (left, a), (right, b) in itertools.product(self.terms.items(), other.terms.items()):
             monomial = tuple(sorted(left + right))
@@ -102,20 +111,18 @@ class Form:
     def atoms(self) -> Iterator[Atom]:
         return itertools.chain.from_iterable(self.terms)
 
-    @cached_property
-    def variables(self) -> frozenset[Var]:
-        return frozenset().union(*(atom.variables for atom in self.atoms()))
-
-    @cached_property
+    @property
     def bounds(self) -> tuple[int, int]:
         """The least and the greatest value, as far as the atoms' own bounds tell."""
-        low = high = 0
-        for monomial, factor in self.terms.items():
-            ends = [factor]
-            for atom in monomial:
-                ends = [end * limit for end in (min(ends), max(ends)) for limit in (atom.low, atom.high)]
-            low, high = low + min(ends), high + max(ends)
-        return low, high
+        if self._bounds is None:
+            low = high = 0
+            for monomial, factor in self.terms.items():
+                ends = [factor]
+                for atom in monomial:
+                    ends = [end * limit for end in (min(ends), max(ends)) for limit in (atom.low, atom.high)]
+                low, high = low + min(ends), high + max(ends)
+            self._bounds = low, high
+        return self._bounds
 
     def split(self, variables: frozenset[Var]) -> tuple["Form", "Form"]:
         """The terms that change with any of `variables`, and the others."""
@@ -124,8 +131,10 @@ class Form:
 
     def slope(self, var: Var) -> int | None:
         """The constant by which the form grows when `var` grows by one, if there is such a constant."""
-        moving, _ = self.split(var.variables)
-        return moving.terms.get((var,), 0) if moving.terms.keys() <= {(var,)} else None
+        for monomial in self.terms if var in self.variables else ():
+            if monomial != (var,) and any(var in atom.variables for atom in monomial):
+                return None
+        return self.terms.get((var,), 0)
 
 
 Index = tuple[Form, ...]
@@ -133,4 +142,4 @@ ZERO, ONE = Form.of(0), Form.of(1)
 
 
 def variables_of(forms: Iterable[Form]) -> frozenset[Var]:
-    return frozenset().union(*(form.variables for form in forms))
+    return frozenset().union(*[form.variables for form in forms])

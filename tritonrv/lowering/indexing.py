@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from tritonrv.ir.nodes import Kernel, Op, Value
 from tritonrv.ir.ops import VIEWS
+from tritonrv.ir.types import I1, Type
 from tritonrv.lowering.forms import Clamped, Element, Form, Index, variables_of
 from tritonrv.lowering.views import Use, Views
 
@@ -20,10 +21,10 @@ HASH_FACTOR = 1 << 28  # a 32-bit product or sum with a constant this large is m
 
 @dataclass(frozen=True)
 class Condition:
-    """`form >= 0`. `source` is the i1 element that says the same."""
+    """`form >= 0`. `source` is the i1 element that says the same; a mere loop bound has none."""
 
     form: Form
-    source: Use = field(compare=False)
+    source: Use = field(compare=False, default=(Value(Type(I1)), ()))
 
 
 class Indexer(Views):
@@ -33,6 +34,7 @@ class Indexer(Views):
         self.stores = [op for op in kernel.body.walk() if op.name == "store"]
         self._forms: dict[Use, Form] = {}
         self._elements: dict[Use, Element] = {}
+        self._shifts: dict[Use, bool] = {}
         self._clamped: dict[Element, Clamped] = {}
         self._conditions: dict[Use, tuple[Condition, ...]] = {}
 
@@ -75,7 +77,7 @@ class Indexer(Views):
             return None
         sign, relation = op.attrs["predicate"][0], op.attrs["predicate"][1:]
         left, right = (self._clamp(self.form(*use)) for use in self.inputs(op, index))
-        if any(self._may_shift_out(*use) for use in self.reach(self.inputs(op, index))):
+        if any(self._may_shift_out(*use) for use in self.inputs(op, index)):
             return None
         if sign == "u" and not (_fits(left, 0, 31) and _fits(right, 0, 31)):
             return None
@@ -86,8 +88,13 @@ class Indexer(Views):
 
     def _may_shift_out(self, value: Value, index: Index) -> bool:
         """Unlike a product, a shift may be meant to lose bits, even in a signed comparison."""
-        bits = value.dtype.bits - 1
-        return bool(value.made_by("shl")) and not _fits(self.form(value, index), -(1 << bits), bits)
+        op, bits = value.made_by(*_EXPANDED, *VIEWS), value.dtype.bits - 1
+        if not op or not value.shape:
+            return False
+        if (value, index) not in self._shifts:
+            loses = op.name == "shl" and not _fits(self.form(value, index), -(1 << bits), bits)
+            self._shifts[value, index] = loses or any(self._may_shift_out(*use) for use in self.inputs(op, index))
+        return self._shifts[value, index]
 
     def _clamp(self, side: Form) -> Form:
         """One side of a comparison. No index on the other side comes near 2^62, so the answer stays the same."""

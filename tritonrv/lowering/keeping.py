@@ -14,6 +14,7 @@ import math
 from tritonrv.ir.nodes import Block, Kernel, Op, Value
 from tritonrv.ir.ops import ATOMICS, CONTROL, VIEWS
 from tritonrv.ir.rewrite import Rewriter, rewrite
+from tritonrv.ir.types import I1
 from tritonrv.lowering.aliasing import ACCESSES, Access, Aliasing
 from tritonrv.lowering.buffers import scratch_tile
 from tritonrv.lowering.forms import Index, variables_of
@@ -37,6 +38,8 @@ SLOW_OPS = {
 }
 SCATTERED_LOAD = 16
 WORTH_KEEPING_ONCE = 2.5  # for a tile that would be computed many times over
+
+_LINEAR = VIEWS | {"add", "sub", "mul", "shl", "addptr", "sext", "icmp"}
 
 Demands = dict[tuple[Op, Index], bool]  # by root and index: whether it is computed many times over
 
@@ -119,18 +122,27 @@ class _Keeper:
             self.end[op] = len(self.ops) - 1
 
     def _find_indices(self) -> set[Value]:
-        """The arithmetic behind addresses and masks. In scratch it would lose its form, so it is never kept."""
-        pending = [
-            op.operands[at] for op in self.ops if op.name in ACCESSES for at in (0, 1 if op.name == "load" else 2)
-        ]
+        """The arithmetic behind addresses and masks. In scratch it would lose its form, so it is never kept.
+
+        What reads data has a form only as far as sums, products and comparisons go.
+        """
+        data: set[Value] = set()
+        for op in self.ops:
+            if op.regions or op.name == "load" or any(operand in data for operand in op.operands):
+                data.update(result for result in op.results if result.shape)
+            data.update(arg for region in op.regions for arg in region.args if arg.shape)
+        accesses = [op for op in self.ops if op.name in ACCESSES]
+        pending = [op.operands[at] for op in accesses for at in (0, 1 if op.name == "load" else 2)]
         found: set[Value] = set()
         while pending:
             value = pending.pop()
             op = value.op
-            if value.shape and value not in found and op and not value.dtype.is_float and not op.regions:
+            if not op or not value.shape or value in found or value.dtype.is_float:
+                continue
+            if value not in data or op.name in _LINEAR or (op.name == "and" and value.dtype is I1):
                 found.add(value)
-                pending += op.operands if op.name not in ("load", "dot") else []
-        return {value for value in found if not value.made_by("load", "dot")}
+                pending += op.operands
+        return found
 
     def _cost(self, op: Op) -> float:
         """The cost of computing an element from memory, were nothing else kept."""

@@ -61,6 +61,8 @@ class _Merger:
         self.indices: dict[Op, Index] = {}  # where each op that is to be stretched is evaluated
 
     def is_sound(self) -> bool:
+        if sum(root.name == "reduce" for root in self.roots) > len(self.body.yields):
+            return False
         for block in dict.fromkeys(extent for extent in self.roots[0].operands[0].shape if extent > 1):
             self.sliding = Sliding(self.indexer, self.loop, block)
             self.indices = {root: index for root in self.roots if (index := self._sliding_index(root))}

@@ -32,7 +32,7 @@ class _NestWriter:
         plan, b = self.plan, scope.b
         if plan.steps and plan.steps.lane is plan.along:
             across = scan_across_lanes if plan.roots[0].name == "scan" else reduce_across_lanes
-            self._sweep(scope, plan.loops[:-1], [], [1], lambda row: across(row, self.nest, plan))
+            self._sweep(scope, plan.loops[:-1], plan.needed, [1], lambda row: across(row, self.nest, plan))
             return
         guards, assumed = self._conditions(scope)
         self._sweep(scope, plan.loops, guards + assumed, plan.blocks, self._step)
@@ -64,6 +64,7 @@ class _NestWriter:
         masked = [(root, plan.index) for root in plan.roots if root.name in ("store", "atomic_rmw")]
         candidates = list(filter(self._can_bound, ranges.conditions_under(indexer, plan.uses, masked)))
         guards = [each for each in candidates if all(each in indexer.guards(root, plan.index) for root in plan.roots)]
+        guards = list(dict.fromkeys(guards + plan.needed))
         # The rest runs after the main part, and atomics must keep their order.
         return guards, [] if plan.roots[0].name in ATOMICS else [each for each in candidates if each not in guards]
 

@@ -9,6 +9,7 @@ from tritonrv.ir.types import F64, Shape
 from tritonrv.lowering.aliasing import Access
 from tritonrv.lowering.combiners import plain_combiner
 from tritonrv.lowering.forms import ZERO, Atom, Form, Index, Quotient, Var, variables_of
+from tritonrv.lowering.indexing import Condition
 from tritonrv.lowering.scope import Context
 from tritonrv.lowering.sliding import LONGEST
 from tritonrv.lowering.steps import Steps
@@ -28,6 +29,7 @@ class Plan:
     uses: list[Use]
     loops: list[Var]  # outermost first, with the lane variable last; without `along`, unless that is the lane
     along: Var | None  # what a reduction or a scan runs along
+    needed: list[Condition]  # outside these, nothing reads what the nest writes
     steps: Steps | None = None  # None in a scalar nest
     useful: int = 0  # the longest strip
     count: int = 0  # a `Lanes.count` that is already settled
@@ -41,11 +43,12 @@ class Plan:
 def plan_nest(context: Context, nest: Op) -> Plan:
     roots = nest.regions[0].ops
     axis = next((root.attrs["axis"] for root in roots if "axis" in root.attrs), None)
-    index = _merge_axes(context, roots, nest.attrs["shape"], axis)
+    shape, needed = nest.attrs["shape"], context.needed.get(nest, [])
+    index = context.indexer.identity(shape) if needed else _merge_axes(context, roots, shape, axis)
     variables = list(dict.fromkeys(var for position in index for var in position.variables))
     along = None if axis is None else index[axis].variable
     uses = [use for root in roots for use in context.indexer.inputs(root, index)]
-    plan = Plan(roots, index, uses, [var for var in variables if var is not along], along)
+    plan = Plan(roots, index, uses, [var for var in variables if var is not along], along, needed)
     plan.scalar_reason = _why_scalar(context, plan, variables)
     if plan.scalar_reason or not variables:
         return plan
@@ -152,7 +155,7 @@ def _find_runs(context: Context, plan: Plan, lane: Var) -> Steps:
         lane is plan.along and root.name == "reduce" and not plain_combiner(root)
     )  # its first strip is its longest
     # A lane that every root's mask leaves out is never run, if that mask is sure to become a loop's bound.
-    known = [
+    known = plan.needed + [
         guard
         for guard in indexer.guards(root, plan.index)
         if guard.form.variables == {lane} and guard.form.slope(lane) and "bounds" not in context.options.disabled

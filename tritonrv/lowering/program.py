@@ -8,6 +8,7 @@ from tritonrv.ir.ops import ATOMICS, CONTROL
 from tritonrv.ir.types import Type
 from tritonrv.lowering import memory
 from tritonrv.lowering.aliasing import Aliasing
+from tritonrv.lowering.demand import find_bounds
 from tritonrv.lowering.elements import evaluate
 from tritonrv.lowering.indexing import Indexer
 from tritonrv.lowering.loop_ir import LoopBuilder, held_as
@@ -23,6 +24,8 @@ def write_loops(kernel: Kernel, target: Target, options: Options, remarks: list[
     context = Context(
         target, options, indexer, Aliasing(kernel, options, indexer), LoopBuilder(body, kernel.loc), evaluate
     )
+    if not options.disabled & {"bounds", "demand"}:
+        context.needed = find_bounds(kernel, indexer, context.aliasing)
     _lower_block(context, kernel.body, body.args)
     remarks += context.remarks
     return remove_dead_code(Kernel(kernel.name, body, kernel.loc))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from tritonrv.ir.nodes import Value
+from tritonrv.ir.nodes import Op, Value
 from tritonrv.ir.types import I1, I64, Lanes
 from tritonrv.lowering.aliasing import Aliasing
 from tritonrv.lowering.forms import Atom, Clamped, Element, Form, Index, Quotient, Var, variables_of
@@ -30,6 +30,7 @@ class Context:
     evaluate: Callable[["Scope", Value, Index, "Place"], Value]
     scalars: dict[Value, Value] = field(default_factory=dict)  # the loop IR value of each scalar made so far
     extents: dict[int, Value] = field(default_factory=dict)  # the true length of each merged axis
+    needed: dict[Op, list[Condition]] = field(default_factory=dict)  # see `demand.py`
     remarks: dict[Remark, None] = field(default_factory=dict)
 
 

@@ -34,7 +34,7 @@ def absorb_addends(kernel: Kernel) -> Kernel:
                 return b.emit("dot", [*(b.new[factor] for factor in dot.operands[:2]), addend], [op.result.type]).result
         return None
 
-    return rewrite(kernel, rule)
+    return simplify(rewrite(kernel, rule)) if any(op.name == "dot" for op in kernel.body.walk()) else kernel
 
 
 @dataclass(frozen=True)

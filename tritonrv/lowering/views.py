@@ -26,11 +26,12 @@ class Views:
         self._inner: dict[Op, Var] = {}
         self._quotients: dict[tuple[Form, int], Quotient] = {}
         self._inputs: dict[tuple[Op, Index], list[Use]] = {}
+        self._reached: dict[tuple[Use, ...], list[Use]] = {}
         for op in kernel.body.walk():
             if op.attrs.get("lazy"):
-                self.enclose(op)
+                self._enclose(op)
 
-    def enclose(self, op: Op) -> None:
+    def _enclose(self, op: Op) -> None:
         """Note that what a `for` or an `if` holds is evaluated only as part of it."""
         for inner in op.walk():
             args = [arg for region in inner.regions for arg in region.args]
@@ -64,8 +65,14 @@ class Views:
 
     def reach(self, uses: Iterable[Use]) -> list[Use]:
         """All that must be evaluated for `uses`, themselves included. Scalars made beforehand end the search."""
+        start = tuple(uses)
+        if start not in self._reached:
+            self._reached[start] = self._search(start)
+        return self._reached[start]
+
+    def _search(self, start: tuple[Use, ...]) -> list[Use]:
         seen: dict[Use, None] = {}
-        pending = list(uses)[::-1]
+        pending = list(start)[::-1]
         while pending:
             use = pending.pop()
             if use not in seen:
@@ -77,8 +84,8 @@ class Views:
 
     def made_by(self, uses: Iterable[Use], *names: str) -> list[tuple[Op, Index]]:
         """The lazy ops of these kinds that `uses` reach, each with the index that it is wanted at."""
-        reached = ((value.made_by(*names), index) for value, index in self.reach(uses))
-        return list(dict.fromkeys((op, index) for op, index in reached if op and self.is_lazy(op)))
+        reached = [(op, index) for value, index in self.reach(uses) if (op := value.op) and op.name in names]
+        return [(op, index) for op, index in dict.fromkeys(reached) if self.is_lazy(op)]
 
     def _find_inputs(self, op: Op, index: Index) -> list[Use]:
         if op.name in VIEWS:

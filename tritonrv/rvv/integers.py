@@ -19,6 +19,8 @@ MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 
 
 def compare(v: Instructions, predicate: str, left: Value, right: Value) -> Value:
+    if left.dtype is I1 and predicate in ("eq", "ne"):
+        return v.logic("vmxnor" if predicate == "eq" else "vmxor", left, right)
     if left.dtype is I1:
         left, right = (v.widen(side, I8, signed=predicate[0] == "s") for side in (left, right))
     if not left.type.lanes:

@@ -1,0 +1,136 @@
+"""Finds the parts of scratch tiles that nothing will read, so that the nests that write them can stop short.
+
+    store(S, dot(a, b)); store(out, load(S), mask=row < m)    ->    the first nest too runs only while row < m
+
+A block of 64 rows that holds three tokens then costs what three do. Sound because a bound passes to a buffer only
+if every nest that reads the buffer keeps within that bound, and its scalars are the same for all of them.
+"""
+
+from dataclasses import dataclass
+
+from tritonrv.ir.nodes import Block, Kernel, Op, Value
+from tritonrv.ir.ops import ATOMICS, CONTROL
+from tritonrv.lowering.aliasing import Access, Aliasing
+from tritonrv.lowering.forms import Element, Form, Var, variables_of
+from tritonrv.lowering.indexing import Condition, Indexer
+
+Digit = tuple[int, int]  # an axis of a buffer, by its stride in bytes and its length
+Bound = tuple[Digit, int, Form]  # slope * position + rest >= 0
+
+
+@dataclass
+class _Nest:
+    op: Op
+    loads: list[Access]
+    stores: list[Access]
+    axes: frozenset[Var]  # those that it may leave out parts of
+    scalars: frozenset[Value]  # those made before it
+
+
+def find_bounds(kernel: Kernel, indexer: Indexer, aliasing: Aliasing) -> dict[Op, list[Condition]]:
+    """For each nest, conditions on one axis each, outside which none of its work is needed."""
+    if not any(op.name == "buffer" for op in kernel.body.walk()):
+        return {}
+    return _Demand(kernel, indexer, aliasing).solve()
+
+
+class _Demand:
+    def __init__(self, kernel: Kernel, indexer: Indexer, aliasing: Aliasing) -> None:
+        self.indexer, self.aliasing = indexer, aliasing
+        self.nests: list[_Nest] = []
+        self.whole: set[Value | None] = {None}  # buffers that are needed whole; None is the user's memory
+        self.steady: dict[Value, set[Value]] = {}  # the scalars that stay the same throughout a buffer's life
+        self._survey(kernel.body, set())
+
+    def _survey(self, block: Block, scalars: set[Value]) -> None:
+        scalars = scalars | set(block.args)
+        own = scalars | {result for op in block.ops for result in op.results}
+        for op in block.ops:
+            if op.name == "buffer":
+                self.steady[op.result] = own
+            elif op.name == "nest":
+                self._add_nest(op, frozenset(scalars))
+            elif op.name in CONTROL and not op.attrs.get("lazy"):
+                for region in op.regions:
+                    self._survey(region, scalars)
+            elif op.name in ("load", "reshape") and not op.result.shape:
+                self.whole.update(self.aliasing.buffer(access.op) for access in self.aliasing.of_root(op, ()))
+            scalars.update(result for inner in (op.walk() if op.name == "nest" else [op]) for result in inner.results)
+
+    def _add_nest(self, nest: Op, scalars: frozenset[Value]) -> None:
+        index, roots = self.indexer.identity(nest.attrs["shape"]), nest.regions[0].ops
+        accesses = [access for root in roots for access in self.aliasing.of_root(root, index)]
+        axis = next((root.attrs["axis"] for root in roots if "axis" in root.attrs), None)
+        free = index if axis is None else index[:axis] + index[axis + 1 :]
+        accesses += [Access(store, free) for region in nest.regions[1:] for store in region.ops]
+        acts = any(op.name in ATOMICS or op.name == "report" for op in nest.walk())
+        loads, stores = ([access for access in accesses if access.writes == writes] for writes in (False, True))
+        self.nests.append(_Nest(nest, loads, stores, frozenset() if acts else variables_of(free), scalars))
+
+    def _digits(self, access: Access) -> dict[Var, Digit] | None:
+        """Which of a buffer's axes each variable runs along, if the access covers the buffer plainly."""
+        buffer = self.aliasing.buffer(access.op)
+        if buffer is None or buffer.op is None:
+            return None
+        offset = self.indexer.address(access.op, access.index) - self.indexer.form(buffer, ())
+        digits = {var: (offset.slope(var) or 0, var.extent) for var in offset.variables}
+        span = access.size
+        for stride, length in sorted(digits.values()):
+            span = span * length if stride == span else -1
+        return digits if span == buffer.op.attrs["bytes"] and len(offset.terms) == len(digits) else None
+
+    def _own_bounds(self, nest: _Nest, store: Access) -> set[Form]:
+        forms = [guard.form for guard in self.indexer.guards(store.op, store.index)]
+        return {form for form in forms for var in nest.axes if form.variables == {var} and form.slope(var)}
+
+    def solve(self) -> dict[Op, list[Condition]]:
+        """Start from 'nothing is needed' and widen until it settles, so that tiles carried round a loop have bounds."""
+        needs: dict[Value | None, set[Bound]] = {buffer: set() for buffer in self.whole}
+        bounds: dict[Op, set[Form]] = {}
+        changed = True
+        while changed:
+            changed = False
+            for nest in reversed(self.nests):
+                limits = self._limits(nest, needs)
+                if limits is None:
+                    continue
+                bounds[nest.op] = limits
+                for load in nest.loads:
+                    buffer, digits = self.aliasing.buffer(load.op), self._digits(load) or {}
+                    passed = {
+                        (digit, slope, form - var.form * slope)
+                        for form in limits
+                        for var, digit in digits.items()
+                        if (slope := form.slope(var) or 0) and buffer and _uses_only(form, self.steady[buffer])
+                    }
+                    passed &= needs.get(buffer, passed)
+                    changed |= passed != needs.get(buffer)
+                    needs[buffer] = passed
+        return {
+            nest: [Condition(form) for form in sorted(forms, key=lambda form: sorted(form.terms.items()))]
+            for nest, forms in bounds.items()
+        }
+
+    def _limits(self, nest: _Nest, needs: dict[Value | None, set[Bound]]) -> set[Form] | None:
+        """The bounds that all the nest's stores keep to, or None while none of them is known to be needed."""
+        limits: set[Form] | None = None if nest.stores and nest.axes else set()
+        for store in nest.stores:
+            buffer = self.aliasing.buffer(store.op)
+            if buffer is None:
+                own = self._own_bounds(nest, store)
+            elif buffer in needs:
+                digits = self._digits(store) or {}
+                own = {
+                    var.form * slope + rest
+                    for digit, slope, rest in needs[buffer]
+                    for var in nest.axes
+                    if digits.get(var) == digit and _uses_only(rest, nest.scalars)
+                }
+            else:
+                continue
+            limits = own if limits is None else limits & own
+        return limits
+
+
+def _uses_only(form: Form, scalars: set[Value] | frozenset[Value]) -> bool:
+    return all(isinstance(atom, Var) or (isinstance(atom, Element) and atom.value in scalars) for atom in form.atoms())
