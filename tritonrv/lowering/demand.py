@@ -28,7 +28,7 @@ class _Nest:
 
 
 def find_bounds(kernel: Kernel, indexer: Indexer, aliasing: Aliasing) -> dict[Op, list[Condition]]:
-    """For each nest, conditions on one axis each, outside which none of its work is needed."""
+    """For each nest, and each store to scratch, conditions on one axis each outside which it is not needed."""
     if not any(op.name == "buffer" for op in kernel.body.walk()):
         return {}
     return _Demand(kernel, indexer, aliasing).solve()
@@ -53,6 +53,8 @@ class _Demand:
             elif op.name in CONTROL and not op.attrs.get("lazy"):
                 for region in op.regions:
                     self._survey(region, scalars)
+            elif op.name == "report":
+                self.whole.update(self.aliasing.origins(op.operands[3]))
             elif op.name in ("load", "reshape") and not op.result.shape:
                 self.whole.update(self.aliasing.buffer(access.op) for access in self.aliasing.of_root(op, ()))
             scalars.update(result for inner in (op.walk() if op.name == "nest" else [op]) for result in inner.results)
@@ -79,10 +81,6 @@ class _Demand:
             span = span * length if stride == span else -1
         return digits if span == buffer.op.attrs["bytes"] and len(offset.terms) == len(digits) else None
 
-    def _own_bounds(self, nest: _Nest, store: Access) -> set[Form]:
-        forms = [guard.form for guard in self.indexer.guards(store.op, store.index)]
-        return {form for form in forms for var in nest.axes if form.variables == {var} and form.slope(var)}
-
     def solve(self) -> dict[Op, list[Condition]]:
         """Start from 'nothing is needed' and widen until it settles, so that tiles carried round a loop have bounds."""
         needs: dict[Value | None, set[Bound]] = {buffer: set() for buffer in self.whole}
@@ -95,7 +93,7 @@ class _Demand:
                 if limits is None:
                     continue
                 bounds[nest.op] = limits
-                for load in nest.loads:
+                for load in [each for each in nest.loads if not self._is_forwarded(each, nest)]:
                     buffer, digits = self.aliasing.buffer(load.op), self._digits(load) or {}
                     passed = {
                         (digit, slope, form - var.form * slope)
@@ -106,30 +104,47 @@ class _Demand:
                     passed &= needs.get(buffer, passed)
                     changed |= passed != needs.get(buffer)
                     needs[buffer] = passed
+        for nest in self.nests:
+            bounds.update((store.op, self._needed(nest, store, needs) or set()) for store in nest.stores)
         return {
             nest: [Condition(form) for form in sorted(forms, key=lambda form: sorted(form.terms.items()))]
             for nest, forms in bounds.items()
         }
 
+    def _is_forwarded(self, load: Access, nest: _Nest) -> bool:
+        """Whether the nest reads what it has just stored itself, which then never comes from memory."""
+        buffer, address = self.aliasing.buffer(load.op), self.indexer.address(load.op, load.index)
+        stores = [store for each in self.nests for store in each.stores if self.aliasing.buffer(store.op) is buffer]
+        return (
+            bool(buffer)
+            and len(stores) == 1
+            and stores[0] in nest.stores
+            and self.indexer.address(stores[0].op, stores[0].index) is address
+        )
+
     def _limits(self, nest: _Nest, needs: dict[Value | None, set[Bound]]) -> set[Form] | None:
         """The bounds that all the nest's stores keep to, or None while none of them is known to be needed."""
         limits: set[Form] | None = None if nest.stores and nest.axes else set()
         for store in nest.stores:
-            buffer = self.aliasing.buffer(store.op)
-            if buffer is None:
-                own = self._own_bounds(nest, store)
-            elif buffer in needs:
-                digits = self._digits(store) or {}
-                own = {
-                    var.form * slope + rest
-                    for digit, slope, rest in needs[buffer]
-                    for var in nest.axes
-                    if digits.get(var) == digit and _uses_only(rest, nest.scalars)
-                }
-            else:
-                continue
-            limits = own if limits is None else limits & own
+            own = self._needed(nest, store, needs)
+            if own is not None:
+                own = {form for form in own if form.variables <= nest.axes}
+                limits = own if limits is None else limits & own
         return limits
+
+    def _needed(self, nest: _Nest, store: Access, needs: dict[Value | None, set[Bound]]) -> set[Form] | None:
+        buffer = self.aliasing.buffer(store.op)
+        if buffer is None:
+            forms = [guard.form for guard in self.indexer.guards(store.op, store.index)]
+            return {form for form in forms if len(form.variables) == 1 and form.slope(*form.variables)}
+        if buffer not in needs:
+            return None
+        return {
+            var.form * slope + rest
+            for digit, slope, rest in needs[buffer]
+            for var, own in (self._digits(store) or {}).items()
+            if own == digit and _uses_only(rest, nest.scalars)
+        }
 
 
 def _uses_only(form: Form, scalars: set[Value] | frozenset[Value]) -> bool:

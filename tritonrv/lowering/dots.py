@@ -1,5 +1,7 @@
 """A dot as outer products. One vector of the right operand meets one scalar of the left for each unrolled row."""
 
+from functools import partial
+
 from tritonrv.ir.nodes import Op, Value
 from tritonrv.ir.types import INTEGERS, DType
 from tritonrv.lowering import ranges
@@ -27,22 +29,13 @@ def multiply(scope: Scope, op: Op, index: Index, scalar: bool) -> None:
             for place, vector, total in zip(places, vectors, sums, strict=True)
         ]
 
-    def passes(outer: Scope, span: ranges.Span, sums: list[Value], unroll: int = 1) -> list[Value]:
+    def passes(outer: Scope, span: ranges.Span, sums: list[Value], unroll: bool = False) -> list[Value]:
         def body(at: Value, sums: list[Value]) -> list[Value]:
-            for offset in range(unroll):
-                sums = step(outer.fork(depth, b.op("add", at, b.i64(offset))), sums)
-            return sums
+            return step(outer.fork(depth, at), sums)
 
-        return b.loop(*span, b.i64(unroll), sums, body)
+        return b.unrolled(*span, 1, UNROLL, sums, body) if unroll else b.loop(*span, b.i64(1), sums, body)
 
-    def unrolled(outer: Scope, span: ranges.Span, sums: list[Value]) -> list[Value]:
-        start, stop = span
-        if scalar or depth.extent < UNROLL or scope.not_all:
-            return passes(outer, span, sums)
-        count = b.op("smax", b.op("sub", stop, start), b.i64(0))
-        middle = b.op("add", start, b.op("and", count, b.i64(-UNROLL)))
-        return passes(outer, (middle, stop), passes(outer, (start, middle), sums, UNROLL))
-
+    unrolled = partial(passes, unroll=not scalar and depth.extent >= UNROLL and not scope.not_all)
     scope.load_invariants([left, right])
     sums = [b.conform(scope.value(addend, place), not scalar) for place in places]
     conditions = ranges.usable(scope, depth, ranges.conditions_under(scope.indexer, [left, right]))

@@ -1,5 +1,7 @@
 """Computes an element of a lazy tile, or a strip of them, from the elements that it depends on."""
 
+from collections.abc import Collection
+
 from tritonrv.ir.nodes import Op, Value
 from tritonrv.ir.ops import VIEWS
 from tritonrv.ir.types import I1, I32
@@ -64,8 +66,8 @@ def _select(scope: Scope, op: Op, index: Index, place: Place) -> Value:
     return b.branch(b.any(condition), patch, lambda: [usual], rare=True)[0]
 
 
-def is_settled(scope: Scope, use: tuple[Value, Index]) -> bool:
-    """Whether all lanes come out as one scalar, given the conditions assumed here."""
+def is_settled(scope: Scope, use: tuple[Value, Index], stored: Collection[Form] = ()) -> bool:
+    """Whether all lanes come out as one scalar, given the conditions assumed here. So do those `stored` at these addresses."""
     seen, pending = {use}, [use]
     while pending:
         value, index = pending.pop()
@@ -85,7 +87,9 @@ def is_settled(scope: Scope, use: tuple[Value, Index]) -> bool:
             if conditions is None:
                 inputs = inputs[2:]
             elif op.name == "load":
-                return False
+                if scope.indexer.address(op, index) not in stored:
+                    return False
+                continue
             elif not conditions:
                 inputs = inputs[1:2]
         pending += [each for each in inputs if each not in seen]

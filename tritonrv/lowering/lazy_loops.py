@@ -9,6 +9,8 @@ from tritonrv.lowering.ranges import conditions_under
 from tritonrv.lowering.scope import FIRST, Place, Scope
 from tritonrv.lowering.views import at
 
+TINY_BODY, UNROLL = 4, 8
+
 
 def run_lazily(scope: Scope, op: Op, index: Index, scalar: bool) -> None:
     """Define the op's scalar results and, unless the index is empty, its tiles in every row of the current step."""
@@ -42,8 +44,20 @@ def run_lazily(scope: Scope, op: Op, index: Index, scalar: bool) -> None:
         results = b.branch(operands[0], lambda: side(op.regions[0]), lambda: side(op.regions[1]))
     else:
         scope.load_invariants(scope.indexer.inputs(op, index))
-        results = b.loop(operands[0], operands[1], operands[2], gather(scope, op.operands[3:]), body)
+        (start, stop, step), inits = operands, gather(scope, op.operands[3:])
+        if not scalar and 0 < (step.constant or 0) < 1 << 16 and _is_tiny(scope, op, index):
+            results = b.unrolled(start, stop, step.constant, UNROLL, inits, body)
+        else:
+            results = b.loop(start, stop, step, inits, body)
     scatter(scope, op.results, results)
+
+
+def _is_tiny(scope: Scope, loop: Op, index: Index) -> bool:
+    """Whether a pass does so little, with no test, that counting passes is a fair share of its cost."""
+    inputs = scope.indexer.inputs(loop, index)
+    work = [op for op in loop.regions[0].walk() if op.regions or op.name == "dot" or op.results[0].dtype.is_float]
+    simple = len(work) <= TINY_BODY and not any(op.regions or op.name == "dot" for op in work)
+    return simple and scope.rows == 1 and scope.open_conditions(conditions_under(scope.indexer, inputs)) == []
 
 
 def _with_whole_strips(scope: Scope, op: Op, index: Index, body: Callable[[Scope], list[Value]]) -> list[Value]:

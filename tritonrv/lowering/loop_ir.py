@@ -154,6 +154,23 @@ class LoopBuilder(SharingBuilder):
         self.loc = loc
         return self.emit("for", [start, stop, step, *inits], [init.type for init in inits], [block], **attrs).results
 
+    def unrolled(
+        self, start: Value, stop: Value, step: int, times: int, inits: Sequence[Value], body: Body
+    ) -> list[Value]:
+        """A loop that takes `times` steps in each pass, then one for the steps left over."""
+        dtype = start.dtype
+
+        def group(at: Value, carried: list[Value]) -> Sequence[Value]:
+            for offset in range(times):
+                carried = list(body(self.op("add", at, self.const(offset * step, dtype)), carried))
+            return carried
+
+        length = self.op("smax", self.op("sub", self.resize(stop, I64), self.resize(start, I64)), self.i64(0))
+        whole = self.op("sub", length, self.op("urem", length, self.i64(times * step)))
+        middle = self.op("add", start, self.resize(whole, dtype))
+        carried = self.loop(start, middle, self.const(times * step, dtype), inits, group)
+        return self.loop(middle, stop, self.const(step, dtype), carried, body)
+
     def repeat(
         self,
         inits: Sequence[Value],

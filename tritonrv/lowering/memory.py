@@ -63,7 +63,7 @@ def store(scope: Scope, op: Op, index: Index, place: Place, fields: int = 1) -> 
     address = scope.indexer.address(op, index)
     if not conditions and scope.context.aliasing.buffer(op):
         scope.stored[address, place.row] = values[0]
-    if op.attrs.get("forwarded"):
+    if is_idle(scope, op):
         return
     if remark := op.attrs.get("remark"):
         scope.context.remarks[remark] = None
@@ -78,6 +78,11 @@ def store(scope: Scope, op: Op, index: Index, place: Place, fields: int = 1) -> 
         return b.emit("vstore", [base, step, window.mask, *vectors, window.vl]).results
 
     _locate(scope, op, index, place, values[0].dtype, access, fields)
+
+
+def is_idle(scope: Scope, store: Op) -> bool:
+    """Whether nothing will read from memory what a store to scratch would write here."""
+    return bool(store.attrs.get("forwarded")) or scope.open_conditions(scope.context.needed.get(store, [])) is None
 
 
 def atomic(scope: Scope, op: Op, index: Index, place: Place) -> Value:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from tritonrv.ir.nodes import Op, Value
-from tritonrv.ir.types import F32, I32, I64, Lanes
+from tritonrv.ir.types import F32, I64, Lanes
 from tritonrv.lowering import memory, ranges
 from tritonrv.lowering.combiners import RegionRunner, identity_of, plain_combiner
 from tritonrv.lowering.elements import is_settled
+from tritonrv.lowering.forms import Form
 from tritonrv.lowering.indexing import Condition
-from tritonrv.lowering.loop_ir import held_as
+from tritonrv.lowering.loop_ir import LoopBuilder, held_as
 from tritonrv.lowering.plans import Plan
 from tritonrv.lowering.scope import FIRST, Place, Scope
 from tritonrv.lowering.views import Use
@@ -139,11 +140,9 @@ def _plain_row(scope: Scope, plan: Plan) -> list[Value]:
         return piece(outer, (start, span[1]), totals)
 
     outside = scope.assuming(conditions, hold=False)
-    if conditions and only_reduces and all(is_settled(outside, use) for use in operands):
+    if conditions and _is_alike(outside, plan):
         span = ranges.narrow(scope, along, conditions, ranges.whole(scope, along))
-        totals = main(scope.assuming(conditions), span, [])
-        seeds = _fold_in_rest(outside, plan, span, operands, totals if short else seeds)
-        totals = seeds if short else totals
+        totals = _fold_in_rest(outside, plan, span, main(scope.assuming(conditions), span, []))
     else:
         totals = ranges.split(scope, along, conditions, [], main, piece)
     if short:
@@ -152,6 +151,20 @@ def _plain_row(scope: Scope, plan: Plan) -> list[Value]:
         b.scalar("fold", [total, seed, b.i64(0)], seed.dtype, op=name, whole=True)
         for (_, name), total, seed in zip(_reductions(plan), totals, seeds, strict=True)
     ]
+
+
+def _is_alike(scope: Scope, plan: Plan) -> bool:
+    """Whether the nest writes nothing here, and reduces the same scalar in every lane."""
+    stored: list[Form] = []
+    for root in plan.roots:
+        if root.name == "store" and scope.open_conditions(scope.indexer.guards(root, plan.index)) is None:
+            continue
+        if root.name == "store" and not memory.is_idle(scope, root):
+            return False
+        if not is_settled(scope, scope.indexer.inputs(root, plan.index)[root.name == "store"], stored):
+            return False
+        stored += [scope.indexer.address(root, plan.index)] if root.name == "store" else []
+    return True
 
 
 def _is_small(scope: Scope, operands: list[Use]) -> bool:
@@ -184,7 +197,7 @@ def _first_strip(
     return b.branch(too_short, lambda: [start, *_splat_all(scope, lanes, seeds)], take, rare=True)
 
 
-def _fold_in_rest(scope: Scope, plan: Plan, span: ranges.Span, operands: list[Use], seeds: list[Value]) -> list[Value]:
+def _fold_in_rest(scope: Scope, plan: Plan, span: ranges.Span, totals: list[Value]) -> list[Value]:
     """The elements outside `span` are all alike, so compute one, and count it as often as there are of them."""
     b, along = scope.b, plan.along
     assert along
@@ -193,21 +206,29 @@ def _fold_in_rest(scope: Scope, plan: Plan, span: ranges.Span, operands: list[Us
     def rest() -> list[Value]:
         start, stop = ranges.inside(scope, span, everything)
         count, results = b.op("sub", everything[1], b.op("sub", stop, start)), []
-        for (_, name), use, seed in zip(_reductions(plan), operands, seeds, strict=True):
-            value = scope.value(use)
-            if name == "fadd" and value.constant != 0:
-                wide = F32 if value.dtype.bits < 32 else value.dtype  # fp16 can't count far enough
-                product = b.op(
-                    "fmul", b.op("fext", value, dtype=wide), b.op("sitofp", b.resize(count, I32), dtype=wide)
-                )
-                value = product if wide is value.dtype else b.op("ftrunc", product, dtype=value.dtype, rounding="rne")
-            elif name in ("add", "xor"):
-                times = count if name == "add" else b.op("and", count, b.i64(1))
-                value = b.op("mul", value, b.resize(times, value.dtype))
-            results.append(b.op(name, seed, value))
+        for store in [root for root in plan.roots if root.name == "store"]:
+            memory.store(scope, store, plan.index, FIRST)
+        for (root, name), total in zip(_reductions(plan), totals, strict=True):
+            value = _repeated(b, name, scope.value((root.operands[0], plan.index)), count)
+            if total.type.lanes:  # into its first lane
+                with b.over(total.type.lanes, b.i64(1)):
+                    results.append(b.vector("tail", [b.op(name, total, value), total], total.dtype))
+            else:
+                results.append(b.op(name, total, value))
         return results
 
-    return b.branch(b.negate(ranges.covers(scope, span, everything)), rest, lambda: seeds, rare=True)
+    return b.branch(b.negate(ranges.covers(scope, span, everything)), rest, lambda: totals, rare=True)
+
+
+def _repeated(b: LoopBuilder, name: str, value: Value, count: Value) -> Value:
+    """What `count` copies of a scalar reduce to, for a count of at least one."""
+    if name == "fadd" and value.constant != 0:
+        wide = F32 if value.dtype.bits < 32 else value.dtype  # fp16 can't count far enough
+        product = b.op("fmul", b.op("fext", value, dtype=wide), b.op("sitofp", count, dtype=wide))
+        return product if wide is value.dtype else b.op("ftrunc", product, dtype=value.dtype, rounding="rne")
+    if name in ("add", "xor"):
+        return b.op("mul", value, b.resize(count if name == "add" else b.op("and", count, b.i64(1)), value.dtype))
+    return value
 
 
 def _general_row(scope: Scope, plan: Plan) -> list[Value]:

@@ -20,6 +20,7 @@ from tritonrv.numerics import (
     trigonometry,
 )
 from tritonrv.numerics.number import Num, where
+from tritonrv.numerics.signs import is_at_most_zero
 
 
 def _keeping_nan(name: str, a: Num, b: Num) -> Num:
@@ -121,7 +122,12 @@ def expand_math(kernel: Kernel, target: Target) -> Kernel:
         name, args = op.attrs["function"], [Num(rewriter, operand) for operand in operands]
         if name not in IN_ANY_FORMAT:
             args = [x.convert(F32) if x.dtype.is_float and x.width < F32.bits else x for x in args]
-        result = division.quotient(*args) if name == "div" and op.result in rounded else EXPANSIONS[name](*args)
+        if name == "div" and op.result in rounded:
+            result = division.quotient(*args)
+        elif name in ("exp", "exp2") and args[0].dtype is F32 and is_at_most_zero(op.operands[0]):
+            result = exponential.exp_up_to_one(args[0], binary=name == "exp2")
+        else:
+            result = EXPANSIONS[name](*args)
         if result.dtype.is_float:
             result = result.convert(op.result.dtype)
         return rewriter.broadcast(result.value, op.result.shape)

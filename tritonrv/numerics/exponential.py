@@ -63,6 +63,19 @@ def exp2(x: Num) -> Num:
     return _assemble(f.polynomial("exp2") * f, carrier, usual)
 
 
+def exp_up_to_one(x: Num, binary: bool) -> Num:
+    """exp or exp2 in f32, where `signs.is_at_most_zero` holds, so that no case is rare.
+
+    Negative floats are ordered like their bits, so one integer minimum clamps them, and leaves a positive NaN alone.
+    """
+    x = x.bits().apply("umin", x.const(-127 if binary else -88).bits()).as_float()
+    n, carrier = _biased_round(x if binary else x * LOG2_E)
+    high, low = x.table("ln2")
+    r = x - n if binary else n.fma(-low, n.fma(-high, x))
+    power = _carried_power(carrier)
+    return (r.polynomial("exp2" if binary else "exp") * r).fma(power, power)
+
+
 def _clamp(x: Num, limit: float) -> Num:
     return where(abs(x) > limit, x.const(limit).copysign(x), x)  # unlike `min` and `max`, this keeps a NaN
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from llvmlite import binding, ir
 
 from tritonrv.ir.nodes import Block, Kernel, Op, Value
-from tritonrv.ir.types import I1, I8, I32, INTEGERS
+from tritonrv.ir.types import I1, I8, I32, INTEGERS, Lanes
 from tritonrv.lowering.records import Site
 from tritonrv.lowering.vtypes import capacity
 from tritonrv.machine.target import Target
@@ -24,6 +24,7 @@ from tritonrv.rvv.llvm_builder import (
     scalar_type,
     undefined,
 )
+from tritonrv.rvv.registers import INVARIANT
 from tritonrv.rvv.scalars import scalar_op
 
 ATOMIC_INSTRUCTIONS = {
@@ -36,6 +37,7 @@ ATOMIC_INSTRUCTIONS = {
     "umin": "umin",
     "umax": "umax",
 }
+LIGHT_STRIP = 8  # vector instructions
 RARE_WEIGHTS = [1, 2000]
 
 
@@ -47,10 +49,20 @@ def write_llvm(kernel: Kernel, target: Target, symbol: str) -> tuple[str, list[S
     return text, writer.sites
 
 
+def _is_light(strips: Op, target: Target) -> bool:
+    """Whether the loop is long, and does so little in a strip that a second copy for the last one pays."""
+    lanes, ops = strips.attrs["lanes"], strips.regions[0].ops
+    work = [op.attrs["intrinsic"] for op in ops if op.name == "rvv"]
+    if strips.attrs["runs"] or any(op.regions for op in ops) or set(work) & set(INVARIANT):
+        return False  # with a constant vl, LLVM would hoist the splats for which there is no room
+    return len(work) <= LIGHT_STRIP and bool(lanes.useful >= 4 * capacity(lanes.count, target.vlen))
+
+
 class _Writer:
     def __init__(self, kernel: Kernel, target: Target, symbol: str) -> None:
         self.target, self.sites = target, list[Site]()
         self.values: dict[Value, LLVMValue] = {}
+        self.lengths: dict[Op, Callable[[LLVMValue], LLVMValue]] = {}  # what a `setvl` gives in this copy of its loop
         self.tables: dict[tuple[object, ...], LLVMValue] = {}
         largest = target.vlen if target.exact_vlen else 65536
         attributes = ["nounwind", '"no-builtins"', f"vscale_range({target.least_vlen // 64},{largest // 64})"]
@@ -91,16 +103,16 @@ class _Writer:
                 )
             case "bitcast":
                 return b.bitcast(operands[0], llvm_type(op.result.type))
+            case "setvl" if op in self.lengths:
+                return self.lengths[op](operands[0])
             case "setvl" if self._fits_one_strip(op):
                 return sequences.pinned(b, operands[0])
             case "setvl":
                 return sequences.set_length(b, attrs["lanes"], operands[0])
             case "vlmax":
                 return sequences.pinned(b, sequences.VLMAX)
-            case "capacity" if self.target.exact_vlen:
-                return INT64(capacity(attrs["lanes"].count, self.target.vlen))
             case "capacity":
-                return sequences.set_length(b, attrs["lanes"], sequences.VLMAX)
+                return self._capacity(attrs["lanes"])
             case "fold":
                 return sequences.fold(b, op, operands, self.target.costs)
             case "vstore_segments":
@@ -209,17 +221,35 @@ class _Writer:
         return self._loop(op, [start, *inits], lambda state: [b.icmp_signed("<", state[0], stop), *state], body)[1:]
 
     def _strips(self, op: Op, operands: list[LLVMValue]) -> list[LLVMValue]:
-        b, (start, stop, *inits) = self.b, operands
-        if self._fits_one_strip(op) and not op.attrs["runs"]:
-            once = lambda: self._block(op.regions[0], [start, *inits])[1:]  # noqa: E731
-            return self._branch(b.icmp_signed("<", start, stop), [once, lambda: inits])
+        b, (start, stop, *inits), (region,) = self.b, operands, op.regions
 
         def body(state: list[LLVMValue]) -> list[LLVMValue]:
-            length, *carried = self._block(op.regions[0], state)
+            length, *carried = self._block(region, state)
             b.locate(op.loc)
             return [b.add(state[0], length, flags=["nsw"]), *carried]
 
-        return self._loop(op, [start, *inits], lambda state: [b.icmp_signed("<", state[0], stop), *state], body)[1:]
+        def up_to(end: LLVMValue, state: list[LLVMValue]) -> list[LLVMValue]:
+            return self._loop(op, state, lambda state: [b.icmp_signed("<", state[0], end), *state], body)
+
+        def last(state: list[LLVMValue]) -> list[LLVMValue]:
+            return self._branch(b.icmp_signed("<", state[0], stop), [lambda: body(state)[1:], lambda: state[1:]])
+
+        if self._fits_one_strip(op) and not op.attrs["runs"]:
+            return last([start, *inits])
+        if not _is_light(op, self.target):
+            return up_to(stop, [start, *inits])[1:]
+        # Full strips first, with no `vsetvli` and with addresses that only move by a constant; then what is left.
+        setvl, full = region.yields[0].op, self._capacity(op.attrs["lanes"])
+        assert setvl
+        self.lengths[setvl] = lambda _: full
+        state = up_to(b.sub(stop, b.sub(full, INT64(1)), flags=["nsw"]), [start, *inits])
+        self.lengths[setvl] = lambda left: left
+        return last(state)
+
+    def _capacity(self, lanes: Lanes) -> LLVMValue:
+        if self.target.exact_vlen:
+            return INT64(capacity(lanes.count, self.target.vlen))
+        return sequences.set_length(self.b, lanes, sequences.VLMAX)
 
     def _if(self, op: Op, operands: list[LLVMValue]) -> list[LLVMValue]:
         then, otherwise = op.regions

@@ -19,7 +19,7 @@ from tritonrv.rvv.pressure import Pressure, measure, register_of
 
 STRIP_OVERHEAD = 4  # modelled cycles for `vsetvli`, the counter and the branch
 INNER_LOOP_WEIGHT = 8  # a guess at how often a loop inside a strip goes round
-_INVARIANT = ("vmv.v.x", "vfmv.v.f", "vid")
+INVARIANT = ("vmv.v.x", "vfmv.v.f", "vid")
 
 
 @dataclass
@@ -108,10 +108,11 @@ class _Survey:
         self.depth: dict[Value, int] = {}
         self.inside: dict[Op, set[Lanes]] = defaultdict(set)
         self.users: dict[Value, list[Op | None]] = defaultdict(list)
+        self.lengths: dict[tuple[Op, Lanes], Value] = {}  # one VLMAX for all the splats before an op
         self._visit(kernel.body, (), 0)
         for nest in self.nests.values():
             for op, weight in nest.weights.items():
-                if weight and op.attrs.get("intrinsic") in _INVARIANT and self._may_leave(op):
+                if weight and op.attrs.get("intrinsic") in INVARIANT and self._may_leave(op):
                     source = op.operands[1] if op.attrs["intrinsic"] != "vid" else None
                     known = source and source.constant is not None
                     nest.splats[op.result.dtype, repr(source.constant) if source and known else source].append(op)
@@ -170,13 +171,11 @@ class _Survey:
         allowed = [at for at in range(self._needed_depth(first), len(path)) if self.inside[path[at][1]] == {lanes}]
         block, anchor = path[allowed[0]] if allowed else path[-1]
         b = Builder(Block(), first.loc)
+        if (anchor, lanes) not in self.lengths:
+            self.lengths[anchor, lanes] = b.emit("vlmax", (), [Type(I64)], lanes=lanes).result
         sources = [] if first.attrs["intrinsic"] == "vid" else [first.operands[1]]
         sources = [value if value.constant is None else b.const(value.constant, value.dtype) for value in sources]
-        operands = [
-            b.emit("undefined", (), [first.result.type]).result,
-            *sources,
-            b.emit("vlmax", (), [Type(I64)], lanes=lanes).result,
-        ]
+        operands = [b.emit("undefined", (), [first.result.type]).result, *sources, self.lengths[anchor, lanes]]
         result = b.emit("rvv", operands, [first.result.type], **first.attrs).result
         at = block.ops.index(anchor)
         block.ops[at:at] = b.block.ops

@@ -15,6 +15,7 @@ REDUCTIONS = {
     "add": "vredsum", "smin": "vredmin", "smax": "vredmax", "umin": "vredminu", "umax": "vredmaxu",
     "and": "vredand", "or": "vredor", "xor": "vredxor", "fadd": "vfredusum", "fmin": "vfredmin", "fmax": "vfredmax",
 }  # fmt: skip
+_IDEMPOTENT = REDUCTIONS.keys() - {"add", "fadd", "xor"}  # these can start from their own first element
 FIRST_FIELD = 24  # the register where a segment starts
 
 
@@ -52,7 +53,11 @@ def fold(b: LLVMBuilder, op: Op, operands: Sequence[LLVMValue], costs: CostTable
             low, high = (b.intrinsic("vector.extract", half, vector, INT64(at)) for at in (0, count))
             vector = b.intrinsic(f"riscv.{step}", half, undefined(half), low, high, *mode, VLMAX)
     one = vector_type(dtype, single)
-    seed = b.intrinsic("riscv.vfmv.s.f" if dtype.is_float else "riscv.vmv.s.x", one, undefined(one), start, length)
+    seed = (
+        vector
+        if op.attrs.get("whole") and count == single and name in _IDEMPOTENT
+        else b.intrinsic("riscv.vfmv.s.f" if dtype.is_float else "riscv.vmv.s.x", one, undefined(one), start, length)
+    )
     total = b.intrinsic(f"riscv.{reduction}", one, undefined(one), vector, seed, *mode, length)
     return b.intrinsic("riscv.vfmv.f.s" if dtype.is_float else "riscv.vmv.x.s", scalar_type(dtype), total)
 
