@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 ScriptArguments = Annotated[
-    list[str] | None, Argument(metavar="[-- ARGS]", help="Arguments for the script.", show_default=False)
+    list[str] | None, Argument(metavar="-- ARGS", help="Arguments for the script.", show_default=False)
 ]
 Kernel = Annotated[str | None, Option(metavar="NAME", help="Only this kernel.")]
 LaunchNumber = Annotated[

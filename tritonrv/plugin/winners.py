@@ -23,6 +23,7 @@ from triton.runtime.jit import JITFunction
 
 from tritonrv.errors import Error
 from tritonrv.image.atomic import write_files
+from tritonrv.plugin.arrays import adapt
 from tritonrv.plugin.current import current_device
 
 VERSION = 1
@@ -70,8 +71,16 @@ class Call:
             "target": target.name,
             "vlen": target.vlen,
             "grid": "a function" if callable(self.grid) else _describe(self.grid),
-            "arguments": {name: _describe(value) for name, value in self.given.items()},
+            "arguments": dict(self._arguments()),
         }
+
+    def _arguments(self) -> Iterator[tuple[str, str]]:
+        """Blocks that overlap are harmless out of place, but not in place, so say which arrays are the same."""
+        firsts: dict[int, str] = {}
+        for name, value in self.given.items():
+            pointer = adapt(value)
+            first = firsts.setdefault(pointer.data_ptr(), name) if hasattr(pointer, "data_ptr") else name
+            yield name, _describe(value) + f" at {first}" * (first != name)
 
     def run(self, values: Mapping[str, Any] | None = None, grid: Sequence[int] | None = None) -> Any:
         """Launch it, with other values for some constexprs, and another grid if its own is not a function."""

@@ -1,5 +1,6 @@
 """How a user writes a benchmark, and how we find those in a file."""
 
+import inspect
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -51,6 +52,11 @@ class Benchmark:
     baselines: dict[str, Baseline]  # by label; the first is 100%
 
     def __call__(self, *shape: Any) -> Case:
+        try:
+            inspect.signature(self.make_case).bind(*shape)
+        except TypeError:
+            takes = inspect.signature(self.make_case)
+            raise Error(f"the shape {shape_label(shape)} doesn't fit the benchmark `{self.name}{takes}`") from None
         with users_code():
             case = self.make_case(*shape)
         if not isinstance(case, Case):

@@ -11,6 +11,7 @@ from tritonrv.workbench.measuring import Result
 _TRITON_COLOUR = "#d9541e"
 _C_COLOURS = ("#2b6cb0", "#a9b4c2", "#4c9f70", "#8566b5", "#c9a227")
 _LEFT, _TOP, _PLOT_HEIGHT = 48, 66, 190
+_LETTER = 6.5  # about the width of one
 _HIGHEST_PERCENT = 200  # a longer bar is cut, and its label tells the truth
 
 
@@ -41,6 +42,7 @@ class Chart:
     y_ticks: list[tuple[float, str]] = field(default_factory=list)
     bars: list[Mark] = field(default_factory=list)
     dots: list[Mark] = field(default_factory=list)
+    labels: list[tuple[float, float, str]] = field(default_factory=list)
     lines: list[tuple[list[tuple[float, float]], str]] = field(default_factory=list)  # each with its label
 
 
@@ -108,15 +110,22 @@ def roofline(title: str, results: Sequence[Result], width: float) -> Chart | Non
         roof = [at(start, start * slope), at(peak / slope, peak), at(2 ** across[-1], peak)]
         chart.lines.append((roof, f"peak: {peak:.0f} FLOPs, {slope:.0f} bytes a cycle"))
     named = {each.benchmark: each for _, _, each in points if each.side == TRITON}
-    labelled: list[tuple[float, float]] = []
     for intensity, rate, each in sorted(points, key=lambda point: point[2].side == TRITON):
         x, y = at(intensity, rate)
-        free = all(abs(x - other_x) > 70 or abs(y - other_y) > 11 for other_x, other_y in labelled)
-        label = each.benchmark if free and named.get(each.benchmark) is each else ""
-        labelled += [(x, y)] if label else []
         tip = f"{each.benchmark} {each.shape}, {each.side}: {rate:.1f} FLOPs a cycle"
-        chart.dots.append(Mark(x, y, chart.legend[each.side], label, tip))
+        chart.dots.append(Mark(x, y, chart.legend[each.side], "", tip))
+        if named.get(each.benchmark) is each:
+            _add_label(chart, each.benchmark, x, y)
     return chart
+
+
+def _add_label(chart: Chart, text: str, x: float, y: float) -> None:
+    """Beside its dot, and below any label that is in the way."""
+    x, y = min(x + 8, chart.width - _LETTER * len(text)), y + 13
+    for other_x, other_y, other in sorted(chart.labels, key=lambda label: label[1]):
+        if abs(y - other_y) < 12 and -_LETTER * len(text) < x - other_x < _LETTER * len(other):
+            y = other_y + 12
+    chart.labels.append((x, y, text))
 
 
 def _powers(values: Sequence[float]) -> range:

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 from tritonrv.errors import Error
 from tritonrv.machine.files import suggest
 from tritonrv.pipeline import STAGES
+from tritonrv.plugin.current import current_device
 from tritonrv.runtime.settings import Choices
+from tritonrv.runtime.standalone import Recorder
 from tritonrv.workbench.benchmarks import Benchmark, Shape, benchmarks_among
 from tritonrv.workbench.building import explanation_in
 from tritonrv.workbench.explanation import Explanation
@@ -52,15 +55,18 @@ class Subject:
         return [[own[0], self._other(beside, benchmarks)]]
 
     def _variants(self) -> tuple[list[Variant], list[Benchmark]]:
+        """With the benchmarks that launched them."""
         if self.signature is not None:
             return [from_signature(self.file, self.kernel, self.signature, self.choices)], []
         benchmarks: list[Benchmark] = []
 
         def run() -> None:
-            benchmarks.extend(benchmarks_among(run_script(self.file, self.arguments)).values())
-            for benchmark in benchmarks:
+            recorder = cast(Recorder, current_device())
+            for benchmark in benchmarks_among(run_script(self.file, self.arguments)).values():
+                before = len(recorder.recorded)
                 with users_code():
                     benchmark(*self.shape or benchmark.shapes[0]).triton()
+                benchmarks.extend([benchmark] * (len(recorder.recorded) > before))
 
         return record(self.file, run, self.choices, self.kernel, self.launch), benchmarks
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tritonrv.adapters import redirect_gpu
 from tritonrv.errors import Error
 from tritonrv.ir.interpreter import Array
 from tritonrv.machine.files import NameOrPath
@@ -15,7 +16,7 @@ from tritonrv.machine.target import Target
 from tritonrv.plugin.activation import activate
 from tritonrv.runtime.launch import Launch
 from tritonrv.runtime.settings import Choices, Settings, resolve
-from tritonrv.workbench.benchmarks import TRITON, Baseline, Case, Shape, benchmarks_in, shape_label
+from tritonrv.workbench.benchmarks import TRITON, Baseline, Benchmark, Case, Shape, benchmarks_in, shape_label
 from tritonrv.workbench.c_functions import CDevice
 from tritonrv.workbench.checking import as_array, mismatch
 from tritonrv.workbench.explanation import Explanation, explain
@@ -72,26 +73,29 @@ class Result:
 
 def measure(task: Task) -> list[Result]:
     """Triton's result, then each baseline's. A side that fails has its `error`, and the others go on."""
-    benchmark = benchmarks_in(task.script)[task.benchmark]
+    settings = resolve(task.choices | {"profile": True})
+    # This device takes the launches that are not measured: those of the import, and of making the inputs.
+    with CDevice(settings) as device, activate(device), redirect_gpu():
+        return _measure_sides(task, benchmarks_in(task.script)[task.benchmark], settings)
+
+
+def _measure_sides(task: Task, benchmark: Benchmark, settings: Settings) -> list[Result]:
     shape = benchmark.shapes[task.shape] if isinstance(task.shape, int) else task.shape
-    choices = task.choices | {"profile": True}
-    target = (settings := resolve(choices)).target
     results = [
-        Result(benchmark.name, shape_label(shape), target.name, target.vlen, side)
+        Result(benchmark.name, shape_label(shape), settings.target.name, settings.target.vlen, side)
         for side in (TRITON, *benchmark.baselines)
     ]
     try:
-        with CDevice(settings) as device, activate(device):
-            sitting = _Sitting(benchmark(*shape), task)
+        sitting = _Sitting(benchmark(*shape), task)
     except Error as error:
         results[0].error = str(error)
         return results[:1]
+    for_c = task.choices | {"runner": settings.runner.name, "profile": True, "check": False}
     for result in results:
         try:
             if baseline := benchmark.baselines.get(result.side):
-                toolchain = task.c_toolchain or baseline.toolchain or choices.get("toolchain")
-                own = resolve(choices | {"toolchain": toolchain, "runner": settings.runner.name, "check": False})
-                sitting.measure_c(result, own, baseline)
+                toolchain = task.c_toolchain or baseline.toolchain or task.choices.get("toolchain")
+                sitting.measure_c(result, resolve(for_c | {"toolchain": toolchain}), baseline)
             else:
                 sitting.measure_triton(result, settings)
         except Error as error:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 from tritonrv.image.binary import Binary
 from tritonrv.image.counting import Executed, mix_of
@@ -40,12 +41,23 @@ def steps_of(binary: Binary, executed: Sequence[Executed] | None) -> list[Step]:
         # For code that didn't run, the last `vsetvli` above it is the best guess.
         guess = last_set if mnemonic[0] == "v" and not mnemonic.startswith("vset") else ""
         vtypes = tuple(filter(None, dict.fromkeys(each.vtype for each in ran) if ran else [guess]))
+        vtypes = tuple(dict.fromkeys(_effective(mnemonic, vtype) for vtype in vtypes))
         # A pseudo-instruction may be counted as two.
         executions = None if executed is None else sum(each.count for each in ran if each.mnemonic == ran[0].mnemonic)
         around = loops[instruction.index]
         flag = _flag(mnemonic, lines[instruction.index], bool(around))
         steps.append(Step(instruction, around, executions, binary.target.costs.price(mix_of(ran)), vtypes, flag))
     return steps
+
+
+def _effective(mnemonic: str, vtype: str) -> str:
+    """A load or store has an element width of its own. LLVM may set any vtype that gives the same number of them."""
+    access = re.fullmatch(r"v[ls]s?(?:seg\d)?e(\d+)(?:ff)?\.v", mnemonic)
+    given = re.fullmatch(r"e(\d+)m(f?)(\d)", vtype)
+    if not (access and given):
+        return vtype
+    lmul = Fraction(int(given[3])) ** (-1 if given[2] else 1) * int(access[1]) / int(given[1])
+    return f"e{access[1]}m{lmul if lmul >= 1 else f'f{1 / lmul}'}"
 
 
 def _flag(mnemonic: str, line: str, in_loop: bool) -> str:

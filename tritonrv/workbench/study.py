@@ -12,6 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Unpack
 
+from tritonrv.adapters import redirect_gpu
 from tritonrv.errors import Error
 from tritonrv.machine.files import NameOrPath, suggest
 from tritonrv.plugin.activation import activate
@@ -103,7 +104,7 @@ def bench(
         c_toolchain = for_workers({"toolchain": c_toolchain})["toolchain"]
         resolve(machines[0] | {"toolchain": c_toolchain})
     first, *_ = [resolve(machine) for machine in machines]  # so that a wrong setting is one error, and at once
-    with Device(first) as device, activate(device):  # for a file that launches when it is imported
+    with Device(first) as device, activate(device), redirect_gpu():  # for a file that launches when it is imported
         found = _find(paths, only)
     tasks = []
     for machine in machines:

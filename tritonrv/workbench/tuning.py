@@ -5,10 +5,11 @@ the interpreter's run of the launch as written. The script then goes on with the
 """
 
 import json
+import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Unpack, cast
 
@@ -98,7 +99,7 @@ def tune(
     **choices: Unpack[Choices],
 ) -> Tuning:
     """Try these values of constexprs; by default, an autotuner's configs or sizes around those in the script."""
-    searcher, complete = _Searcher(values or {}, kernel, launch, executor, show), True
+    searcher, complete = _Searcher(values or {}, kernel, launch, save, executor, show), True
     try:
         with hosting(searcher.open_device, choices), winners.choosing_with(searcher.choose):
             found = benchmarks_among(run_script(Path(script), arguments))
@@ -127,20 +128,18 @@ class _Catcher:
         self.request = request
 
 
+@dataclass
 class _Searcher:
-    def __init__(
-        self,
-        asked: Mapping[str, Sequence[Any]],
-        kernel: str | None,
-        launch: int | None,
-        executor: Executor | None,
-        show: Callable[[Search], object],
-    ) -> None:
-        self.asked, self.kernel, self.number, self.executor, self.show = asked, kernel, launch, executor, show
-        self.searches: dict[str, Search] = {}
-        self.seen: Counter[str] = Counter()
-        self.constexprs: dict[str, list[str]] = {}  # of each kernel
-        self.choices: dict[Device, Choices] = {}
+    asked: Mapping[str, Sequence[Any]]
+    kernel: str | None
+    number: int | None
+    save: bool
+    executor: Executor | None
+    show: Callable[[Search], object]
+    searches: dict[str, Search] = field(default_factory=dict)
+    seen: Counter[str] = field(default_factory=Counter)  # launches of each kernel
+    constexprs: dict[str, list[str]] = field(default_factory=dict)  # of each kernel
+    choices: dict[Device, Choices] = field(default_factory=dict)
 
     def open_device(self, choices: Choices) -> Device:
         self.choices[device := Device(**choices)] = for_workers(choices)
@@ -166,8 +165,8 @@ class _Searcher:
 
     def _search(self, call: Call, launch: dict[str, Any], candidates: list[Values]) -> Search:
         device, file = current_device(), winners.file_for(call)
-        if file:
-            winners.read_winners(file)  # a damaged file should stop us before the work, and not after
+        if file and self.save:
+            _check_usable(file)
         caught = [_request(call, values, device.target) for values in candidates]
         requests = {index: each for index, each in enumerate(caught) if isinstance(each, Request)}
         # What is right is set by the launch as written, or by any of an autotuner's own configs.
@@ -204,6 +203,13 @@ class _Searcher:
         if self.asked:
             return f"no kernel to tune has the constexprs {', '.join(self.asked)}: {have}"
         return f"no constexpr is named like a block size. Give the values to try with --set: {have}"
+
+
+def _check_usable(file: Path) -> None:
+    """Better to stop before the search than after it."""
+    winners.read_winners(file)
+    if not os.access(next(folder for folder in file.absolute().parents if folder.exists()), os.W_OK):
+        raise Error(f"can't write {file}. Name another file in TRITONRV_TUNING, or give --no-save.")
 
 
 def _request(call: Call, values: Values, target: Target) -> Request | str:
