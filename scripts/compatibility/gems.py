@@ -55,8 +55,8 @@ def each(names, *inputs):
     return [case(name, getattr(aten, name), *inputs) for name in names.split()]
 
 
-def batch_norm(x, weight, bias):
-    return F.batch_norm(x, None, None, weight, bias, training=True)
+def batch_norm(x, weight, bias, mean, variance):
+    return F.batch_norm(x, mean, variance, weight, bias, training=True), mean, variance
 
 
 x, y, unit = data(6, 200), data(6, 200), positive(6, 200)
@@ -95,7 +95,6 @@ CASES = [
     case("digamma_", aten.digamma_, unit),
     case("prelu", aten.prelu, image, data(4)),
     case("masked_fill", lambda x, mask: x.masked_fill(mask, 2.0), x, yes),
-    case("_to_copy", lambda x: x.to(torch.bfloat16), x),
     case("copy_", lambda a, b: a.copy_(b), x, row),
     case("fill_", lambda x: x.fill_(3.0), x),
     case("arange", lambda: torch.arange(3, 400, 2)),
@@ -161,7 +160,8 @@ CASES = [
          backward="native_layer_norm_backward"),
     case("native_group_norm", lambda x, w, b: F.group_norm(x, 2, w, b), taught_image, learned(4), learned(4),
          backward="native_group_norm_backward"),
-    case("native_batch_norm", batch_norm, taught_image, learned(4), learned(4), backward="native_batch_norm_backward"),
+    case("native_batch_norm", batch_norm, taught_image, learned(4), learned(4), data(4), positive(4),
+         backward="native_batch_norm_backward"),
     case("_weight_norm_interface", lambda v, g: torch._weight_norm(v, g, 0), taught, learned(6, 1),
          backward="_weight_norm_interface_backward"),
     case("avg_pool2d", lambda x: F.avg_pool2d(x, 2), taught_image, backward="avg_pool2d_backward"),

@@ -60,7 +60,8 @@ def jsd(log_q, log_p):
 
 def multi_token_attention(scores, weight, bias):
     future = torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1)
-    return F.conv2d(scores.masked_fill(future, -1e9).softmax(-1), weight, bias, padding=1).masked_fill(future, 0)
+    padded = F.pad(scores.masked_fill(future, -1e9).softmax(-1), (1, 1, 2, 0))  # a query sees only earlier ones
+    return F.conv2d(padded, weight, bias).masked_fill(future, 0)
 
 
 def neighborhood_attention(q, k, v):

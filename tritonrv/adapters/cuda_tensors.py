@@ -72,6 +72,14 @@ def _on_cpu(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> t
     return function, args, keywords, "cpu" if function is _CPU else named
 
 
+def _caller() -> Any:
+    """The frame that asked torch, beyond the handlers of any modes."""
+    frame: Any = sys._getframe(1)
+    while frame.f_code.co_name == "__torch_function__":
+        frame = frame.f_back
+    return frame
+
+
 class _Redirection(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, tell: Callable[[], None]) -> None:
         self.tell = tell
@@ -82,7 +90,7 @@ class _Redirection(TorchFunctionMode):  # type: ignore[misc]
         call = _on_cpu(function, args, keywords or {})
         if torch.compiler.is_dynamo_compiling():  # `torch.compile` traces this function, and can follow no further
             return call[0](*call[1], **call[2])
-        if function == _GET_DEVICE and on_gpu(args[0]) and is_script(sys._getframe(1)):
+        if function == _GET_DEVICE and on_gpu(args[0]) and is_script(_caller()):
             return _GPU
         return self._call(*call)
 
@@ -128,7 +136,7 @@ def redirect(undo: ExitStack, tell: Callable[[], None]) -> None:
     # `torch.set_default_device` puts its own mode below ours, so it names its device after we have looked.
     with_default = DeviceContext.__torch_function__
 
-    def with_default_gpu(context: Any, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
+    def __torch_function__(context: Any, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
         if is_gpu(context.device) and function in _device_constructors() and (keywords or {}).get("device") is None:
             return mode.__torch_function__(function, types, args, {**(keywords or {}), "device": _GPU})
         return with_default(context, function, types, args, keywords)
@@ -136,7 +144,7 @@ def redirect(undo: ExitStack, tell: Callable[[], None]) -> None:
     def active_device(_: object) -> Any:
         return _GPU if is_script(sys._getframe(1)) else torch.device("cpu")
 
-    replace(undo, DeviceContext, "__torch_function__", with_default_gpu)
+    replace(undo, DeviceContext, "__torch_function__", __torch_function__)
     replace(undo, RiscvDriver, "get_active_torch_device", active_device)
     # A kernel can take any tensor here, and libraries refuse those that say no to this.
     replace(undo, torch.Tensor, "is_cuda", property(lambda _: is_outsider(sys._getframe(1))))

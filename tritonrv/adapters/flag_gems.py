@@ -13,6 +13,7 @@ from tritonrv.plugin.patching import after_import, replace
 
 def configure_on_import(undo: ExitStack) -> None:
     after_import(undo, "flag_gems.runtime.backend", lambda backend: _choose_vendor(undo, backend))
+    after_import(undo, "flag_gems.ops.where", lambda module: _admit_cpu_tensors(undo, module))
     after_import(undo, "flag_gems", lambda library: undo.callback(_disable, library))
 
 
@@ -28,6 +29,20 @@ def _choose_vendor(undo: ExitStack, backend: Any) -> None:
     for name, value in {"device_name": "cpu", "dispatch_key": "CPU", "triton_extra_name": "cuda"}.items():
         replace(undo, vendor, name, value)
     replace(undo, backend, "torch_device_object", cuda)
+
+
+def _admit_cpu_tensors(undo: ExitStack, module: Any) -> None:
+    """The Python around the kernel of `where` stops if it finds no tensor off the CPU. The kernel stays as it is."""
+    import torch
+
+    def where_self_out(condition: Any, first: Any, second: Any, out: Any = None) -> Any:
+        dtype = torch.result_type(first, second)
+        operands = condition, *(torch.as_tensor(value, dtype=dtype) for value in (first, second))
+        if out is None:
+            out = torch.empty(torch.broadcast_shapes(*(operand.shape for operand in operands)), dtype=dtype)
+        return module.where_inner(*operands, out0=out)
+
+    replace(undo, module, "where_self_out", where_self_out)
 
 
 def _disable(library: Any) -> None:

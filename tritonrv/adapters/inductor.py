@@ -25,6 +25,7 @@ from tritonrv.adapters.host import HostOp, host_ops
 from tritonrv.adapters.whole import note_model_call
 from tritonrv.plugin.activation import activate
 from tritonrv.plugin.autotune import do_bench
+from tritonrv.plugin.compiler import RiscvBackend
 from tritonrv.plugin.current import any_device_open, current_device
 from tritonrv.plugin.driver import RiscvDriver
 from tritonrv.plugin.patching import replace
@@ -124,22 +125,22 @@ def _device() -> Iterator[Device]:
         yield device
 
 
-class _NoCompiler:
-    """Triton refuses to have two compilers for one target, and ours is listed already."""
+class _CpuBackend(RiscvBackend):
+    """For the target that Inductor makes up. Triton refuses two back ends for one target, so it leaves ours alone."""
 
     @staticmethod
-    def supports_target(target: object) -> bool:
-        return False
+    def supports_target(target: Any) -> bool:
+        return bool(target.backend == "cpu") and not RiscvBackend.supports_target(target)
 
 
 @contextmanager
 def _as_cpu_backend() -> Iterator[None]:
     with _compiling, _device(), ExitStack() as undo:
         backends = triton.backends.backends
-        if not isinstance(getattr(backends.get("cpu"), "compiler", None), _NoCompiler):
+        if getattr(backends.get("cpu"), "compiler", None) is not _CpuBackend:
             before = dict(backends)
             undo.callback(lambda: (backends.pop("cpu"), backends.update(before)))
-            backends["cpu"] = triton.backends.Backend(_NoCompiler(), RiscvDriver)
+            backends["cpu"] = triton.backends.Backend(_CpuBackend, RiscvDriver)
             _forget_backends()
             undo.callback(_forget_backends)
             replace(undo, benchmarking.Benchmarker, "benchmark_cpu", lambda _, function, **__: do_bench(function))

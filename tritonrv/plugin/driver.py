@@ -8,7 +8,6 @@ from triton.backends.driver import DriverBase
 
 from tritonrv.errors import Error
 from tritonrv.plugin.compiler import TARGET
-from tritonrv.plugin.patching import after_import
 
 _LIMITLESS = 2**31 - 1
 
@@ -81,6 +80,8 @@ class RiscvDriver(DriverBase):  # type: ignore[misc]
 
 
 if RiscvDriver.is_active():
+    from tritonrv.plugin.patching import after_import
+
     # `import triton` loads this module near its end. Triton itself would create the driver in the middle of the first
     # launch: too late for an autotuner that was given numpy arrays.
     after_import(ExitStack(), "triton.testing", lambda _: RiscvDriver())

@@ -25,7 +25,7 @@ _ASSUMED_ALIGNMENT = 16  # Triton specialises a kernel on it
 
 class Tables:
     def __init__(self, model: Model, inputs: Sequence[Allocation], prefix: str, report: str = "") -> None:
-        """The kernels' symbols start with `prefix`, and their prints and asserts call `report`, or else SYMBOL_report."""
+        """Each kernel's symbol starts with `prefix`. Its prints and asserts call `report`, or else SYMBOL_report."""
         self.model, self.inputs = model, inputs
         self.parameters = list(dict.fromkeys([*inputs, *model.outputs]))
         self.constants = bytearray()
