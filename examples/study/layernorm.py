@@ -23,9 +23,8 @@ def layernorm(rows, columns):
     x, out = random(rows, columns, dtype=np.float32), np.zeros((rows, columns), np.float32)
     gain, shift = (random(columns, dtype=np.float32, seed=seed) for seed in (1, 2))
     centred = x - x.mean(1, np.float64, keepdims=True)
-    block = triton.next_power_of_2(columns)
     return Case(
-        triton=lambda: layernorm_kernel[(rows,)](x, gain, shift, out, columns, 1e-5, BLOCK=block),
+        triton=lambda: layernorm_kernel[(rows,)](x, gain, shift, out, columns, 1e-5, BLOCK=columns),
         arguments=(x, gain, shift, out, rows, columns, 1e-5),
         output=out,
         expected=centred / np.sqrt(centred.var(1, keepdims=True) + 1e-5) * gain + shift,

@@ -18,7 +18,7 @@ def row_sum_kernel(x, out, columns, BLOCK: tl.constexpr):
 def row_sum(rows, columns):
     x, out = random(rows, columns), np.zeros(rows, np.float16)
     return Case(
-        triton=lambda: row_sum_kernel[(rows,)](x, out, columns, BLOCK=triton.next_power_of_2(columns)),
+        triton=lambda: row_sum_kernel[(rows,)](x, out, columns, BLOCK=columns),
         arguments=(x, out, rows, columns),
         output=out,
         expected=x.sum(1, dtype=np.float64),

@@ -21,7 +21,7 @@ def softmax(rows, columns):
     x, out = 3 * random(rows, columns, dtype=np.float32), np.zeros((rows, columns), np.float32)
     powers = np.exp(x.astype(np.float64))
     return Case(
-        triton=lambda: softmax_kernel[(rows,)](x, out, columns, BLOCK=triton.next_power_of_2(columns)),
+        triton=lambda: softmax_kernel[(rows,)](x, out, columns, BLOCK=columns),
         arguments=(x, out, rows, columns),
         output=out,
         expected=powers / powers.sum(1, keepdims=True),

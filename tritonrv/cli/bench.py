@@ -1,5 +1,6 @@
 """`tritonrv bench`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -58,7 +59,7 @@ def bench(
             **choices,
         )  # fmt: skip
     if report.results:
-        writers = {
+        writers: dict[Path | None, Callable[[], str]] = {
             json: lambda: output.as_json(report.as_json()),
             csv: report.as_csv,
             html: lambda: page.report_page(report),

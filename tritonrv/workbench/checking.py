@@ -17,7 +17,7 @@ def as_array(value: Any) -> Array:
     name = str(value.dtype).removeprefix("torch.")
     if hasattr(ml_dtypes, name):  # torch hands numpy none of these
         bits = value.detach().view(getattr(torch, f"int{8 * value.element_size()}"))
-        return np.asarray(bits.numpy()).view(getattr(ml_dtypes, name))
+        return np.asarray(bits.numpy().view(getattr(ml_dtypes, name)))
     return np.asarray(value.detach().numpy())
 
 

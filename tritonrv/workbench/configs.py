@@ -48,11 +48,17 @@ def candidates(call: Call, asked: Mapping[str, Sequence[Any]]) -> list[Values]:
 
 
 def _around_block_sizes(call: Call) -> dict[str, list[int]]:
-    """Halves and doubles of each constexpr that is named like a block size: fewer of them, the more there are."""
-    given = call.given
-    sizes = [name for name in constexprs(call) if _BLOCK_SIZE.fullmatch(name) and type(given.get(name)) is int]
-    steps = max(4 - len(sizes), 1)
-    return {name: sorted({given[name] * 2**up >> steps for up in range(2 * steps + 1)} - {0}) for name in sizes}
+    """Halves and doubles of each constexpr that is named like a block size: fewer of them, the more there are.
+
+    A block may be a length rounded up to a power of two, which a GPU needs and we don't. So that length is tried too.
+    """
+    given = {name: size for name, value in call.given.items() if type(size := adapt(value)) is int}
+    sizes = {name: given[name] for name in constexprs(call) if name in given and _BLOCK_SIZE.fullmatch(name)}
+    steps, around = max(4 - len(sizes), 1), {}
+    for name, size in sizes.items():
+        exact = {length for length in given.values() if size / 2 < length < size}
+        around[name] = sorted({size * 2**up >> steps for up in range(2 * steps + 1)} - {0} | exact)
+    return around
 
 
 def _distinct(configs: list[Values]) -> list[Values]:

@@ -168,7 +168,9 @@ class _Writer:
         flags = {step.flag for step in inside if step.loops[-1] == label and step.executions != 0} - {""}
         flags |= {"scalar"} if label in self.scalar_loops else set()
         text = f"{'  ' * inside[0].loops.index(label)}{label}: loop of {len(inside)} instructions"
-        text += f", mostly line {dearest[1]}" if dearest else ""
+        if dearest:
+            alone = all(file == dearest[0] for file, _ in self.lines)
+            text += f", mostly line {dearest[1]}" + ("" if alone else f" of {os.path.basename(dearest[0])}")
         return self._sum_up("loop", text, inside, self._iterations(label), ", ".join(sorted(flags)))
 
     def assembly(self) -> Iterator[Line]:

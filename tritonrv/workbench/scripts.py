@@ -76,7 +76,9 @@ def users_code() -> Iterator[None]:
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        if frames[-1].filename.startswith(_PACKAGE) and not isinstance(error, SyntaxError | TypeError):
+        # An adapter only passes calls on to torch, and a TypeError is a wrong call of one of our functions.
+        ours = frames[-1].filename.startswith(_PACKAGE) and not frames[-1].filename.startswith(_PACKAGE + "adapters")
+        if ours and not isinstance(error, SyntaxError | TypeError):
             raise
         raise Error(_users_frames(error)) from error
 

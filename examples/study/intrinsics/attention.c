@@ -31,13 +31,13 @@ static void transpose(const _Float16 *in, _Float16 *out, size_t rows, size_t col
         vfloat32##lmul##_t c1 = __riscv_vfmv_v_f_f32##lmul(C1, all), c2 = __riscv_vfmv_v_f_f32##lmul(C2, all);        \
         vfloat32##lmul##_t c3 = __riscv_vfmv_v_f_f32##lmul(C3, all);                                                  \
         for (size_t row = 0; row < rows; row++, scores += size, weights += size) {                                    \
-            vfloat32##lmul##_t partial = __riscv_vfmv_v_f_f32##lmul(opaque(-__builtin_inff()), all);                  \
+            vfloat32##lmul##_t partial = __riscv_vfmv_v_f_f32##lmul(OPAQUE(float, -__builtin_inff()), all);           \
             for (size_t at = 0, vl; at < size; at += vl) {                                                            \
                 vl = __riscv_vsetvl_e32##lmul(size - at);                                                             \
                 partial = __riscv_vfmax_tu(partial, partial, __riscv_vle32_v_f32##lmul(scores + at, vl), vl);         \
             }                                                                                                         \
             float largest = largest_##lmul(partial);                                                                  \
-            partial = __riscv_vfmv_v_f_f32##lmul(opaque(0), all);                                                     \
+            partial = __riscv_vfmv_v_f_f32##lmul(OPAQUE(float, 0), all);                                              \
             for (size_t at = 0, vl; at < size; at += vl) {                                                            \
                 vl = __riscv_vsetvl_e32##lmul(size - at);                                                             \
                 vfloat32##lmul##_t x = __riscv_vfsub(__riscv_vle32_v_f32##lmul(scores + at, vl), largest, vl);        \

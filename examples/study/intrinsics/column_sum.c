@@ -5,10 +5,11 @@ void column_sum(const _Float16 *x, _Float16 *out, size_t rows, size_t columns)
 {
     for (size_t left = columns, vl; left; left -= vl, x += vl, out += vl) {
         vl = __riscv_vsetvl_e16m8(left);
-        vfloat16m8_t sums = __riscv_vle16_v_f16m8(x, vl);
-#pragma clang loop unroll_count(4)
+        const _Float16 *at = x;
+        vfloat16m8_t sums = __riscv_vle16_v_f16m8(at, vl);
+#pragma clang loop unroll_count(8)
         for (size_t row = 1; row < rows; row++)
-            sums = __riscv_vfadd(sums, __riscv_vle16_v_f16m8(x + row * columns, vl), vl);
+            sums = __riscv_vfadd(sums, __riscv_vle16_v_f16m8(at += columns, vl), vl);
         __riscv_vse16(out, sums, vl);
     }
 }

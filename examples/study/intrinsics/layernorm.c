@@ -5,7 +5,7 @@
 static inline float squares_about(float mean, const float *x, size_t size)
 {
     size_t vl = __riscv_vsetvlmax_e32m8();
-    vfloat32m8_t squares = __riscv_vfmv_v_f_f32m8(opaque(0), vl);
+    vfloat32m8_t squares = __riscv_vfmv_v_f_f32m8(OPAQUE(float, 0), vl);
     for (; size; size -= vl, x += vl) {
         vl = __riscv_vsetvl_e32m8(size);
         vfloat32m8_t centred = __riscv_vfsub(__riscv_vle32_v_f32m8(x, vl), mean, vl);

@@ -3,6 +3,9 @@
 #pragma once
 #include <riscv_vector.h>
 
+/* LLVM would splat a known value once, outside every loop, and then copy or spill that group. */
+#define OPAQUE(type, value) ({ type hidden = value; __asm__ volatile("" : "+f"(hidden)); hidden; })
+
 /* Combines the halves of a group with `op`, such as vfadd. */
 #define HALVE(op, group, bits, half)                                                                                  \
     __riscv_##op(__riscv_vget_f##bits##half(group, 0), __riscv_vget_f##bits##half(group, 1),                          \
@@ -22,7 +25,8 @@
     {                                                                                                                 \
         size_t vl = __riscv_vsetvlmax_e##bits##m8();                                                                  \
         if (size < vl)                                                                                                \
-            return name##_m8(__riscv_vle##bits##_tu(__riscv_vfmv_v_f_f##bits##m8(neutral, vl), x, size));             \
+            return name##_m8(                                                                                         \
+                __riscv_vle##bits##_tu(__riscv_vfmv_v_f_f##bits##m8(OPAQUE(type, neutral), vl), x, size));            \
         vfloat##bits##m8_t partial = __riscv_vle##bits##_v_f##bits##m8(x, vl);                                        \
         for (x += vl, size -= vl; size; x += vl, size -= vl) {                                                        \
             vl = __riscv_vsetvl_e##bits##m8(size);                                                                    \
@@ -34,10 +38,3 @@
 REDUCTION(half_sum, _Float16, 16, vfadd, vfredusum, 0)
 REDUCTION(sum, float, 32, vfadd, vfredusum, 0)
 REDUCTION(largest, float, 32, vfmax, vfredmax, -__builtin_inff())
-
-/* LLVM would splat a known value once, outside every loop, and then copy or spill that group. */
-static inline float opaque(float value)
-{
-    __asm__ volatile("" : "+f"(value));
-    return value;
-}

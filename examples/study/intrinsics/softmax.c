@@ -5,8 +5,10 @@
 static inline float store_powers(const float *x, float *out, size_t size, float largest)
 {
     size_t vl = __riscv_vsetvlmax_e32m4();
-    vfloat32m4_t c1 = __riscv_vfmv_v_f_f32m4(opaque(C1), vl), c2 = __riscv_vfmv_v_f_f32m4(opaque(C2), vl);
-    vfloat32m4_t c3 = __riscv_vfmv_v_f_f32m4(opaque(C3), vl), sums = __riscv_vfmv_v_f_f32m4(opaque(0), vl);
+    vfloat32m4_t c1 = __riscv_vfmv_v_f_f32m4(OPAQUE(float, C1), vl);
+    vfloat32m4_t c2 = __riscv_vfmv_v_f_f32m4(OPAQUE(float, C2), vl);
+    vfloat32m4_t c3 = __riscv_vfmv_v_f_f32m4(OPAQUE(float, C3), vl);
+    vfloat32m4_t sums = __riscv_vfmv_v_f_f32m4(OPAQUE(float, 0), vl);
     for (; size; size -= vl, x += vl, out += vl) {
         vl = __riscv_vsetvl_e32m4(size);
         vfloat32m4_t powers = exp_m4(__riscv_vfsub(__riscv_vle32_v_f32m4(x, vl), largest, vl), c1, c2, c3, vl);
