@@ -6,7 +6,7 @@ The module's own names stay as they are. It gets a class whose properties hide t
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 import torch
@@ -41,7 +41,9 @@ def _disguise(undo: ExitStack, module: ModuleType, stand_ins: dict[str, object],
 
         def get(_: ModuleType) -> object:
             caller, present = sys._getframe(1), vars(module).get(name)
-            if not is_outsider(caller) or present is not original:  # the script may have patched it
+            if (
+                not (is_outsider(caller) or _is_tracing(caller, name)) or present is not original
+            ):  # the script may have patched it
                 return present
             if is_script(caller):
                 tell()
@@ -52,6 +54,13 @@ def _disguise(undo: ExitStack, module: ModuleType, stand_ins: dict[str, object],
     undo.callback(setattr, module, "__class__", type(module))
     properties = {name: hiding(name, stand_in) for name, stand_in in stand_ins.items()}
     module.__class__ = type(type(module).__name__, (type(module),), properties)
+
+
+def _is_tracing(frame: FrameType, name: str) -> bool:
+    """`torch.compile` also looks names up on the script's behalf. For its own use, torch spells them out."""
+    module = str(frame.f_globals.get("__name__"))
+    looks_up = module.startswith(("torch._dynamo.", "torch.nn.modules.")) and module != "torch._dynamo.trace_rules"
+    return looks_up and name not in frame.f_code.co_names
 
 
 class _LikeGenerator(type):

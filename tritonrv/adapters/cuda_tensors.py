@@ -89,7 +89,10 @@ class _Redirection(TorchFunctionMode):  # type: ignore[misc]
             return function(*args, **(keywords or {}))
         call = _on_cpu(function, args, keywords or {})
         if torch.compiler.is_dynamo_compiling():  # `torch.compile` traces this function, and can follow no further
-            return call[0](*call[1], **call[2])
+            function, args, keywords, _ = call
+            if function is torch.Tensor.unflatten:
+                return torch.unflatten(*args, **keywords)  # it can't trace this method's call of `super()`
+            return function(*args, **keywords)
         if function == _GET_DEVICE and on_gpu(args[0]) and is_script(_caller()):
             return _GPU
         return self._call(*call)

@@ -15,12 +15,15 @@ from typing import Any
 
 import torch
 import triton
+from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._inductor import compile_fx, ir
 from torch._inductor.runtime import benchmarking
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._triton import has_triton, triton_backend, triton_hash_with_backend
 
 from tritonrv.adapters import inductor_choices
 from tritonrv.adapters.cuda_tensors import mark_on_gpu, on_gpu
+from tritonrv.adapters.decompositions import decompositions
 from tritonrv.adapters.host import HostOp, host_ops
 from tritonrv.adapters.whole import note_model_call
 from tritonrv.plugin.activation import activate
@@ -54,9 +57,7 @@ def backend(graph: Any, inputs: Sequence[Any], mode: str | None = None, options:
     """`options` are Inductor's. A `mode` chooses among ways to use a GPU, so it has no effect."""
     names = [_input_name(node, value) for node, value in zip(graph.graph.find_nodes(op="placeholder"), inputs)]  # noqa: B905
     with _as_cpu_backend(), sdpa_kernel(SDPBackend.MATH), torch._functorch.config.patch(enable_autograd_cache=False):
-        compiled = compile_fx.compile_fx(
-            graph, inputs, _compile_graph, _CONFIG | dict(options or {}), inductor_choices.decompositions()
-        )
+        compiled = compile_fx.compile_fx(graph, inputs, _compile_graph, _CONFIG | dict(options or {}), decompositions())
 
     def run(*args: Any) -> Any:
         with _device() as device, note_model_call(device, list(zip(names, args, strict=True))) as results:
@@ -149,6 +150,19 @@ def _as_cpu_backend() -> Iterator[None]:
 
 
 def _forget_backends() -> None:
-    facts = torch.utils._triton
-    for fact in (facts.has_triton, facts.triton_backend, facts.triton_hash_with_backend):
+    for fact in (has_triton, triton_backend, triton_hash_with_backend):
         fact.cache_clear()
+
+
+@functools.wraps(has_triton)
+def _has_triton() -> bool:
+    """Dynamo asks this before it will take a launch into a graph, and traces the model before it calls `backend`."""
+    try:
+        compiler = InstructionTranslator.current_tx().output.compiler_fn
+    except AttributeError:  # nothing is being traced
+        compiler = None
+    return getattr(compiler, "_compiler_name", None) == "tritonrv" or bool(has_triton())
+
+
+vars(_has_triton)["cache_clear"] = has_triton.cache_clear
+torch.utils._triton.has_triton = _has_triton  # for any other back end, its answer is the same as before

@@ -6,17 +6,13 @@ Left alone it would time a score of kernels against torch's own, and each trial 
 from contextlib import ExitStack
 from typing import Any
 
-import torch
 from torch._inductor import select_algorithm
 from torch._inductor.choices import InductorChoices
-from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.kernel.bmm import bmm_template
 from torch._inductor.kernel.mm import mm_template
 from torch._inductor.virtualized import V
 
 from tritonrv.plugin.patching import replace
-
-aten = torch.ops.aten
 
 _MOST = {"BLOCK_M": 64, "BLOCK_N": 128, "BLOCK_K": 128}
 
@@ -49,20 +45,3 @@ def _blocks(lengths: tuple[Any, Any, Any]) -> dict[str, object]:
         divisors = [block for block in range(most // 4, most + 1) if known % block == 0]
         blocks[name] = known if 0 < known <= most else max(divisors, default=most) if known else most // 2
     return {**blocks, "EVEN_K": bool(lengths[2] % blocks["BLOCK_K"] == 0)}
-
-
-def decompositions() -> dict[Any, Any]:
-    return {**select_decomp_table(), aten.convolution.default: _convolution}
-
-
-def _convolution(
-    x: Any, weight: Any, bias: Any, stride: Any, padding: Any, dilation: Any, transposed: bool, extra: Any, groups: int
-) -> Any:
-    """Inductor's kernels take no bias, and two or three axes."""
-    if bias is not None:
-        plain = aten.convolution(x, weight, None, stride, padding, dilation, transposed, extra, groups)
-        return plain + bias.reshape(-1, *[1] * (weight.dim() - 2))
-    if weight.dim() == 3:
-        steps = [1, *stride], [0, *padding], [1, *dilation], transposed, [0, *extra]
-        return aten.convolution(x.unsqueeze(-2), weight.unsqueeze(-2), None, *steps, groups).squeeze(-2)
-    return NotImplemented

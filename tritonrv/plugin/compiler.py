@@ -70,7 +70,7 @@ class Unverified:
 def _clean(module: Any, metadata: dict[str, Any]) -> Any:
     """Triton's own clean-up. Loops stay rolled, because our passes keep their carried values in registers."""
     metadata["name"] = module.get_entry_func_name()
-    metadata["shared"] = 0
+    metadata["shared"] = 1  # scripts divide by it to size their grids
     if isinstance(module, Unverified):
         return module
     manager = ir.pass_manager(module.context)
