@@ -26,6 +26,8 @@ def device(
     timeout: float | None = None,
     profile: bool | None = None,
     check: bool | None = None,
+    gdb: str | None = None,
+    ssh: str | None = None,
 ) -> Iterator["Device"]:
     """Run every Triton launch inside the `with` block on RISC-V, and list them in the device's `launches`.
 
@@ -37,7 +39,7 @@ def device(
 
     opened = Device(
         target=target, vlen=vlen, runner=runner, board=board, toolchain=toolchain,
-        harts=harts, timeout=timeout, profile=profile, check=check,
+        harts=harts, timeout=timeout, profile=profile, check=check, gdb=gdb, ssh=ssh,
     )  # fmt: skip
     with opened, activate(opened):
         yield opened

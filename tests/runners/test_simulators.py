@@ -12,13 +12,14 @@ import tritonrv
 from tritonrv.machine import load_target
 from tritonrv.machine.board import load_board
 from tritonrv.runners import choose_runner
-from tritonrv.runners.base import Context
 from tritonrv.runners.qemu import Qemu
 from tritonrv.runners.simulator import Monitor
 from tritonrv.runners.spike import Spike
+from tritonrv.runners.team import Hart, Team
 from tritonrv.runtime.standalone.run import read_console
 
-GREETING = b"tritonrv" + (16).to_bytes(8, "little")
+GREETING = b"tritonrv" + (16).to_bytes(8, "little") + (1).to_bytes(8, "little")
+MACHINE = load_target("rv64gcv", 128), load_board("spike")
 
 
 def test_qemu_poisons_agnostic_lanes_and_has_no_more_than_the_target():
@@ -56,17 +57,17 @@ def test_with_nothing_on_path_the_wheels_spike_is_used(monkeypatch):
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
-@given(st.sampled_from([b"", GREETING[:8], GREETING]), st.binary(max_size=400) | st.binary(min_size=296, max_size=400))
+@given(st.sampled_from([b"", GREETING[:8], GREETING]), st.binary(max_size=400) | st.binary(min_size=416, max_size=500))
 def test_a_simulator_that_sends_rubbish_is_a_tool_error(start, rubbish):
     command = ["sh", "-c", 'cat "$0"; sleep 0.01', start + rubbish]
     with pytest.raises(tritonrv.ToolError, match="the simulator sh"), contextlib.ExitStack() as stack:
-        monitor = stack.enter_context(contextlib.closing(Monitor(command, 128, 0)))
-        monitor.run(Context(satp=0x1234_5678_9ABC), 10)
+        monitor = stack.enter_context(contextlib.closing(Monitor("the simulator sh", command, *MACHINE, 0)))
+        monitor.run(Team([Hart(0, 0, 0, 0)], 0x1234_5678_9ABC, 0, 1, 1), 10)
 
 
 def test_a_simulators_last_words_are_shown():
     with pytest.raises(tritonrv.ToolError, match=r"exited with status 1\nno such machine"):
-        Monitor([sys.executable, "-c", "exit('no such machine')"], 128, 0)
+        Monitor("python", [sys.executable, "-c", "exit('no such machine')"], *MACHINE, 0)
 
 
 PIECES = st.sampled_from(["run 1: minstret ", ", mcycle ", "7", "9" * 5000, "٣", "\n", "PASS", "FAIL"]) | st.text(

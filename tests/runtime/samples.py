@@ -1,4 +1,4 @@
-"""Kernels and settings files that the driver's tests share."""
+"""Kernels and settings files that the runtime's tests share."""
 
 import shlex
 
@@ -8,6 +8,8 @@ import triton.language as tl
 
 from tritonrv.image.tools import find_tools
 from tritonrv.machine.files import locate
+from tritonrv.plugin.activation import activate
+from tritonrv.runtime.standalone import Recorder, build
 
 RUNNERS = ["qemu", "spike"]
 
@@ -51,6 +53,17 @@ def add(n=100, dtype=np.float32):
     x, y, out = (np.arange(n) % 50).astype(dtype), np.full(n, 3).astype(dtype), np.zeros(n, dtype)
     add_kernel[(triton.cdiv(n, 64),)](x, y, out, n, BLOCK=64)
     np.testing.assert_array_equal(out, x + y)
+
+
+def record(script, **choices):
+    with Recorder(**choices) as recorder, activate(recorder):
+        script()
+    return recorder
+
+
+def built(folder, script, **choices):
+    (recorded,) = record(script, **choices).recorded
+    return build(recorded).write(folder)
 
 
 def line_of(kernel, text):

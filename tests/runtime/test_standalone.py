@@ -10,24 +10,24 @@ import triton.language as tl
 from elftools.elf.elffile import ELFFile
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from runtime.samples import add, add_kernel, board_with, insist, line_of, miscompiler, poke, shout, through_table
+from runtime.samples import (
+    add,
+    add_kernel,
+    board_with,
+    built,
+    insist,
+    line_of,
+    miscompiler,
+    poke,
+    record,
+    shout,
+    through_table,
+)
 
 import tritonrv
 from tritonrv.image.note import read_elf
-from tritonrv.plugin.activation import activate
 from tritonrv.runners.qemu import Qemu
-from tritonrv.runtime.standalone import Recorder, build, run_elf
-
-
-def record(script, **choices):
-    with Recorder(**choices) as recorder, activate(recorder):
-        script()
-    return recorder
-
-
-def built(folder, script, **choices):
-    (recorded,) = record(script, **choices).recorded
-    return build(recorded).write(folder)
+from tritonrv.runtime.standalone import build, run_elf
 
 
 def on_plain_qemu(elf, vlen):

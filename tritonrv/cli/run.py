@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -37,7 +38,7 @@ def run(
 
     json = output.destination(json)
     if is_elf(file):
-        _run_elf(file, arguments or [], json, choices)
+        run_built(file, arguments or [], json, choices)
     else:
         _run_script(file, arguments or [], json, choices)
 
@@ -80,6 +81,7 @@ def _print_launches(launches: Sequence["Launch"]) -> None:
             len(group) if len(launches) > _MOST_ROWS else None,
             "x".join(map(str, group[0].grid)) if len({launch.grid for launch in group}) == 1 else "various",
             sum(launch.instructions for launch in group),
+            _each_hart(group),
             sum(launch.cycles or 0 for launch in group) or None,
             sum(launch.estimated_cycles or 0 for launch in group) or None,
             max(launch.code_bytes for launch in group),
@@ -94,6 +96,7 @@ def _print_launches(launches: Sequence["Launch"]) -> None:
             ">launches",
             "grid",
             ">instructions",
+            ">on each hart",
             ">cycles",
             ">modelled cycles",
             ">code bytes",
@@ -104,18 +107,24 @@ def _print_launches(launches: Sequence["Launch"]) -> None:
     print(*dict.fromkeys(describe_settings(launch.settings) for launch in launches), sep="\n")
 
 
-def _run_elf(elf: Path, arguments: list[str], json: Path | None, choices: "Choices") -> None:
+def _each_hart(launches: Sequence["Launch"]) -> str | None:
+    counts = [sum(each) for each in zip_longest(*(launch.hart_instructions for launch in launches), fillvalue=0)]
+    return " + ".join(f"{count:,}" for count in counts) if len(counts) > 1 else None
+
+
+def run_built(elf: Path, arguments: list[str], json: Path | None, choices: "Choices") -> None:
     from tritonrv.runtime.standalone import run_elf
 
     if arguments:
         raise Error(f"{elf} holds its own inputs, and takes no arguments")
-    if fixed := [name for name in choices if name not in ("runner", "vlen", "timeout")]:
+    if fixed := [name for name in choices if name not in ("runner", "vlen", "timeout", "gdb", "ssh")]:
         raise Error(f"--{fixed[0]} doesn't apply to a built ELF, whose settings come from its note. Build it again.")
 
     def show(text: str) -> None:
         print(text, end="", flush=True)
 
-    verdict = run_elf(elf, choices.get("runner"), choices.get("vlen"), choices.get("timeout"), show)
+    runner, vlen, timeout = choices.get("runner"), choices.get("vlen"), choices.get("timeout")
+    verdict = run_elf(elf, runner, vlen, timeout, show, choices.get("gdb"), choices.get("ssh"))
     if json:
         note, tools = verdict.note, verdict.note.tools | {"runner": verdict.runner}
         launch = {"kernel": note.kernel, "grid": note.grid, "passed": verdict.passed, "tools": tools}

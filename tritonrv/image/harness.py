@@ -37,7 +37,10 @@ def render(template: str, **values: object) -> str:
 def harness_sources(main: str, board: Board, **values: object) -> dict[str, str]:
     """The start-up code, the linker script and a main program, by file name."""
     values = {"board": board, "harness_bytes": HARNESS_BYTES, "tables_address": None, "note": None, **values}
-    return {name: render(f"{name}.j2", **values) for name in ("start.S", "link.ld", main)}
+    values.setdefault("channel", None)
+    start = "linux/start.S" if board.linux else "start.S"
+    templates = {"start.S": start, "link.ld": "link.ld", main: main}
+    return {name: render(f"{template}.j2", **values) for name, template in templates.items()}
 
 
 def link_harness(tools: Tools, sources: Mapping[str, str], objects: Sequence[bytes] = (), data: bytes = b"") -> bytes:
@@ -47,10 +50,11 @@ def link_harness(tools: Tools, sources: Mapping[str, str], objects: Sequence[byt
 
 
 def build_monitor(tools: Tools, board: Board, channel: str) -> bytes:
-    """The ELF that stays in a simulator between launches. `channel` names the template by which it reaches the host."""
+    """The ELF that stays between launches. `channel` is its way to the host: one of the templates, or a debugger."""
+    main = "debugger.c" if channel == "debugger" else "monitor.c"
     paths = sorted(path for path in data_folder("templates").rglob("*.j2"))
     templates = [os.fsencode(path.name) + path.read_bytes() for path in [*paths, Path(__file__)]]
     return cache.cached(
         ("monitor", tools.key, board, channel, *templates),
-        lambda: link_harness(tools, harness_sources("monitor.c", board, channel=channel)),
+        lambda: link_harness(tools, harness_sources(main, board, channel=channel)),
     )

@@ -15,7 +15,7 @@ from tritonrv.errors import ToolError
 from tritonrv.machine.board import PAGE
 
 # The code starts with two ways back to the harness, as in templates/start.S: `ecall`, and `ecall; ret`.
-FINISH, REPORT = 0, 4
+FINISH, REPORT, STUB_BYTES = 0, 4, 12
 _STUBS = b"".join(word.to_bytes(4, "little") for word in (0x73, 0x73, 0x8067))
 
 _HI20, _LO12_I, _LO12_S, _CALL, _CALL_PLT = 23, 24, 25, 18, 19

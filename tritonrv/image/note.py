@@ -92,6 +92,7 @@ def _decode(note: bytes) -> Note:
 def _from_json(fields: dict[str, Any]) -> Note:
     target, board = fields["target"], fields["board"]
     board |= {"console": board["console"] and Console(**board["console"]), "csrs": tuple(map(tuple, board["csrs"]))}
+    board["run_with"] = tuple(board.get("run_with", ()))
     target |= {"extensions": frozenset(target["extensions"]), "costs": load_costs("a100")}
     return Note(
         fields["kernel"], tuple(fields["grid"]), Target(**target), Board(**board), fields["ram_bytes"], fields["tools"]

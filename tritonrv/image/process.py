@@ -8,9 +8,11 @@ import contextlib
 import fcntl
 import importlib.util
 import os
+import select
 import shlex
 import signal
 import subprocess
+import time
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -51,6 +53,16 @@ def fingerprint(program: str) -> tuple[str, int, int]:
     except OSError as error:
         raise ToolError(f"can't run {program}: {error.strerror}") from None
     return os.path.realpath(program), status.st_size, status.st_mtime_ns
+
+
+def wait_for(descriptor: int, event: int, deadline: float) -> bool:
+    """Whether the pipe became ready, or was closed, before the deadline."""
+    poll = select.poll()
+    poll.register(descriptor, event)
+    while (left := deadline - time.monotonic()) > 0:
+        if poll.poll(min(left, 3600) * 1000):
+            return True
+    return False
 
 
 def describe_exit(status: int) -> str:

@@ -1,10 +1,13 @@
 """The machine around the core: its memory, its console, and how it starts and stops."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tritonrv.errors import Error
 from tritonrv.machine import files
 
 PAGE = 4096
+MOST_HARTS = 32  # each has a stack and a saved state in the harness
+_BARE_METAL = ("console", "exit", "csrs", "paging", "qemu_machine", "harts", "clint")
 
 
 @dataclass(frozen=True)
@@ -29,13 +32,28 @@ class Board:
     paging: bool  # whether the core has an MMU, with which to put guard pages around each buffer
     simulated: bool  # if True, `mcycle` does not count cycles
     qemu_machine: str | None
+    clint: int | None = None  # the address of the first hart's `msip`, through which harts interrupt each other
+    most_harts: int = 1
+    harts: int = 1  # that share a grid
+    linux: bool = False  # if True, `ram` is in a process's own address space
+    run_with: tuple[str, ...] = ()  # under Linux, the words before the program in its command
+
+    def with_harts(self, harts: int) -> "Board":
+        if not 1 <= harts <= self.most_harts:
+            where = "under Linux, kernels run on one" if self.linux else f"{self.name} has `harts = {self.most_harts}`"
+            raise Error(f"`harts` is {harts}, but {'it must be 1 or more' if harts < 1 else where}")
+        return replace(self, harts=harts)
 
 
 def load_board(name: files.NameOrPath) -> Board:
     path = files.locate("board", name)
-    top = files.read(path).only(
-        "version", "ram", "console", "exit", "csrs", "stack_bytes", "paging", "simulated", "qemu_machine"
-    )
+    top = files.read(path).only("version", "ram", "stack_bytes", "simulated", "linux", *_BARE_METAL)
+    linux = top.table("linux").only("run_with") if "linux" in top.values else None
+    for key in _BARE_METAL if linux else ():
+        if key in top.values:
+            raise top.error(key, "is for bare metal, but this board runs Linux")
+    if not 1 <= (harts := top.get("harts", int, 1)) <= MOST_HARTS:
+        raise top.error("harts", f"must be from 1 to {MOST_HARTS}, not {harts}")
     ram = top.table("ram").only("start", "size")
     stop = top.table("exit", {}).only("test_device")
     csrs = top.table("csrs", {})
@@ -48,9 +66,13 @@ def load_board(name: files.NameOrPath) -> Board:
         test_device=_number(stop, "test_device", step=4) if stop.values else None,
         csrs=tuple((_number(write, "number", below=1 << 12), _number(write, "value")) for write in writes),
         stack_bytes=_number(top, "stack_bytes", 1 << 20, step=16, below=1 << 30),
-        paging=top.get("paging", bool, True),
+        paging=top.get("paging", bool, not linux),
         simulated=top.get("simulated", bool, False),
         qemu_machine=top.get("qemu_machine", str, None),
+        clint=_number(top, "clint", step=4) if harts > 1 or "clint" in top.values else None,
+        most_harts=harts,
+        linux=linux is not None,
+        run_with=tuple(linux.get("run_with", list[str], ())) if linux else (),
     )
 
 

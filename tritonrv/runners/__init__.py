@@ -5,17 +5,21 @@ from tritonrv.machine.board import Board, load_board
 from tritonrv.machine.files import suggest
 from tritonrv.machine.target import Target
 from tritonrv.runners.base import Runner
+from tritonrv.runners.gdb import Gdb
 from tritonrv.runners.qemu import Qemu
 from tritonrv.runners.spike import Spike
+from tritonrv.runners.ssh import Ssh
 
-RUNNERS: dict[str, type[Runner]] = {"qemu": Qemu, "spike": Spike}
+RUNNERS: dict[str, type[Runner]] = {"qemu": Qemu, "spike": Spike, "gdb": Gdb, "ssh": Ssh}
 _AUTOMATIC = ("qemu", "spike")
 
 
-def choose_runner(name: str | None, target: Target, board: Board | None) -> tuple[Runner, Board]:
+def choose_runner(
+    name: str | None, target: Target, board: Board | None, address: str | None = None
+) -> tuple[Runner, Board]:
     """The named runner, or else the first of those installed that lacks the fewest of the target's features."""
     if name is not None:
-        return _open(name, target, board)
+        return _open(name, target, board, address)
     usable, reasons = [], []
     for automatic in _AUTOMATIC:
         try:
@@ -30,10 +34,13 @@ def choose_runner(name: str | None, target: Target, board: Board | None) -> tupl
     return min(usable, key=lambda choice: len(choice[0].lacks(target)))
 
 
-def _open(name: str, target: Target, board: Board | None) -> tuple[Runner, Board]:
+def _open(name: str, target: Target, board: Board | None, address: str | None = None) -> tuple[Runner, Board]:
     if name not in RUNNERS:
         raise Error(f"there is no runner `{name}`. {suggest(name, RUNNERS)}")
     runner = RUNNERS[name]()
+    if runner.remote and not address:
+        raise Error(f"the runner {name} needs an address: give --{name}, `{name}=` or TRITONRV_{name.upper()}")
+    runner.address = address
     board = board or load_board(runner.default_board)
     if reason := runner.refuses(target, board):
         raise Error(reason)

@@ -1,39 +1,14 @@
 """What a runner is: something that runs an ELF once, or keeps a connection open for many launches."""
 
-import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import ClassVar
 
+from tritonrv.errors import ToolError
 from tritonrv.image.tools import Tools
 from tritonrv.machine.board import Board
 from tritonrv.machine.target import Target
-
-PC, RA, SP, A0 = 0, 1, 2, 10
-USER_ECALL = 8
-
-
-@dataclass
-class Context:
-    """The state of user mode: `struct context` in templates/harness.h.j2."""
-
-    FORMAT: ClassVar[struct.Struct] = struct.Struct("<37Q")
-
-    x: list[int] = field(default_factory=lambda: [0] * 32)  # with the pc in place of x0
-    satp: int = 0
-    cause: int = 0  # `mcause` and `mtval` of the trap that ended the run
-    value: int = 0
-    instructions: int = 0  # since it was last entered
-    cycles: int = 0
-
-    def pack(self) -> bytes:
-        return self.FORMAT.pack(*self.x, self.satp, self.cause, self.value, self.instructions, self.cycles)
-
-    @classmethod
-    def unpack(cls, data: bytes | bytearray) -> "Context":
-        words = cls.FORMAT.unpack(data)
-        return cls(list(words[:32]), *words[32:])
+from tritonrv.runners.team import Team
 
 
 class Connection(ABC):
@@ -45,11 +20,12 @@ class Connection(ABC):
     def write(self, address: int, data: memoryview) -> None: ...
 
     @abstractmethod
-    def read(self, address: int, into: memoryview) -> None: ...
+    def read(self, address: int, into: memoryview) -> None:
+        """A slow link leaves alone the parts of `into` that are already right."""
 
     @abstractmethod
-    def run(self, context: Context, seconds: float) -> Context:
-        """Run in user mode until the next trap. Raises TimeoutError if none comes in time."""
+    def run(self, team: Team, seconds: float) -> None:
+        """Run until every program has ended or a hart has trapped. Raises TimeoutError if neither comes in time."""
 
     @abstractmethod
     def serves(self, ram_bytes: int) -> bool:
@@ -59,24 +35,39 @@ class Connection(ABC):
     def close(self) -> None: ...
 
 
+def check_machine(machine: str, target: Target, board: Board, vector_bytes: int, harts: int) -> None:
+    """Compare what a monitor found with what the code will need."""
+    if 8 * vector_bytes != target.vlen if target.exact_vlen else 8 * vector_bytes < target.least_vlen:
+        found = f"a VLEN of {8 * vector_bytes}" if vector_bytes else "no vector unit"
+        raise ToolError(f"{machine} has {found}, but the target is {target.name} at VLEN {target.vlen}")
+    if harts != board.harts:
+        raise ToolError(f"{machine} started {harts} of the {board.harts} harts that were asked for")
+
+
 class Runner(ABC):
     """Making one finds its program, and raises ToolError with advice if there is none."""
 
     name: ClassVar[str]
     default_board: ClassVar[str]
     allows_misaligned: ClassVar[bool] = False
+    remote: ClassVar[bool] = False  # it reaches one machine, at an address that the user gives
     version: str
+    address: str | None = None
+
+    def counts_instructions(self, board: Board) -> bool:
+        """Whether each hart's counter can be trusted. If not, the code is made to count for itself."""
+        return not board.linux and not (board.harts > 1 and board.qemu_machine)
 
     def counts_cycles(self, board: Board) -> bool:
-        return False
+        return self.remote and not board.simulated
 
     def refuses(self, target: Target, board: Board) -> str | None:
         """Why it can't run this at all."""
         return None
 
-    @abstractmethod
     def lacks(self, target: Target) -> frozenset[str]:
-        """The target's extensions that it doesn't have."""
+        """The target's extensions that it doesn't have. A board is taken to have them all."""
+        return frozenset()
 
     @abstractmethod
     def connect(self, target: Target, board: Board, tools: Tools, ram_bytes: int) -> Connection: ...

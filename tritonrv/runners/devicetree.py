@@ -3,26 +3,29 @@
 import struct
 from collections.abc import Mapping
 
-from tritonrv.machine.board import Console
+from tritonrv.machine.board import Board
 
 _Node = Mapping[str, "_Node | str | list[int]"]
 _BEGIN_NODE, _END_NODE, _PROPERTY, _END = 1, 2, 3, 9
-_PLIC = 0x0C00_0000
+_PLIC = 0x7F_0000_0000_0000  # nothing uses it, so it is out of any board's way
 
 
-def spike_device_tree(isa: str, console: Console | None) -> bytes:
+def spike_device_tree(isa: str, board: Board | None = None) -> bytes:
     cpu: _Node = {
         "device_type": "cpu",
-        "reg": [0],
         "riscv,isa": isa,
         "mmu-type": "riscv,sv48",
         "riscv,pmpregions": [16],
         "riscv,pmpgranularity": [4],
     }
     devices: dict[str, _Node] = {}
-    if console:
+    harts = board.harts if board else 1
+    if board and board.clint is not None and harts > 1:
+        devices["clint"] = {"compatible": "riscv,clint0", "reg": [*divmod(board.clint, 1 << 32), 0, 0x1_0000]}
+    if console := board and board.console:
         # Spike wants an interrupt controller for its UART.
-        devices["plic"] = {"compatible": "riscv,plic0", "reg": [0, _PLIC, 0, 0x100_0000], "riscv,ndev": [31]}
+        reg = [*divmod(_PLIC, 1 << 32), 0, 0x100_0000]
+        devices["plic"] = {"compatible": "riscv,plic0", "reg": reg, "riscv,ndev": [31]}
         devices["uart"] = {
             "compatible": "ns16550a",
             "reg": [*divmod(console.address, 1 << 32), 0, 0x100],
@@ -31,7 +34,8 @@ def spike_device_tree(isa: str, console: Console | None) -> bytes:
             "interrupts": [1],
         }
     cells: _Node = {"#address-cells": [2], "#size-cells": [2]}
-    cpus: _Node = {"#address-cells": [1], "#size-cells": [0], "cpu@0": cpu}
+    each: _Node = {f"cpu@{hart:x}": {**cpu, "reg": [hart]} for hart in range(harts)}
+    cpus: _Node = {"#address-cells": [1], "#size-cells": [0], **each}
     return _flatten({**cells, "cpus": cpus, "soc": {**cells, **devices}})
 
 

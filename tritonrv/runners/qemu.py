@@ -1,4 +1,7 @@
-"""QEMU's system emulator. It fills agnostic lanes with ones, which shows up code that relies on them."""
+"""QEMU: its system emulator, or for a Linux board its user-mode one.
+
+It fills agnostic lanes with ones, which shows up code that relies on them.
+"""
 
 import re
 import shutil
@@ -10,6 +13,7 @@ from tritonrv.machine.target import Target
 from tritonrv.runners.simulator import Simulator
 
 _PROGRAM = "qemu-system-riscv64"
+_USER_PROGRAM = "qemu-riscv64"
 _INSTALL = "On Debian 12: apt-get install qemu-system-misc. On later releases: qemu-system-riscv."
 _LARGEST_VLEN = 1024
 _ON_BY_DEFAULT = ("zba", "zbb", "zbc", "zbs", "zfa")
@@ -51,6 +55,9 @@ class Qemu(Simulator):
     def refuses(self, target: Target, board: Board) -> str | None:
         if target.vlen > _LARGEST_VLEN:
             return f"QEMU's largest VLEN is {_LARGEST_VLEN}. For {target.vlen}, use the runner spike."
+        if board.linux:
+            found = shutil.which(_USER_PROGRAM)
+            return None if found else f"{_USER_PROGRAM} is not on PATH. On Debian: apt-get install qemu-user"
         if not board.qemu_machine:
             return f"QEMU has no machine for the board {board.name}. Use the runner spike, or the board virt."
         return None
@@ -60,11 +67,15 @@ class Qemu(Simulator):
         switches |= {self._property(name): "true" for name in (*sorted(target.extensions), *_STRICT)}
         switches[self._property("vext_spec")] = "v1.0"
         cpu = ["rv64", *(f"{name}={value}" for name, value in switches.items() if name), f"elen=64,vlen={target.vlen}"]
+        if board.linux:
+            return [_USER_PROGRAM, "-cpu", ",".join(cpu), elf]
+        # Without -icount, minstret is the host's clock. With it, harts take turns of 10^8 instructions.
+        harts = ["-smp", str(board.harts)] if board.harts > 1 else ["-icount", "shift=0"]
         return [
             self.program, "-M", str(board.qemu_machine), "-cpu", ",".join(cpu), "-m", f"{ram_bytes >> 20}M",
             "-bios", "none", "-nodefaults", "-no-user-config", "-display", "none",
             "-accel", "tcg,tb-size=16",  # MiB; it would keep a gigabyte of old kernels' translations
-            "-icount", "shift=0",  # without it, minstret is the host's clock
+            *harts,
             *(["-serial", "stdio"] if board.console else ["-semihosting-config", "enable=on,target=native"]),
             "-kernel", elf,
         ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""What QEMU and spike have in common: each is a child process, with our monitor inside on its stdin and stdout."""
+"""Runners that are a child process with our monitor on its stdin and stdout: QEMU, spike and ssh."""
 
 import contextlib
 import fcntl
@@ -14,11 +14,12 @@ from typing import ClassVar
 
 from tritonrv.errors import ToolError
 from tritonrv.image.harness import build_monitor
-from tritonrv.image.process import Child, Command, describe_exit
+from tritonrv.image.process import Child, Command, describe_exit, wait_for
 from tritonrv.image.tools import Tools
 from tritonrv.machine.board import Board
 from tritonrv.machine.target import Target
-from tritonrv.runners.base import Connection, Context, Runner
+from tritonrv.runners.base import Connection, Runner, check_machine
+from tritonrv.runners.team import Team
 
 _WRITE, _READ, _RUN = 1, 2, 3  # as in templates/monitor.c.j2
 _TRAPPED = 64  # the monitor exits with this plus `mcause`
@@ -37,30 +38,36 @@ class Simulator(Runner):
 
     def connect(self, target: Target, board: Board, tools: Tools, ram_bytes: int) -> Connection:
         board = replace(board, console=None)
-        ram_bytes = _rounded(ram_bytes)
-        command = self.command(build_monitor(tools, board, self.channel), target, board, ram_bytes)
-        return Monitor(command, target.vlen, ram_bytes)
+        ram_bytes = board.ram_size if board.linux else _rounded(ram_bytes)
+        monitor = build_monitor(tools, board, "pipes" if board.linux else self.channel)
+        command = self.command(monitor, target, board, ram_bytes)
+        return Monitor(f"the simulator {os.path.basename(str(command[0]))}", command, target, board, ram_bytes)
 
     def run_elf(
         self, elf: bytes, target: Target, board: Board, ram_bytes: int, seconds: float, show: Callable[[bytes], None]
     ) -> int:
         child = Child(self.command(elf, target, board, _rounded(ram_bytes)), subprocess.PIPE, subprocess.PIPE)
-        try:
-            assert child.process.stdout
-            output, deadline = child.process.stdout.fileno(), time.monotonic() + seconds
-            spoke = False
-            while _wait(output, select.POLLIN, deadline) and (data := os.read(output, 65536)):
-                show(data)
-                spoke = True
-            if time.monotonic() >= deadline:
-                raise TimeoutError
-            # A simulator that can't start also exits with 1. Spike says FAILED when it is the program that does.
-            status, errors = child.process.wait(), child.errors()
-            if status < 0 or (status and errors and not spoke and "FAILED" not in errors):
-                raise _died(child)
-            return status
-        finally:
-            child.stop()
+        return follow(f"the simulator {child.name}", child, seconds, show)
+
+
+def follow(machine: str, child: Child, seconds: float, show: Callable[[bytes], None]) -> int:
+    """Show a stand-alone program's output until it ends, and give its exit status."""
+    try:
+        assert child.process.stdout
+        output, deadline = child.process.stdout.fileno(), time.monotonic() + seconds
+        spoke = False
+        while wait_for(output, select.POLLIN, deadline) and (data := os.read(output, 65536)):
+            show(data)
+            spoke = True
+        if time.monotonic() >= deadline:
+            raise TimeoutError
+        # A simulator that can't start also exits with 1. Spike says FAILED when it is the program that does.
+        status, errors = child.process.wait(), child.errors()
+        if status not in (0, 1) or (status and errors and not spoke and "FAILED" not in errors):
+            raise _died(machine, child)
+        return status
+    finally:
+        child.stop()
 
 
 def _rounded(ram_bytes: int) -> int:
@@ -68,17 +75,7 @@ def _rounded(ram_bytes: int) -> int:
     return max(_LEAST_RAM, 1 << (ram_bytes + (4 << 20)).bit_length())
 
 
-def _wait(descriptor: int, event: int, deadline: float) -> bool:
-    """Whether the pipe became ready, or was closed, before the deadline."""
-    poll = select.poll()
-    poll.register(descriptor, event)
-    while (left := deadline - time.monotonic()) > 0:
-        if poll.poll(min(left, 3600) * 1000):
-            return True
-    return False
-
-
-def _died(child: Child) -> ToolError:
+def _died(machine: str, child: Child) -> ToolError:
     try:
         status = child.process.wait(timeout=5)
         how = describe_exit(status)
@@ -86,13 +83,17 @@ def _died(child: Child) -> ToolError:
             how += f": the monitor trapped with mcause {status - _TRAPPED}. Check the toolchain's flags and the board."
     except subprocess.TimeoutExpired:
         how = "stopped answering"
-    return ToolError(f"the simulator {child.name} {how}\n{child.errors()}".rstrip())
+    return ToolError(f"{machine} {how}\n{child.errors()}".rstrip())
 
 
 class Monitor(Connection):
     """The host's end of templates/monitor.c.j2."""
 
-    def __init__(self, command: Command, vlen: int, ram_bytes: int) -> None:
+    def __init__(
+        self, machine: str, command: Command, target: Target, board: Board, ram_bytes: int, upload: bytes = b""
+    ) -> None:
+        """`machine` is what messages call it. `upload` is sent before anything else."""
+        self._machine = machine
         self.child = Child(command, subprocess.PIPE, subprocess.PIPE)
         self._ram_bytes = ram_bytes
         try:
@@ -102,18 +103,18 @@ class Monitor(Connection):
                 os.set_blocking(pipe, False)
                 with contextlib.suppress(OSError):
                     fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-            self._check_greeting(vlen)
+            self._send(upload)
+            self._check_greeting(target, board)
         except BaseException:
             self.close()
             raise
 
-    def _check_greeting(self, vlen: int) -> None:
-        greeting = bytearray(16)
+    def _check_greeting(self, target: Target, board: Board) -> None:
+        greeting = bytearray(24)
         self._receive(memoryview(greeting))
         if greeting[:8] != _GREETING:
-            raise ToolError(f"the simulator {self.child.name} did not start the monitor, but said {bytes(greeting)!r}")
-        if (found := 8 * int.from_bytes(greeting[8:], "little")) != vlen:
-            raise ToolError(f"the simulator {self.child.name} was asked for a VLEN of {vlen}, but has {found}")
+            raise ToolError(f"{self._machine} did not start the monitor, but said {bytes(greeting)!r}")
+        check_machine(self._machine, target, board, *struct.unpack_from("<2Q", greeting, 8))
 
     def write(self, address: int, data: memoryview) -> None:
         self._send(struct.pack("<3Q", _WRITE, address, data.nbytes))
@@ -123,16 +124,14 @@ class Monitor(Connection):
         self._send(struct.pack("<3Q", _READ, address, into.nbytes))
         self._receive(into)
 
-    def run(self, context: Context, seconds: float) -> Context:
-        self._send(struct.pack("<3Q", _RUN, 0, 0) + context.pack())
-        if not _wait(self._output, select.POLLIN, time.monotonic() + seconds):
+    def run(self, team: Team, seconds: float) -> None:
+        self._send(struct.pack("<3Q", _RUN, 0, 0) + team.pack())
+        if not wait_for(self._output, select.POLLIN, time.monotonic() + seconds):
             raise TimeoutError
-        reply = bytearray(Context.FORMAT.size)
+        reply = bytearray(team.size)
         self._receive(memoryview(reply))
-        after = Context.unpack(reply)
-        if after.satp != context.satp:
-            raise ToolError(f"the simulator {self.child.name} sent a garbled reply")
-        return after
+        if not team.update(reply):
+            raise ToolError(f"{self._machine} sent a garbled reply")
 
     def serves(self, ram_bytes: int) -> bool:
         return self.child.running and ram_bytes <= self._ram_bytes
@@ -152,11 +151,11 @@ class Monitor(Connection):
             try:
                 moved = move(pipe, [view])
             except BlockingIOError:
-                if _wait(pipe, event, time.monotonic() + _PATIENCE):
+                if wait_for(pipe, event, time.monotonic() + _PATIENCE):
                     continue
                 moved = 0
             except BrokenPipeError:
                 moved = 0
             if not moved:
-                raise _died(self.child)
+                raise _died(self._machine, self.child)
             view = view[moved:]

@@ -50,16 +50,23 @@ class Spike(Simulator):
 
         return cache.cached(("probe spike isa", process.fingerprint(self.program), _isa(target)), probe)
 
+    def counts_instructions(self, board: Board) -> bool:
+        return True
+
+    def refuses(self, target: Target, board: Board) -> str | None:
+        return f"spike has no Linux, which the board {board.name} runs. Use ssh or qemu." if board.linux else None
+
     def _complaint(self, isa: str) -> str:
         """Spike checks the ISA string before it finds that the program is no ELF."""
-        dtb = process.Joined("--dtb=", spike_device_tree(isa, None))
+        dtb = process.Joined("--dtb=", spike_device_tree(isa))
         return process.run([self.program, f"--isa={isa}", dtb, os.sep], timeout=60).errors
 
     def command(self, elf: bytes, target: Target, board: Board, ram_bytes: int) -> process.Command:
         isa = _isa(target)
         # The ISA in the device tree is the one that counts.
-        dtb = process.Joined("--dtb=", spike_device_tree(isa, board.console))
-        return [self.program, f"--isa={isa}", f"-m{board.ram_start:#x}:{ram_bytes:#x}", dtb, elf]
+        dtb = process.Joined("--dtb=", spike_device_tree(isa, board))
+        harts = [f"-p{board.harts}"] if board.harts > 1 else []
+        return [self.program, *harts, f"--isa={isa}", f"-m{board.ram_start:#x}:{ram_bytes:#x}", dtb, elf]
 
 
 def _isa(target: Target) -> str:

@@ -15,7 +15,9 @@ from tritonrv.runtime.execution import Execution, Finished
 from tritonrv.runtime.job import Job, prepare
 from tritonrv.runtime.launch import Launch
 from tritonrv.runtime.request import Request
-from tritonrv.runtime.settings import DEFAULT_TIMEOUT, Choices, Settings, resolve
+from tritonrv.runtime.settings import DEFAULT_TIMEOUT, Choices, Settings, resolve, tell_once
+
+_NO_CYCLES = "perf_event_open gives no cycles on this board. Is kernel.perf_event_paranoid above 2?"
 
 
 @dataclass
@@ -81,19 +83,24 @@ class Device:
         real = settings.runner.counts_cycles(settings.board)
         profile = settings.profile or (trial and not real)
         if not job.programs:
-            return Launch(
-                job.kernel.name, job.grid, 0, 0 if real else None, () if profile else None, job.binary, settings
-            )
+            idle, executed = (0,) * settings.harts, () if profile else None
+            return Launch(job.kernel.name, job.grid, 0, 0 if real else None, executed, job.binary, settings, idle)
         if settings.runner.allows_misaligned:
             faults.refuse_misaligned(job)
-        finished = self._execute(job, job.binary.counting_code if profile else job.binary.code)
+        counted = profile or not settings.runner.counts_instructions(settings.board)
+        finished = self._execute(job, job.binary.counting_code if counted else job.binary.code)
         cycles = None
         if real:  # counters would spoil the timing
-            cycles = (self._execute(job, job.binary.code, quiet=True) if profile else finished).cycles
+            cycles = (self._execute(job, job.binary.code, quiet=True) if counted else finished).cycles or None
+        if real and not cycles:
+            tell_once(
+                _NO_CYCLES if settings.board.linux else "this board's `mcycle` stands still, so there are no cycles."
+            )
         if settings.check:
             reference.check(job, finished.after, max(settings.timeout, DEFAULT_TIMEOUT))
         job.snapshot.write_back(finished.after)
-        return Launch(job.kernel.name, job.grid, finished.instructions, cycles, finished.executed, job.binary, settings)
+        each, executed = finished.instructions, finished.executed if profile or (trial and not cycles) else None
+        return Launch(job.kernel.name, job.grid, sum(each), cycles, executed, job.binary, settings, each)
 
     def _execute(self, job: Job, code: Code, quiet: bool = False) -> Finished:
         def execution(code: Code) -> Execution:

@@ -8,12 +8,13 @@ import numpy as np
 
 from tritonrv.errors import KernelTimeout, ToolError
 from tritonrv.image.counting import COUNTERS, Executed
-from tritonrv.image.loader import FINISH, REPORT, Code
+from tritonrv.image.loader import FINISH, REPORT, STUB_BYTES, Code
 from tritonrv.ir.interpreter import Array
 from tritonrv.pipeline import Site
-from tritonrv.runners.base import A0, PC, RA, SP, USER_ECALL, Connection, Context
+from tritonrv.runners.base import Connection
+from tritonrv.runners.team import A0, PAUSED, PC, RA, SP, USER_ECALL, Hart, Team
 from tritonrv.runtime.job import Job
-from tritonrv.runtime.layout import Layout
+from tritonrv.runtime.layout import Layout, Seat
 from tritonrv.runtime.paging import WRITE
 from tritonrv.runtime.printing import printed_lines, value_sizes
 from tritonrv.runtime.snapshot import Contents
@@ -22,8 +23,8 @@ from tritonrv.runtime.snapshot import Contents
 @dataclass(frozen=True)
 class Finished:
     after: Contents
-    instructions: int
-    cycles: int
+    instructions: tuple[int, ...]  # of each hart
+    cycles: int  # of the slowest
     executed: tuple[Executed, ...] | None  # if the code counts them
 
 
@@ -32,7 +33,8 @@ class Trap:
     cause: int  # `mcause`
     value: int  # `mtval`
     offset: int  # of the instruction, from the kernel's entry
-    sp: int
+    overflowed: bool  # the address lies between the stack's end and `sp`
+    first: int  # of the programs that the hart had taken
 
 
 @dataclass(frozen=True)
@@ -65,50 +67,63 @@ class Execution:
         layout, image = self.layout, self.layout.image()
         # Code that nothing can have changed stays, and so does QEMU's translation of it.
         if connection.loaded != (self.code, layout.code) or layout.code.rights & WRITE or not layout.board.paging:
-            connection.write(layout.code.physical, memoryview(self.code.at(layout.code.virtual)))
+            skip = STUB_BYTES if layout.board.linux else 0  # there an `ecall` would be a system call
+            for span in dict.fromkeys(seat.code for seat in layout.seats):
+                connection.write(span.physical + skip, memoryview(self.code.at(span.virtual))[skip:])
             connection.loaded = self.code, layout.code
         connection.write(layout.image_start, image.data)
-        ended = self._run_to_end(connection, programs, quiet)
-        if not isinstance(ended, Context):
-            return ended
+        harts = [self._hart(seat) for seat in layout.seats]
+        team = Team(harts, layout.slots_address, layout.grid_address, programs, self.job.share(len(harts)))
+        if failure := self._run_to_end(connection, team, quiet):
+            return failure
         for part in layout.writable_parts():
             connection.read(layout.image_start + part.start, image[part].data)
         if (address := layout.stray_store(image)) is not None:
             return StrayStore(address)
-        if COUNTERS not in self.code.symbols:
-            return Finished(layout.contents(image), ended.instructions, ended.cycles, None)
-        counting = self.job.binary.counting
-        counters = _read(connection, layout.code.physical + self.code.symbols[COUNTERS], 8 * counting.counters)
-        executed = counting.read(counters.view(np.uint64).tolist())
-        return Finished(layout.contents(image), sum(each.count for each in executed), ended.cycles, executed)
+        instructions, executed = tuple(hart.instructions for hart in harts), None
+        if COUNTERS in self.code.symbols:
+            instructions, executed = self._counted(connection)
+        return Finished(layout.contents(image), instructions, max(hart.cycles for hart in harts), executed)
 
-    def _run_to_end(self, connection: Connection, programs: int, quiet: bool) -> Context | Failure:
-        layout, base = self.layout, self.layout.code.virtual
-        entry = base + self.code.symbols[self.job.binary.symbol]
-        context = Context(satp=layout.satp)
-        context.x[PC], context.x[RA], context.x[SP] = entry, base + FINISH, layout.stack_top
-        context.x[A0 : A0 + 5] = layout.slots_address, layout.grid_address, 0, programs, layout.scratch_address
-        instructions, cycles, deadline = 0, 0, time.monotonic() + self.timeout
+    def _hart(self, seat: Seat) -> Hart:
+        entry = seat.code.virtual + self.code.symbols[self.job.binary.symbol]
+        return Hart(entry, seat.code.virtual + FINISH, seat.stack_top, seat.scratch_address, satp=self.layout.satp)
+
+    def _counted(self, connection: Connection) -> tuple[tuple[int, ...], tuple[Executed, ...]]:
+        """Each hart's instructions, and what all of them ran."""
+        counting, offset = self.job.binary.counting, self.code.symbols[COUNTERS]
+        counters = [
+            _read(connection, seat.code.physical + offset, 8 * counting.counters).view(np.uint64)
+            for seat in self.layout.seats
+        ]
+        executed = [counting.read(each.tolist()) for each in counters]
+        together = counting.read(np.sum(counters, axis=0).tolist()) if len(counters) > 1 else executed[0]
+        return tuple(sum(line.count for line in lines) for lines in executed), together
+
+    def _run_to_end(self, connection: Connection, team: Team, quiet: bool) -> Failure | None:
+        deadline = time.monotonic() + self.timeout
         while True:
             try:
-                context = connection.run(context, deadline - time.monotonic())
+                connection.run(team, deadline - time.monotonic())
             except TimeoutError:
                 what = f"{self.job.kernel.name} did not finish in {self.timeout:g} s"
                 advice = "Does each of its loops end? If it is only slow, raise `timeout`."
+                if self.job.program.may_wait and team.programs > len(team.harts):
+                    advice += f" If programs wait for later ones, they need more `harts` than {len(team.harts)}."
                 raise KernelTimeout(self.job.kernel.loc.explain(what, advice)) from None
-            instructions, cycles = instructions + context.instructions, cycles + context.cycles
-            if context.cause != USER_ECALL or context.x[PC] - base not in (FINISH, REPORT):
-                return Trap(context.cause, context.value, context.x[PC] - entry, context.x[SP])
-            if context.x[PC] == base + FINISH:
-                context.instructions, context.cycles = instructions, cycles
-                return context
-            if failed := self._report(connection, context, quiet):
-                return failed
-            context.x[PC] = context.x[RA]
+            if not (trapped := team.trapped):
+                return None
+            for hart in trapped:
+                if hart.cause != USER_ECALL or hart.x[PC] != hart.finish - FINISH + REPORT:
+                    overflowed = hart.x[SP] <= hart.value < hart.stack_top - self.layout.board.stack_bytes
+                    return Trap(hart.cause, hart.value, hart.x[PC] - hart.entry, overflowed, hart.first)
+                if failed := self._report(connection, hart, quiet):
+                    return failed
+                hart.x[PC], hart.state = hart.x[RA], PAUSED
 
-    def _report(self, connection: Connection, context: Context, quiet: bool) -> FailedAssert | None:
+    def _report(self, connection: Connection, hart: Hart, quiet: bool) -> FailedAssert | None:
         """Serve a call of `tritonrv_report`."""
-        number, x, y, z = (register % 2**32 for register in context.x[A0 : A0 + 4])
+        number, x, y, z = (register % 2**32 for register in hart.x[A0 : A0 + 4])
         sites = self.job.binary.compiled.sites
         if number >= len(sites):
             raise ToolError(f"{self.job.kernel.name} reported from print or assert number {number}, which it lacks")
@@ -116,7 +131,7 @@ class Execution:
         if site.kind == "assert":
             return FailedAssert(site, (x, y, z))
         size = sum(value_sizes(site))
-        address = self.layout.physical(context.x[A0 + 4], size) if size else self.layout.code.physical
+        address = self.layout.physical(hart.x[A0 + 4], size) if size else self.layout.code.physical
         if address is None:
             raise ToolError(site.loc.explain(f"the values that {self.job.kernel.name} printed are not in its memory"))
         if not quiet:
@@ -125,6 +140,6 @@ class Execution:
 
 
 def _read(connection: Connection, address: int, size: int) -> Array:
-    data = np.empty(size, np.uint8)
+    data = np.zeros(size, np.uint8)
     connection.read(address, data.data)
     return data

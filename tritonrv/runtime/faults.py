@@ -2,7 +2,8 @@
 
 The interpreter checks every access, so a replay in it explains most faults. For a large grid, shorter runs on the
 device first find the program, and only that one is replayed. The interpreter can't see faults of the machine, such as
-a stack overflow; their line comes from the compiler's line table.
+a stack overflow; their line comes from the compiler's line table. So it does for programs that wait for each other on
+several harts, which can't be run one at a time.
 """
 
 import contextlib
@@ -11,15 +12,15 @@ from tritonrv.errors import KernelFault, KernelTimeout
 from tritonrv.ir.interpreter import AccessFault
 from tritonrv.ir.interpreter.faults import Site
 from tritonrv.runners.base import Connection
+from tritonrv.runners.team import ILLEGAL_INSTRUCTION
 from tritonrv.runtime.execution import Execution, FailedAssert, Failure, Finished, StrayStore, Trap
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.reference import interpret
-from tritonrv.runtime.snapshot import Contents
+from tritonrv.runtime.snapshot import Buffer, Contents
 
 _REPLAY_SECONDS = 10
 _PRECAUTION_SECONDS = 1
 _FEW_PROGRAMS = 4096
-_ILLEGAL_INSTRUCTION = 2
 _MISALIGNED = {4: "load", 6: "store"}
 _ACCESSES = {**_MISALIGNED, 5: "load", 7: "store", 13: "load", 15: "store"}
 
@@ -49,7 +50,9 @@ def explain(failure: Failure, plain: Execution, connection: Connection) -> Kerne
     if isinstance(failure, FailedAssert):
         site = Site(job.kernel.name, failure.program, failure.site.loc)
         return KernelFault(site.explain(f"assertion failed ({failure.site.text})"))
-    stray = isinstance(failure, StrayStore) or (failure.cause in _ACCESSES and not _overflowed(failure, plain))
+    if job.programs_wait:
+        return _explain_as_it_fell(plain, connection)
+    stray = isinstance(failure, StrayStore) or (failure.cause in _ACCESSES and not failure.overflowed)
     if stray and job.programs <= _FEW_PROGRAMS and (fault := _replay(job)):
         return fault
     number, before, first = _first_failure(plain, connection)
@@ -60,6 +63,20 @@ def explain(failure: Failure, plain: Execution, connection: Connection) -> Kerne
     loc = job.binary.source_at(first.offset) if isinstance(first, Trap) else None
     site = Site(job.kernel.name, job.program_id(number), loc or job.kernel.loc)
     return KernelFault(_describe(first or failure, site, plain))
+
+
+def _explain_as_it_fell(plain: Execution, connection: Connection) -> KernelFault:
+    """Each hart takes one program at a time, so a trap tells which it was. A canary doesn't."""
+    job, failure = plain.job, plain.run(connection, plain.job.programs, quiet=True)
+    if isinstance(failure, FailedAssert):
+        return explain(failure, plain, connection)
+    if isinstance(failure, Finished):
+        return KernelFault(job.kernel.loc.explain(f"{job.kernel.name} faulted, but not when it was run again"))
+    if isinstance(failure, StrayStore):
+        what = f"store outside `{_nearest(failure.address, plain)[0].argument.name}` in {job.kernel.name}"
+        return _replay(job, seconds=_PRECAUTION_SECONDS) or KernelFault(job.kernel.loc.explain(what))
+    loc = job.binary.source_at(failure.offset) or job.kernel.loc
+    return KernelFault(_describe(failure, Site(job.kernel.name, job.program_id(failure.first), loc), plain))
 
 
 def _first_failure(plain: Execution, connection: Connection) -> tuple[int, Contents, Failure | None]:
@@ -78,20 +95,16 @@ def _first_failure(plain: Execution, connection: Connection) -> tuple[int, Conte
     return min(good, plain.job.programs - 1), before, failure
 
 
-def _overflowed(trap: Trap, plain: Execution) -> bool:
-    return trap.sp < plain.layout.stack.virtual and trap.sp <= trap.value < plain.layout.stack.virtual
-
-
 def _describe(failure: Trap | StrayStore, site: Site, plain: Execution) -> str:
     if isinstance(failure, StrayStore):
         return _describe_access("store", failure.address, False, site, plain)
     binary, board = plain.job.binary, plain.layout.board
-    if failure.cause in _ACCESSES and _overflowed(failure, plain):
+    if failure.cause in _ACCESSES and failure.overflowed:
         advice = f"It needs {binary.stack_bytes:,} bytes, but {board.name} has `stack_bytes = {board.stack_bytes}`."
         return site.explain("stack overflow", advice)
     if failure.cause in _ACCESSES:
         return _describe_access(_ACCESSES[failure.cause], failure.value, failure.cause in _MISALIGNED, site, plain)
-    if failure.cause == _ILLEGAL_INSTRUCTION:
+    if failure.cause == ILLEGAL_INSTRUCTION:
         text = next(
             (f"`{i.mnemonic}` " for i, at in zip(binary.listing, binary.offsets, strict=True) if at == failure.offset),
             "",
@@ -103,12 +116,15 @@ def _describe(failure: Trap | StrayStore, site: Site, plain: Execution) -> str:
     return site.explain(f"trap with mcause {failure.cause} and mtval {failure.value:#x}")
 
 
+def _nearest(address: int, plain: Execution) -> tuple[Buffer, range]:
+    return min(plain.layout.buffers(), key=lambda pair: max(pair[1].start - address, address - pair[1].stop + 1, 0))
+
+
 def _describe_access(access: str, address: int, misaligned: bool, site: Site, plain: Execution) -> str:
     """Blame the nearest buffer."""
-    candidates = list(plain.layout.buffers())
-    if not candidates:
+    if not plain.job.snapshot.blocks:
         return site.explain(f"{access} at {address:#x}, outside every argument")
-    buffer, extent = min(candidates, key=lambda pair: max(pair[1].start - address, address - pair[1].stop + 1, 0))
+    buffer, extent = _nearest(address, plain)
     argument = buffer.argument
     if address in extent and not misaligned:
         return site.explain(f"{access} to the read-only `{argument.name}`", "Pass an array that can be written.")

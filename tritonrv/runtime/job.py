@@ -17,6 +17,7 @@ from tritonrv.runtime.snapshot import Snapshot
 
 MOST_ON_AN_AXIS = 2**31 - 1
 MOST_PROGRAMS = 2**48
+_SHARES_A_HART = 16  # so that no hart ends much later than the rest
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,17 @@ class Job:
     @property
     def programs(self) -> int:
         return math.prod(self.grid)
+
+    @property
+    def programs_wait(self) -> bool:
+        """Whether programs run side by side and may wait for each other, so that no part of the grid can run alone."""
+        return self.options.concurrent and self.program.may_wait
+
+    def share(self, harts: int) -> int:
+        """How many programs a hart takes at a time. One that is waited for must not queue behind the one that waits."""
+        if harts == 1:
+            return max(self.programs, 1)
+        return 1 if self.programs_wait else max(self.programs // (harts * _SHARES_A_HART), 1)
 
     def program_id(self, number: int) -> tuple[int, int, int]:
         x, y, _ = self.grid
@@ -56,7 +68,13 @@ def prepare(request: Request, settings: Settings, disabled: frozenset[str] = fro
     except Error as error:
         raise Error(kernel.loc.explain(f"can't launch {kernel.name}: {error}")) from None
     overlapping, identical = snapshot.aliases()
-    options = Options(overlapping=overlapping, identical=identical, fp_fusion=request.fp_fusion, disabled=disabled)
+    options = Options(
+        overlapping=overlapping,
+        identical=identical,
+        fp_fusion=request.fp_fusion,
+        concurrent=settings.harts > 1,
+        disabled=disabled,
+    )
     return Job(
         program, request.grid, snapshot, options, compile_program(program, options, settings.target, settings.tools)
     )

@@ -18,6 +18,7 @@ class Launch:
     executed: tuple[Executed, ...] | None = field(repr=False)  # with `profile`: a count for each line of `asm` that ran
     binary: Binary = field(repr=False)
     settings: Settings = field(repr=False)
+    hart_instructions: tuple[int, ...] = field(default=(), repr=False)  # what each hart retired
 
     @property
     def mix(self) -> dict[tuple[str, str], int] | None:
@@ -72,6 +73,7 @@ class Launch:
             "kernel": self.kernel,
             "grid": list(self.grid),
             "instructions": self.instructions,
+            "hart_instructions": list(self.hart_instructions),
             "cycles": self.cycles,
             "mix": None if mix is None else [[*key, count] for key, count in mix.items()],
             "estimated_cycles": self.estimated_cycles,

@@ -1,7 +1,7 @@
 """Where a launch lies in the device's memory, and the bytes to put there.
 
     physical:  harness | code | stack | scratch | buffers, arguments, page tables
-                                                 `------------ image ------------'
+                         `-- for each hart --'   `------------ image ------------'
 
 The stack, the scratch and each block of buffers get virtual addresses gigabytes apart, so a stray access traps and
 its address tells whose it was. A block ends as near to the end of a page as its alignment allows. The rest of its
@@ -14,6 +14,7 @@ user has stored in memory then mean what they meant, with nothing rewritten.
 import hashlib
 import struct
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -36,6 +37,17 @@ def _whole_pages(size: int) -> int:
     return size + -size % PAGE
 
 
+@dataclass(frozen=True)
+class Seat:
+    """What one hart has to itself. Code is shared, unless it holds counters or other variables."""
+
+    code: Span
+    stack: Span
+    stack_top: int
+    scratch: Span
+    scratch_address: int
+
+
 class Layout:
     def __init__(
         self, board: Board, code: Code, scratch_bytes: int, snapshot: Snapshot, grid: tuple[int, ...], at_home: bool
@@ -45,13 +57,10 @@ class Layout:
         self.spans: list[Span] = []
         self.end = board.ram_start + HARNESS_BYTES
         self._next_window = 2**64 - 2**38 if self.at_home else 2**36  # no host address is in the upper half
-        self._window_gap = 2**37 // (len(snapshot.blocks) + 8)
+        self._window_gap = 2**37 // (len(snapshot.blocks) + 3 * board.harts + 5)
 
         self.code = self._place_code(code)
-        self.stack = self._place(board.stack_bytes, READ | WRITE)
-        self.stack_top = self.stack.virtual + board.stack_bytes
-        self.scratch = self._place(scratch_bytes, READ | WRITE)
-        self.scratch_address = self.scratch.virtual + (self.scratch.size - scratch_bytes) // 64 * 64
+        self.seats = [self._place_seat(hart, scratch_bytes) for hart in range(board.harts)]
 
         self.image_start = self.end
         self.offsets: list[int] = []  # of each block in the image
@@ -96,6 +105,13 @@ class Layout:
         )
         rights = READ | EXECUTE | (WRITE if code.writable_from < len(code.data) else 0)
         return self._place(end - start, rights, None if taken else start)
+
+    def _place_seat(self, hart: int, scratch_bytes: int) -> Seat:
+        code = self._place(self.code.size, self.code.rights) if hart and self.code.rights & WRITE else self.code
+        stack = self._place(self.board.stack_bytes, READ | WRITE)
+        scratch = self._place(scratch_bytes, READ | WRITE)
+        scratch_address = scratch.virtual + (scratch.size - scratch_bytes) // 64 * 64
+        return Seat(code, stack, stack.virtual + self.board.stack_bytes, scratch, scratch_address)
 
     def _place_blocks_apart(self) -> None:
         alignment = 16 if self.board.simulated else 64  # all that Triton assumes; a cache line

@@ -8,6 +8,7 @@ from tritonrv.image import cache
 from tritonrv.image.binary import Binary
 from tritonrv.image.tools import Tools
 from tritonrv.ir.nodes import Kernel
+from tritonrv.ir.ops import ATOMICS
 from tritonrv.machine.target import Target
 from tritonrv.runtime.pointers import PointerUse, pointer_use
 
@@ -17,6 +18,13 @@ class Program:
     ttir: str
     kernel: Kernel  # as parsed
     pointers: PointerUse
+
+    @functools.cached_property
+    def may_wait(self) -> bool:
+        """Whether it has a loop that could be waiting for another program."""
+        loops = (op for op in self.kernel.body.walk() if op.name == "while")
+        inside = (op for loop in loops for region in loop.regions for op in region.walk())
+        return any(op.name in ATOMICS or op.attrs.get("volatile") for op in inside)
 
 
 @functools.lru_cache(maxsize=256)

@@ -76,7 +76,7 @@ def open_executor(choices: Choices, jobs: int | None, cluster: str | None) -> It
     """A Dask cluster, or else processes for every core. None stands for this process alone."""
     settings = resolve(choices)
     jobs = jobs or len(os.sched_getaffinity(0))
-    if settings.runner.counts_cycles(settings.board):
+    if settings.runner.remote:
         if cluster:
             raise Error("a board runs one launch at a time, so --cluster can't be used with it")
         yield None

@@ -11,10 +11,12 @@ from tritonrv.errors import Error, KernelTimeout, ToolError
 from tritonrv.image.note import Note, read_elf
 from tritonrv.machine.target import VLENS
 from tritonrv.runners import choose_runner
-from tritonrv.runtime.settings import read_choice, read_timeout
+from tritonrv.runtime.settings import Choices, read_choice, read_runner, read_timeout
 
 _KEPT_CHARACTERS = 1 << 20
-_RUN = re.compile(r"^run [0-9]+: minstret ([0-9]{1,20}), mcycle ([0-9]{1,20})$", re.MULTILINE)
+_RUN = re.compile(
+    r"^run [0-9]+: (?:minstret|instructions) ([0-9]{1,20}), (?:mcycle|cycles) ([0-9]{1,20})$", re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ def run_elf(
     vlen: int | None = None,
     timeout: float | None = None,
     show: Callable[[str], object] = lambda text: None,
+    gdb: str | None = None,
+    ssh: str | None = None,
 ) -> Verdict:
     """Run it with the settings in its note. `show` gets the console's text as it comes."""
     elf, note = read_elf(path)
@@ -42,7 +46,8 @@ def run_elf(
             fits = f"only at {target.vlen}" if target.exact_vlen else f"at {', '.join(map(str, VLENS))}"
             raise Error(f"{path} can't run at a VLEN of {vlen}: it was built for {target.name}, and runs {fits}")
         target = replace(target, vlen=vlen)
-    chosen, board = choose_runner(read_choice("runner", runner), target, note.board)
+    name, address = read_runner(Choices(runner=runner, gdb=gdb, ssh=ssh))
+    chosen, board = choose_runner(name, target, note.board, address)
     console, decoder = "", codecs.getincrementaldecoder("utf-8")("replace")
 
     def receive(data: bytes) -> None:
@@ -56,6 +61,8 @@ def run_elf(
     except TimeoutError:
         raise KernelTimeout(f"{note.kernel} in {path} did not finish in {seconds:g} s") from None
     passed, instructions, cycles = read_console(console, status, has_console=board.console is not None)
+    if not (board.linux or chosen.counts_instructions(board)):
+        instructions = None
     return Verdict(note, chosen.version, passed, console, instructions, cycles if chosen.counts_cycles(board) else None)
 
 

@@ -14,6 +14,7 @@ from tritonrv.runtime.layout import Layout
 from tritonrv.runtime.reference import Output, Reference
 
 Row = dict[str, object]
+_View = tuple[list[int], list[list[int]]]  # the addresses that the harts share, and those of each
 
 
 class Tables:
@@ -27,6 +28,8 @@ class Tables:
         changing = [index for index, block in enumerate(blocks) if block.writable]
         self.values: Row = {
             "views": {"guarded": self._guarded_view(), "timed": self._timed_view()},
+            "share": job.share(layout.board.harts),
+            "programs_wait": job.programs_wait,
             "spans": layout.spans,
             "buffers": list(self._buffers()),
             "inputs": [self._input(layout.offsets[index], blocks[index].size) for index in changing],
@@ -54,21 +57,24 @@ class Tables:
         start = offset // 8 * 8  # so that it is restored a word at a time
         return self._copy(start, bytes(self.data[start : offset + size]))
 
-    def _guarded_view(self) -> list[int]:
+    def _guarded_view(self) -> _View:
         layout = self._layout
         moved = (layout.code.virtual - layout.code.physical) % 2**64
-        memory = [layout.slots_address, layout.grid_address, layout.scratch_address]
-        return [layout.satp, moved, *memory, layout.stack.virtual, layout.stack_top]
+        harts = [[seat.scratch_address, seat.stack.virtual, seat.stack_top] for seat in layout.seats]
+        return [layout.satp, moved, layout.slots_address, layout.grid_address], harts
 
-    def _timed_view(self) -> list[int]:
+    def _timed_view(self) -> _View:
         """With physical addresses, unless the kernel needs those of the host."""
         layout = self._layout
         if layout.at_home:
             return self._guarded_view()
         grid = self._append(layout.slots([layout.image_start + offset for offset in layout.offsets]))
         slots = grid + layout.slots_address - layout.grid_address
-        scratch = layout.scratch_address - layout.scratch.virtual + layout.scratch.physical
-        return [0, 0, slots, grid, scratch, layout.stack.physical, layout.stack.physical + layout.board.stack_bytes]
+        harts = []
+        for seat in layout.seats:
+            scratch = seat.scratch_address - seat.scratch.virtual + seat.scratch.physical
+            harts.append([scratch, seat.stack.physical, seat.stack.physical + layout.board.stack_bytes])
+        return [0, 0, slots, grid], harts
 
     def _buffers(self) -> Iterator[Row]:
         for buffer, extent in self._layout.buffers():

@@ -1,0 +1,106 @@
+"""Launches and stand-alone ELFs on a board that gdb can reach."""
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+import weakref
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from tritonrv.errors import ToolError
+from tritonrv.image import cache, process
+from tritonrv.image.executable import Executable, read_executable
+from tritonrv.image.harness import HARNESS_BYTES, build_monitor
+from tritonrv.image.tools import Tools, find_tools
+from tritonrv.machine.board import Board
+from tritonrv.machine.target import Target
+from tritonrv.runners.base import Connection, Runner, check_machine
+from tritonrv.runners.gdb.link import Link
+from tritonrv.runners.gdb.monitor import GdbMonitor
+
+_PROGRAMS = ("gdb-multiarch", "riscv64-unknown-elf-gdb")
+# gdb would take other forms for a serial line or a command to run, and a missing host for this computer.
+_ADDRESS = re.compile(r"(?:\w[\w.-]*|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})", re.ASCII)
+_LOG_BYTES = 4096  # as in templates/console.h.j2
+
+_links: "weakref.WeakValueDictionary[str, Link]" = weakref.WeakValueDictionary()
+
+
+class Gdb(Runner):
+    name = "gdb"
+    default_board = "virt"
+    remote = True
+
+    def __init__(self) -> None:
+        program = next(filter(None, map(shutil.which, _PROGRAMS)), None)
+        if not program:
+            raise ToolError(f"{_PROGRAMS[0]} is not on PATH. On Debian: apt-get install gdb-multiarch")
+        self.program = program
+        self.version = cache.cached(("probe gdb", process.fingerprint(program)), self._probe_version)
+
+    def _probe_version(self) -> str:
+        return process.run([self.program, "--version"], timeout=60).text.partition("\n")[0].strip()[:100]
+
+    def refuses(self, target: Target, board: Board) -> str | None:
+        parts = _ADDRESS.fullmatch(self.address or "")
+        if not parts or not 0 < int(parts[1]) < 65536:
+            return f"a GDB server's address must be HOST:PORT, not {self.address!r}"
+        return f"the board {board.name} runs Linux, so reach it with --ssh and not with gdb" if board.linux else None
+
+    def connect(self, target: Target, board: Board, tools: Tools, ram_bytes: int) -> Connection:
+        monitor = self._open(board, tools, ram_bytes)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(monitor.close)
+            found = monitor.variable("vector_bytes"), monitor.variable("harts_found")
+            check_machine(monitor.link.machine, target, board, *found)
+            on_failure.pop_all()
+        return monitor
+
+    def run_elf(
+        self, elf: bytes, target: Target, board: Board, ram_bytes: int, seconds: float, show: Callable[[bytes], None]
+    ) -> int:
+        program = read_executable(elf)
+        stop, log, logged = map(program.address, ("stop", "tritonrv_log", "tritonrv_logged"))
+        # The caches stay as they are: the ELF's own start-up may discard what is in them.
+        with contextlib.closing(self._open(replace(board, csrs=()), find_tools(), ram_bytes)) as monitor:
+            link = monitor.link
+            _load(monitor, program, board)
+            link.start_at(program, "stop")
+            if (halted_at := link.run(seconds)) != stop:
+                raise ToolError(f"{link.machine} halted at {halted_at:#x}, where tritonrv has no breakpoint")
+            size = link.word(logged)
+            text = link.read(log, min(size, _LOG_BYTES))
+            if size > _LOG_BYTES:
+                text = b"...\n" + (text[size % _LOG_BYTES :] + text[: size % _LOG_BYTES]).partition(b"\n")[2]
+            show(text)
+            return link.register("a0")
+
+    def _open(self, board: Board, tools: Tools, ram_bytes: int) -> GdbMonitor:
+        assert self.address
+        program = read_executable(build_monitor(tools, replace(board, console=None), "debugger"))
+        # A server takes one debugger at a time. The other device connects again when it next launches.
+        if earlier := _links.get(self.address):
+            earlier.close()
+        link = _links[self.address] = Link(self.program, self.address)
+        try:
+            if reset := os.environ.get("TRITONRV_GDB_RESET"):
+                link.tell_server(reset)
+            return GdbMonitor(link, program, board, ram_bytes)
+        except BaseException:
+            link.close()
+            raise
+
+
+def _load(monitor: GdbMonitor, program: Executable, board: Board) -> None:
+    """The harness goes last, since it takes the monitor's place."""
+    for address, data in sorted(program.segments, reverse=True):
+        if address >= board.ram_start + HARNESS_BYTES:
+            monitor.write(address, memoryview(data))
+        else:
+            monitor.send(address, np.frombuffer(data, np.uint8), [(0, len(data))])
+    total = sum(len(data) for _, data in program.segments)
+    print(f"tritonrv: sent {monitor.sent:,} of {total:,} bytes; the rest were zeros or already there", file=sys.stderr)
