@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import json
+import re
 import traceback
 import warnings
 from importlib.metadata import version
@@ -13,18 +14,24 @@ from tritonrv.adapters import redirect_gpu
 from tritonrv.plugin import autotune
 
 PACKAGES = {"liger": "liger-kernel", "gems": "flag-gems"}
+KINDS = {
+    "instructions": "",
+    "vector": "v",
+    "strided": "v[ls]s(e|seg)[0-9]",
+    "indexed": "v[ls][uo]x",
+    "scalar float": "f(add|sub|mul|div|n?madd|n?msub|sqrt|max|min)",
+}
 
 
 def describe(launches):
-    """For each kernel: its modelled cycles, its share of vector instructions, and the compiler's remarks."""
+    """For each kernel: its modelled cycles, and what kinds of instructions really ran."""
     for launch in launches:
-        vector = sum(count for (mnemonic, _), count in launch.mix.items() if mnemonic.startswith("v"))
-        print(
-            f"    {launch.kernel}: {launch.estimated_cycles:,.0f} modelled cycles, "
-            f"{launch.instructions:,} instructions, {vector / max(launch.instructions, 1):.0%} of them vector"
-        )
-        for remark in launch.remarks:
-            print(f"        {remark.loc}: {remark.kind}: {remark.reason}")
+        counts = {
+            kind: sum(count for (mnemonic, _), count in launch.mix.items() if re.match(pattern, mnemonic))
+            for kind, pattern in KINDS.items()
+        }
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+        print(f"    {launch.kernel}: {launch.estimated_cycles:,.0f} modelled cycles; {kinds}")
 
 
 def main():

@@ -61,9 +61,9 @@ def _encoder_layer(x: Any, *rest: Any, **keywords: Any) -> Any:
     def feed_forward(x: Any) -> Any:
         return F.linear((F.gelu if use_gelu else F.relu)(F.linear(x, *up)), *down)
 
-    for part, norm in ((attend, first_norm), (feed_forward, second_norm)):
+    for part, (scale, shift) in ((attend, first_norm), (feed_forward, second_norm)):
         if norm_first:
-            x = x + part(F.layer_norm(x, x.shape[-1:], *norm, eps))
+            x = x + part(F.layer_norm(x, x.shape[-1:], scale, shift, eps))
         else:
-            x = F.layer_norm(x + part(x), x.shape[-1:], *norm, eps)
+            x = F.layer_norm(x + part(x), x.shape[-1:], scale, shift, eps)
     return x
