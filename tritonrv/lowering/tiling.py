@@ -5,7 +5,7 @@ from tritonrv.lowering.scope import Context
 from tritonrv.lowering.views import Use
 from tritonrv.lowering.vtypes import COUNTS, REGISTERS, capacity, group, vtype
 
-MOST_ROWS = 13  # each row needs an address in a scalar register
+MOST_ROWS = 11  # each row needs an address in a scalar register, and so does each unrolled step
 SPARE_GROUPS = 2  # for the masks and products of a loop that is not a dot
 LOOP_OVERHEAD = 12  # modelled cycles
 
