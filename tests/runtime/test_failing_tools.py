@@ -50,9 +50,8 @@ def test_a_killed_simulator(runner):
         with pytest.raises(tritonrv.ToolError, match="was killed by signal 9"):
             spin[(1,)](np.zeros(1, np.int32))
         add()
-        idle = simulator_of(device)
-        os.kill(idle, signal.SIGKILL)
-        wait_until(lambda: not alive(idle))
+        os.kill(simulator_of(device), signal.SIGKILL)
+        wait_until(lambda: not device._connection.serves(0))
         add()
         last = simulator_of(device)
     assert not alive(last)

@@ -13,7 +13,8 @@ import typer
 
 from tritonrv.errors import Error
 
-COMMANDS = ("run", "build", "asm", "bench", "tune", "doctor")  # each is a function in the file of its name
+# Each is a function in the file of its name.
+COMMANDS = ("run", "build", "asm", "bench", "tune", "export", "flash", "debug", "calibrate", "doctor")
 
 _HELP = """Run unmodified Triton kernels as bare-metal RISC-V vector code.
 

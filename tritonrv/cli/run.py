@@ -14,6 +14,7 @@ from tritonrv.errors import Error
 if TYPE_CHECKING:
     from tritonrv.runtime.launch import Launch
     from tritonrv.runtime.settings import Choices
+    from tritonrv.runtime.standalone import Verdict
 
 REPORT_VERSION = 1
 _MOST_ROWS = 40
@@ -38,7 +39,7 @@ def run(
 
     json = output.destination(json)
     if is_elf(file):
-        run_built(file, arguments or [], json, choices)
+        _run_elf(file, arguments or [], json, choices)
     else:
         _run_script(file, arguments or [], json, choices)
 
@@ -112,7 +113,7 @@ def _each_hart(launches: Sequence["Launch"]) -> str | None:
     return " + ".join(f"{count:,}" for count in counts) if len(counts) > 1 else None
 
 
-def run_built(elf: Path, arguments: list[str], json: Path | None, choices: "Choices") -> None:
+def _run_elf(elf: Path, arguments: list[str], json: Path | None, choices: "Choices") -> None:
     from tritonrv.runtime.standalone import run_elf
 
     if arguments:
@@ -120,11 +121,16 @@ def run_built(elf: Path, arguments: list[str], json: Path | None, choices: "Choi
     if fixed := [name for name in choices if name not in ("runner", "vlen", "timeout", "gdb", "ssh")]:
         raise Error(f"--{fixed[0]} doesn't apply to a built ELF, whose settings come from its note. Build it again.")
 
-    def show(text: str) -> None:
-        print(text, end="", flush=True)
-
     runner, vlen, timeout = choices.get("runner"), choices.get("vlen"), choices.get("timeout")
-    verdict = run_elf(elf, runner, vlen, timeout, show, choices.get("gdb"), choices.get("ssh"))
+    conclude(elf, run_elf(elf, runner, vlen, timeout, show, choices.get("gdb"), choices.get("ssh")), json)
+
+
+def show(text: str) -> None:
+    print(text, end="", flush=True)
+
+
+def conclude(elf: Path, verdict: "Verdict", json: Path | None) -> None:
+    """Write the report of an ELF that has run, and fail if it did."""
     if json:
         note, tools = verdict.note, verdict.note.tools | {"runner": verdict.runner}
         launch = {"kernel": note.kernel, "grid": note.grid, "passed": verdict.passed, "tools": tools}

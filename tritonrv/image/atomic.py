@@ -29,11 +29,12 @@ class _Draft:
 
     def __init__(self, path: Path, data: bytes, cleanup: contextlib.ExitStack) -> None:
         self.path, self.temporary = path, path.with_name(f".tritonrv-{secrets.token_hex(8)}")
+        mode = 0o777 if path.suffix == ".elf" else 0o666  # as a linker leaves a program
         cleanup.callback(self.temporary.unlink, missing_ok=True)
         try:
-            self.descriptor, self.named = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666), False
+            self.descriptor, self.named = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, mode), False
         except OSError:
-            self.descriptor, self.named = os.open(self.temporary, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666), True
+            self.descriptor, self.named = os.open(self.temporary, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode), True
         cleanup.callback(os.close, self.descriptor)
         with open(self.descriptor, "wb", closefd=False) as file:
             file.write(data)

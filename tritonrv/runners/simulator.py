@@ -38,7 +38,7 @@ class Simulator(Runner):
 
     def connect(self, target: Target, board: Board, tools: Tools, ram_bytes: int) -> Connection:
         board = replace(board, console=None)
-        ram_bytes = board.ram_size if board.linux else _rounded(ram_bytes)
+        ram_bytes = board.ram_size if board.linux else simulated_ram(ram_bytes)
         monitor = build_monitor(tools, board, "pipes" if board.linux else self.channel)
         command = self.command(monitor, target, board, ram_bytes)
         return Monitor(f"the simulator {os.path.basename(str(command[0]))}", command, target, board, ram_bytes)
@@ -46,7 +46,7 @@ class Simulator(Runner):
     def run_elf(
         self, elf: bytes, target: Target, board: Board, ram_bytes: int, seconds: float, show: Callable[[bytes], None]
     ) -> int:
-        child = Child(self.command(elf, target, board, _rounded(ram_bytes)), subprocess.PIPE, subprocess.PIPE)
+        child = Child(self.command(elf, target, board, simulated_ram(ram_bytes)), subprocess.PIPE, subprocess.PIPE)
         return follow(f"the simulator {child.name}", child, seconds, show)
 
 
@@ -70,7 +70,7 @@ def follow(machine: str, child: Child, seconds: float, show: Callable[[bytes], N
         child.stop()
 
 
-def _rounded(ram_bytes: int) -> int:
+def simulated_ram(ram_bytes: int) -> int:
     """A power of two, so that growing tensors seldom need a restart. QEMU keeps its device tree in the last 2 MiB."""
     return max(_LEAST_RAM, 1 << (ram_bytes + (4 << 20)).bit_length())
 

@@ -29,6 +29,7 @@ from tritonrv.runtime.snapshot import Block, Buffer, Contents, Snapshot
 
 _GRID_BYTES = 16
 _HUGE_PAGE = 2 << 20
+_IMAGE_STEP = 512 << 10  # buffers stay where they are when the code changes, so a board need not be sent them again
 # Each gap starts at a place of its own in these, or copying past the end of two buffers would change nothing.
 _CANARIES = np.frombuffer(hashlib.shake_128(b"canaries").digest(4 * PAGE), np.uint8)
 
@@ -62,6 +63,8 @@ class Layout:
         self.code = self._place_code(code)
         self.seats = [self._place_seat(hart, scratch_bytes) for hart in range(board.harts)]
 
+        if board.ram_size >= 32 * _IMAGE_STEP:
+            self.end += -self.end % _IMAGE_STEP
         self.image_start = self.end
         self.offsets: list[int] = []  # of each block in the image
         self.addresses: list[int] = []  # of each block, as the kernel sees it

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from triton.runtime.jit import KernelInterface
 
@@ -85,9 +86,8 @@ def record(
     raise Error(f"there is no launch {launch}: {script} made {count}" + (f" of {kernel}" if kernel else ""))
 
 
-def from_signature(script: Path, kernel: str | None, signature: str, choices: Choices) -> Variant:
-    """Its pointers are taken not to overlap, and its symbol is the kernel's name."""
-    settings, target, _ = settings_for_build(choices)
+def find_kernel(script: Path, kernel: str | None, choices: Choices) -> tuple[str, Any]:
+    """The named kernel of a file, or its only one, and its name."""
     with hosting(lambda chosen: Recorder(**chosen), choices):  # for a file that launches when it is imported
         kernels = {name: value for name, value in import_script(script).items() if isinstance(value, KernelInterface)}
     if not kernels:
@@ -97,6 +97,13 @@ def from_signature(script: Path, kernel: str | None, signature: str, choices: Ch
     name = next(iter(kernels)) if kernel is None else kernel
     if name not in kernels:
         raise Error(f"{script} has no kernel `{name}`. {suggest(name, kernels)}")
-    program = parse(compile_signature(kernels[name], signature)[0])
+    return name, kernels[name]
+
+
+def from_signature(script: Path, kernel: str | None, signature: str, choices: Choices) -> Variant:
+    """Its pointers are taken not to overlap, and its symbol is the kernel's name."""
+    settings, target, _ = settings_for_build(choices)
+    name, function = find_kernel(script, kernel, choices)
+    program = parse(compile_signature(function, signature)[0])
     options = Options(symbol=name) if name.isascii() else Options()
     return Variant(name, program, options, compile_program(program, options, target, settings.tools))

@@ -1,14 +1,14 @@
 """A model as a C function that takes new inputs: a static library and its header."""
 
 import io
-import re
 
 from elftools.elf.elffile import ELFFile
 
 from tritonrv.image.archive import static_library
 from tritonrv.image.harness import render
 from tritonrv.image.tools import Tools
-from tritonrv.ir.types import F32, F64, I1
+from tritonrv.runtime.export.library import cmake_file
+from tritonrv.runtime.export.names import c_name, c_type
 from tritonrv.runtime.whole.elf import warn_of_prints
 from tritonrv.runtime.whole.model import Model
 from tritonrv.runtime.whole.replay import Allocation
@@ -16,10 +16,6 @@ from tritonrv.runtime.whole.tables import Tables
 
 _ISA = "rv64gc"
 _OWN_FRAME_BYTES = 256  # for the function's saved registers, beside its arrays
-
-
-def c_name(name: str) -> str:
-    return re.sub(r"^(?![A-Za-z])", "model_", re.sub(r"[^A-Za-z0-9_]", "_", name))
 
 
 def build_library(model: Model, name: str) -> tuple[dict[str, bytes], str]:
@@ -45,7 +41,7 @@ def build_library(model: Model, name: str) -> tuple[dict[str, bytes], str]:
         **{f"kernel{number}.o": kernel.object for number, kernel in enumerate(tables.kernels)},
     }
     files = {f"lib{name}.a": static_library(members), f"{name}.h": header.encode(), f"{name}.c": source.encode()}
-    return files, tables.summary
+    return files | cmake_file(name), tables.summary
 
 
 def _with_constants(tools: Tools, assembly: str, constants: bytearray) -> bytes:
@@ -57,8 +53,6 @@ def _with_constants(tools: Tools, assembly: str, constants: bytearray) -> bytes:
 
 def _parameter(model: Model, array: Allocation) -> dict[str, object]:
     dtype, label = array.dtype or array.argument.dtype, model.labels.get(array)
-    plain = {F32: "float", F64: "double", I1: "uint8_t"}
-    signed = array.argument.signed and not dtype.is_float  # a narrow float is passed as its bits
     role = "out" if array not in model.inputs else "inout" if array.dtype else "in"
     notes = [f"{array.size // dtype.size} of {dtype.name}"]
     if label:
@@ -66,7 +60,7 @@ def _parameter(model: Model, array: Allocation) -> dict[str, object]:
         notes += [label.layout, *[f"starting at element {skipped}"] * bool(skipped)]
     return {
         "name": f"{role}_{model.names[array]}",
-        "type": "const " * (role == "in") + plain.get(dtype, f"{'' if signed else 'u'}int{8 * dtype.size}_t"),
+        "type": "const " * (role == "in") + c_type(dtype, array.argument.signed),
         "count": array.size // dtype.size,
         "notes": ", ".join(notes),
     }

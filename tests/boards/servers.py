@@ -1,0 +1,43 @@
+"""Servers for the tests to reach. Each listens on loopback, and is stopped afterwards."""
+
+import contextlib
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_listening(port):
+    """Without connecting, which a GDB server would take for a debugger."""
+    return any(f":{port:04X} 00000000:0000 0A" in line for line in Path("/proc/net/tcp").read_text().splitlines())
+
+
+@contextlib.contextmanager
+def serving(command, port, **streams):
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, **streams) as server:
+        try:
+            wait_until(lambda: is_listening(port) or server.poll() is not None)
+            assert server.poll() is None
+            server.address = f"127.0.0.1:{port}"
+            yield server
+        finally:
+            server.kill()
+
+
+def qemu_stub(*extra, vlen=256, megabytes=64, serial="null"):
+    port, cpu = free_port(), f"rv64,v=true,vext_spec=v1.0,elen=64,vlen={vlen}"
+    command = ["qemu-system-riscv64", "-M", "virt", "-bios", "none", "-nodefaults", "-display", "none", "-cpu", cpu]
+    command += ["-m", f"{megabytes}M", "-serial", serial, "-S", "-gdb", f"tcp:127.0.0.1:{port}"]
+    return serving([*command, *(extra or ["-icount", "shift=0"])], port)

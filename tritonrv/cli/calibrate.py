@@ -1,0 +1,40 @@
+"""`tritonrv calibrate`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tritonrv.cli import options, output
+
+if TYPE_CHECKING:
+    from tritonrv.runtime.settings import Choices
+
+
+@options.with_settings("harts", "profile", "check")
+def calibrate(
+    file: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write.")] = Path("costs.toml"),
+    *,
+    choices: "Choices",
+) -> None:
+    """Time each instruction on a board, and write a cost table for its core.
+
+    \b
+    Examples:
+      tritonrv calibrate --target c908x --board xiaohui --gdb 192.0.2.7:1025 -o c908x-costs.toml
+      tritonrv calibrate --target x60 --ssh me@k1 -o x60-costs.toml
+    """
+    from tritonrv.runtime.calibration import measure_costs
+    from tritonrv.runtime.settings import resolve
+
+    place, settings = output.destination(file) or file, resolve(choices | {"harts": 1})
+    costs = measure_costs(settings)
+    output.save({place: costs.as_toml()})
+    print(f"wrote {file}, with {len(costs.scalar)} scalar and {len(costs.vector)} vector instructions")
+    if costs.refused:
+        print(f"The core refused {', '.join(costs.refused)}.")
+    if costs.real:
+        print(f'To use it, copy the target\'s file and set: costs = "{file.name}"')
+    else:
+        print("tritonrv: this ran on a simulator, which counts no cycles, so the table means nothing.", file=sys.stderr)

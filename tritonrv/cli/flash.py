@@ -1,0 +1,44 @@
+"""`tritonrv flash`."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from tritonrv.cli import options, output
+from tritonrv.cli.run import conclude, show
+from tritonrv.errors import Error
+
+
+def flash(
+    elf: Annotated[Path, typer.Argument(metavar="ELF", help="A program from `build`.")],
+    gdb: Annotated[str | None, Option(metavar="HOST:PORT", help="The board's GDB server.")] = None,
+    serial: Annotated[Path | None, Option(metavar="DEVICE", help="Show the console on this serial port.")] = None,
+    baud: Annotated[int, Option(metavar="RATE", help="The serial port's speed.")] = 115200,
+    timeout: Annotated[float | None, Option(metavar="SECONDS", help="How long it may run, loading aside.")] = None,
+    json: options.Json = None,
+) -> None:
+    """Load an ELF into a board's RAM through a GDB server, run it, and read the result back.
+
+    No serial cable is needed. Only what differs from the board's memory is sent.
+
+    \b
+    Examples:
+      tritonrv flash out/add.elf --gdb 192.0.2.7:1025
+      tritonrv flash out/add.elf --gdb localhost:3333 --serial /dev/ttyUSB0
+    """
+    from tritonrv.runners.serial import listening
+    from tritonrv.runtime.settings import read_choice
+    from tritonrv.runtime.standalone import run_elf
+
+    json = output.destination(json)
+    if not read_choice("gdb", gdb):
+        raise Error("flash needs the GDB server's address: give --gdb HOST:PORT, or set TRITONRV_GDB")
+    with listening(serial, baud, show) if serial else contextlib.nullcontext([]) as heard:
+        verdict = run_elf(elf, "gdb", timeout=timeout, show=(lambda text: None) if serial else show, gdb=gdb)
+    if serial and not "".join(heard).endswith(verdict.console[-5:]):
+        show(f"\nThe verdict did not come through {serial}. This is the console as the board's memory has it:\n")
+        show(verdict.console)
+    conclude(elf, verdict, json)
