@@ -14,10 +14,7 @@ It needs `frm` to be round-to-nearest-even. Its only call, made by `print` and b
 values in row-major order, each padded to 8 bytes. For an assert there is no data, and the call must not return.
 """
 
-import gc
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from tritonrv import numerics
@@ -32,9 +29,11 @@ from tritonrv.lowering.fusion import form_nests
 from tritonrv.lowering.grid import loop_over_grid
 from tritonrv.lowering.induction import carry_offsets
 from tritonrv.lowering.keeping import keep_tiles
+from tritonrv.lowering.limits import check_limits, room_to_compile
 from tritonrv.lowering.merging import merge_passes
 from tritonrv.lowering.program import write_loops
 from tritonrv.lowering.records import Options, Remark, Site
+from tritonrv.lowering.strength import reduce_strength
 from tritonrv.lowering.sums import absorb_addends, sink_reductions
 from tritonrv.machine.target import Target
 from tritonrv.rvv.llvm import write_llvm
@@ -42,8 +41,6 @@ from tritonrv.rvv.registers import settle_registers
 from tritonrv.rvv.selection import select_instructions
 
 __all__ = ["Compiled", "Options", "Remark", "Site", "compile_kernel", "print_stage"]
-
-RECURSION_LIMIT = 100_000  # evaluating a tile recurses once for each op in its longest chain
 
 
 @dataclass(frozen=True)
@@ -77,6 +74,7 @@ STAGES: list[Stage] = [
     ("addends", lambda kernel, _: absorb_addends(kernel)),
     ("extremes", lambda kernel, _: recognise_extremes(kernel)),
     ("numerics", _legalise),
+    ("limits", lambda kernel, _: check_limits(kernel)),
     ("expand", lambda kernel, job: expand(kernel, job.options)),
     ("grid", lambda kernel, _: simplify(loop_over_grid(kernel))),
     ("offsets", lambda kernel, _: carry_offsets(kernel)),
@@ -87,34 +85,22 @@ STAGES: list[Stage] = [
     ("keep", lambda kernel, job: keep_tiles(kernel, job.options)),
     ("schedule", lambda kernel, job: form_nests(kernel, job.options)),
     ("loop", lambda kernel, job: place_buffers(write_loops(kernel, job.target, job.options, job.remarks))),
+    ("strength", lambda kernel, _: reduce_strength(kernel)),
     ("select", lambda kernel, job: select_instructions(kernel, job.target)),
     ("registers", lambda kernel, job: settle_registers(kernel, job.target, "hoist_splats" not in job.options.disabled)),
 ]
 
 
 def _run(kernel: Kernel, job: _Job) -> Iterator[tuple[str, Kernel]]:
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
     for name, stage in STAGES:
         if name not in job.options.disabled:
             kernel = stage(kernel, job)
         yield name, kernel
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """The IR is many small objects that all stay alive, so looking for garbage among them only costs time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 def compile_kernel(kernel: Kernel, target: Target, options: Options) -> Compiled:
     job = _Job(target, options)
-    with _collector_paused():
+    with room_to_compile():
         *_, (_, selected) = _run(kernel, job)
         text, sites = write_llvm(selected, target, options.symbol)
     return Compiled(text, scratch_bytes(selected), tuple(sites), tuple(job.remarks))
@@ -124,4 +110,5 @@ def print_stage(kernel: Kernel, target: Target, options: Options, stage: str) ->
     """The IR as text after one of `STAGES`, such as "tile", "schedule" or "loop"; or "llvm"."""
     if stage == "llvm":
         return compile_kernel(kernel, target, options).llvm_ir
-    return print_kernel(next(result for name, result in _run(kernel, _Job(target, options)) if name == stage))
+    with room_to_compile():
+        return print_kernel(next(result for name, result in _run(kernel, _Job(target, options)) if name == stage))

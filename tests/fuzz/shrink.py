@@ -23,7 +23,7 @@ def tidy(lines):
             read.update(VARIABLE.findall(match[4] if match else line))
             assigned.update(match[2].split(", ") if match and match[3] == "=" else ())
         kept = []
-        for line, after in zip(lines, [*lines[1:], ""], strict=True):
+        for line, after in zip(lines, [*lines[1:], ""], strict=False):
             match = ASSIGNMENT.fullmatch(line)
             dead = match and read.isdisjoint(match[2].split(", ")) and "atomic" not in line
             if not dead and not (line.endswith(":") and indent(after) <= indent(line)):

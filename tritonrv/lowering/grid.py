@@ -1,16 +1,19 @@
 """Makes the grid a loop in the kernel itself, so that what no program id touches is computed once.
 
-    while next < last:                      # one row of the grid at a time
+    while next < last:                      # at most one row of the grid at a time
         for x in range(next % width, ...):  # `program_id(0)`
             the program
 
 `launch {field}` reads the kernel function's own arguments: "first", "last", or an axis of the grid.
 A `natural` result or loop counter is from 0 to 2^31 - 1, and an `exact` trunc loses no bits.
+A `for` with `most` goes round at least once, and at most that often.
 """
 
 from tritonrv.ir.nodes import Kernel, Op, Value
 from tritonrv.ir.rewrite import Rewriter
 from tritonrv.ir.types import I32, I64, Type
+
+MOST_PROGRAMS = 1 << 14  # in one run of the inner loop, so that merging can make one tile of them all
 
 
 def loop_over_grid(kernel: Kernel) -> Kernel:
@@ -26,8 +29,9 @@ def loop_over_grid(kernel: Kernel) -> Kernel:
     with b.region(Type(I64)) as test:
         test.yields = [b.apply("icmp", test.args[0], last, predicate="ult"), test.args[0]]
     with b.region(Type(I64)) as row:
-        start, line = (b.apply(name, row.args[0], sizes[0]) for name in ("urem", "udiv"))
+        start, line = b.apply("urem", row.args[0], sizes[0], natural=True), b.apply("udiv", row.args[0], sizes[0])
         count = b.apply("umin", b.apply("sub", sizes[0], start), b.apply("sub", last, row.args[0]))
+        count = b.apply("umin", count, b.const(MOST_PROGRAMS, I64))
         bounds = [start, b.apply("add", start, count), b.const(1, I64)]
         with b.region(Type(I64)) as program:
             ids = [program.args[0], *(b.apply(name, line, sizes[1], natural=True) for name in ("urem", "udiv"))]
@@ -35,7 +39,7 @@ def loop_over_grid(kernel: Kernel) -> Kernel:
                 provided["program_id", axis] = b.apply("trunc", ids[axis], dtype=I32, exact=True)
                 provided["num_programs", axis] = b.apply("trunc", sizes[axis], dtype=I32, exact=True)
             b.inline(kernel.body, params)
-        b.emit("for", bounds, (), [program], natural=True)
+        b.emit("for", bounds, (), [program], natural=True, most=MOST_PROGRAMS)
         row.yields = [b.apply("add", row.args[0], count)]
     b.emit("while", [first], [Type(I64)], [test, row])
     return Kernel(kernel.name, b.block, kernel.loc)

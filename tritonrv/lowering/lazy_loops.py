@@ -66,7 +66,7 @@ def _with_whole_strips(scope: Scope, op: Op, index: Index, body: Callable[[Scope
     if (
         not steps
         or not index
-        or any(inner.name == "dot" for inner in op.walk())
+        or any(inner.name in ("dot", "for") for inner in op.regions[0].walk())
         or "bounds" in scope.context.options.disabled
     ):
         return body(scope)

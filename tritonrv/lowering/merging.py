@@ -7,6 +7,7 @@ N is a length that no real tile has, and `extent` gives the true length of every
 loop only slides the tile along, its reductions run along that axis, and no pass touches what another one writes.
 """
 
+import math
 from collections import Counter
 
 from tritonrv.ir.builder import Builder
@@ -172,7 +173,7 @@ class _Merger:
                 value.type = longer(value, self._axis(self.indices[op]) or 0) if value.shape else value.type
         self._count_passes(b, length)
         at = block.ops.index(self.loop)
-        block.ops[at:at] = b.block.ops
+        block.ops[at : at + 1] = b.block.ops
 
     def _count_passes(self, before: Builder, length: int) -> None:
         """Let each pass of the loop stand for as many old ones as fit in an axis."""
@@ -183,10 +184,12 @@ class _Merger:
             for bound in loop.operands[:2]
         )
         loop.operands[:3] = start, stop, before.const(step * most, I64)
-        counter = body.args[0] = Value(Type(I64))
+        once = loop.attrs.get("most", math.inf) <= most and not loop.results
+        counter = body.args[0] = start if once else Value(Type(I64))
         b = Builder(Block(), loop.loc)
         left = b.apply("add", b.apply("sub", stop, counter), b.const(step - 1, I64))
-        passes = b.apply("umin", b.apply("udiv", left, b.const(step, I64)), b.const(most, I64))
+        passes = b.apply("udiv", left, b.const(step, I64))
+        passes = passes if once else b.apply("umin", passes, b.const(most, I64))
         b.emit("extent", [b.apply("mul", passes, b.const(self.sliding.block, I64))], of=length)
         old.op = b.emit("trunc", [counter], exact=True)
         old.op.results = [old]
@@ -199,3 +202,4 @@ class _Merger:
                     b.apply("addptr", arg, moved, size=1) if arg.dtype is PTR else b.apply("add", arg, moved)
                 )
         body.ops = b.block.ops
+        before.block.ops += body.ops if once else [loop]

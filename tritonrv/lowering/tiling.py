@@ -27,6 +27,8 @@ def tile_registers(context: Context, uses: list[Use], columns: int, rows: Var | 
     def cost(count: int, block: int) -> float:
         row = costs.cost("vfmacc.vf", vtype(sum_bits, count)) + costs.cost("flw")
         shared = costs.cost(f"vle{operand_bits}.v", vtype(operand_bits, count)) + costs.cost("add")
+        if dots and sum_bits > 2 * operand_bits:
+            shared += costs.cost("vsext.vf2", vtype(2 * operand_bits, count))
         if not dots:  # the loop is not unrolled, and computes its own addresses and bounds
             row, shared = row + costs.cost("add"), shared + LOOP_OVERHEAD
         return -(-columns // capacity(count, context.target.vlen)) * (height * row + -(-height // block) * shared)

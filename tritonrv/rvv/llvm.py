@@ -63,6 +63,7 @@ class _Writer:
         self.target, self.sites = target, list[Site]()
         self.values: dict[Value, LLVMValue] = {}
         self.lengths: dict[Op, Callable[[LLVMValue], LLVMValue]] = {}  # what a `setvl` gives in this copy of its loop
+        self.full: dict[int, LLVMValue] = {}  # by identity, the constants that stand for VLMAX
         self.tables: dict[tuple[object, ...], LLVMValue] = {}
         largest = target.vlen if target.exact_vlen else 65536
         attributes = ["nounwind", '"no-builtins"', f"vscale_range({target.least_vlen // 64},{largest // 64})"]
@@ -98,6 +99,7 @@ class _Writer:
             case "undefined":
                 return undefined(llvm_type(op.result.type))
             case "rvv":
+                operands = [sequences.VLMAX if id(value) in self.full else value for value in operands]
                 return b.intrinsic(
                     f"riscv.{attrs['intrinsic']}", llvm_type(op.result.type) if op.results else VOID, *operands
                 )
@@ -247,9 +249,11 @@ class _Writer:
         return last(state)
 
     def _capacity(self, lanes: Lanes) -> LLVMValue:
-        if self.target.exact_vlen:
-            return INT64(capacity(lanes.count, self.target.vlen))
-        return sequences.set_length(self.b, lanes, sequences.VLMAX)
+        """VLMAX as a number. As an instruction's vl it is spelled -1, since LLVM doesn't see that a long one is VLMAX."""
+        if not self.target.exact_vlen:
+            return sequences.set_length(self.b, lanes, sequences.VLMAX)
+        number = INT64(capacity(lanes.count, self.target.vlen))
+        return self.full.setdefault(id(number), number)
 
     def _if(self, op: Op, operands: list[LLVMValue]) -> list[LLVMValue]:
         then, otherwise = op.regions

@@ -1,0 +1,56 @@
+import re
+from functools import partial
+
+import numpy as np
+import pytest
+import triton
+import triton.language as tl
+from operators import add, column_sum, matmul, row_sum, transpose
+
+import tritonrv
+
+
+@pytest.mark.parametrize(
+    ("workload", "wanted"),
+    [
+        (partial(add.main, 4096), ("vfadd.vv", "e16m8")),
+        (partial(column_sum.main, 8, 256), ("vfwmacc.vf", "e16m4")),
+        (partial(row_sum.main, 2, 1024), ("vfredusum.vs", "e32m1")),
+        (partial(matmul.main, 8, 128, 8, np.float16), ("vfwmacc.vf", "e16m2")),
+        (partial(matmul.main, 8, 128, 8, np.int8), ("vwmacc.vx", "e16m2")),
+        (partial(transpose.main, 8, 64), ("vssseg4e32.v", "e32m2")),
+    ],
+)
+def test_the_cheapest_instruction_and_group_are_chosen(workload, wanted):
+    with tritonrv.device(target="c908x", vlen=1024, runner="qemu", profile=True) as device:
+        workload()
+    assert wanted in device.launches[0].mix
+
+
+@triton.jit
+def divide(x, out, DIVISORS: tl.constexpr):
+    i = tl.arange(0, 64)
+    v = tl.load(x + i)
+    for at in tl.static_range(len(DIVISORS)):
+        tl.store(out + 128 * at + i, v // tl.full([64], DIVISORS[at], v.dtype))
+        tl.store(out + 128 * at + 64 + i, v % tl.full([64], DIVISORS[at], v.dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
+def test_division_by_a_constant_multiplies(dtype):
+    limits = np.iinfo(dtype)
+    divisors = (2, 3, 7, 64, 100, limits.max // (1 if limits.min else 2))
+    x = np.random.default_rng(0).integers(limits.min, limits.max, 64, dtype, endpoint=True)
+    x[:4] = limits.min, limits.max, 0, divisors[-1]
+    out = np.zeros((len(divisors), 2, 64), dtype)
+    with tritonrv.device(target="rv64gcv", vlen=256, runner="qemu") as device:
+        divide[(1,)](x, out, divisors)
+    for divisor, (quotients, remainders) in zip(divisors, out.tolist(), strict=True):
+        assert quotients == [abs(n) // divisor * (1 if n > 0 else -1) for n in x.tolist()]
+        assert remainders == [n - q * divisor for n, q in zip(x.tolist(), quotients, strict=True)]
+    assert not re.search("vdiv|vrem", device.launches[0].asm)
+
+
+def test_the_articles_row_sum_takes_under_forty_instructions_a_row(c908x):
+    row_sum.main(256, 512)
+    assert c908x.launches[0].instructions < 40 * 256
