@@ -5,7 +5,7 @@ project(firmware C ASM)
 find_program(TRITONRV tritonrv REQUIRED)
 execute_process(
     COMMAND "${TRITONRV}" export "${CMAKE_CURRENT_SOURCE_DIR}/kernels.py" --target rv64gcv --board virt
-        -o "${CMAKE_CURRENT_BINARY_DIR}/kernels" --overlap x,out
+        -o "${CMAKE_CURRENT_BINARY_DIR}/kernels" --overlap logits,out
         --kernel dense --signature "*fp32, *fp32, *fp32, i32, i32, i32, 32"
         --grid "cdiv(width, BLOCK), cdiv(rows, BLOCK), 1"
         --kernel softmax --signature "*fp32:16, *fp32:16, i32, i32, 256" --grid "rows, 1, 1"

@@ -18,11 +18,11 @@ def dense(x, weights, out, rows, width, depth, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def softmax(x, out, rows, width, BLOCK: tl.constexpr):
+def softmax(logits, out, rows, width, BLOCK: tl.constexpr):
     column = tl.arange(0, BLOCK)
     at = tl.program_id(0) * width + column
-    logits = tl.load(x + at, mask=column < width, other=float("-inf"))
-    weights = tl.exp(logits - tl.max(logits))
+    row = tl.load(logits + at, mask=column < width, other=float("-inf"))
+    weights = tl.exp(row - tl.max(row))
     tl.store(out + at, weights / tl.sum(weights), mask=column < width)
 
 

@@ -69,7 +69,7 @@ def test_flash_shows_a_serial_console(tritonrv, elf):
 
 
 def test_flash_through_openocd_and_jtag(tmp_path):
-    elf = built(tmp_path, add, board="xiaohui")
+    elf = built(tmp_path, lambda: poke[(4,)](np.zeros(1008, np.float32), 0), board="xiaohui")
     command = ["unshare", "--user", "--map-root-user", "--net", sys.executable, "-m", "boards.through_jtag", elf]
     result = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, timeout=600)
     assert result.returncode == 0 and result.stdout.endswith("PASS\n"), result.stdout + result.stderr
@@ -111,7 +111,13 @@ def test_several_harts(tmp_path):
             add()
 
 
-def test_tune_goes_the_same_way(tritonrv, stub):
+def test_bench_and_tune_go_the_same_way(tritonrv, stub, tmp_path):
+    real = edited(tmp_path, "board", "virt", "simulated = true", "")
+    benchmark = Path(__file__).parents[2] / "examples" / "study" / "softmax.py"
+    target = edited(tmp_path, "target", "x60", ', "zicond"', "")
+    arguments = "--target", target, "--board", real, "--shape", "2x64", "--runs", "1", "--json", "bench.json"
+    tritonrv("bench", benchmark, "--gdb", stub, *arguments)
+    assert {result["cycles"] > 0 for result in json.loads(Path("bench.json").read_text())["results"]} == {True}
     arguments = "--target", "rv64gcv", "--gdb", stub, "--set", "BLOCK=256,512", "--no-save"
     assert "best" in tritonrv("tune", write("script.py", ONE_LAUNCH), *arguments).out
 
@@ -135,12 +141,19 @@ def test_a_dead_link_is_a_clear_error(tritonrv, elf, monkeypatch):
     with qemu_stub() as server, device(target="rv64gcv", gdb=server.address):
         spin[(1,)](np.ones(1, np.int32))
         threading.Timer(1, server.kill).start()
-        with pytest.raises(ToolError, match="the link to the board at .* was lost"):
+        with pytest.raises(ToolError, match=r"the link to the board at .* was lost"):
             spin[(1,)](np.zeros(1, np.int32))
     monkeypatch.setattr(link, "PATIENCE", 5)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         assert "no answer came" in tritonrv("flash", elf, "--gdb", address, fails=True).err
+
+
+def test_flash_gives_up_in_time_and_can_reset_the_board(tritonrv, elf, monkeypatch):
+    with qemu_stub() as server:
+        assert "did not finish" in tritonrv("flash", elf, "--gdb", server.address, "--timeout", "1e-6", fails=True).err
+        monkeypatch.setenv("TRITONRV_GDB_RESET", "system_reset")
+        assert tritonrv("flash", elf, "--gdb", server.address).out.endswith("PASS\n")
 
 
 def test_there_is_no_default_address(tritonrv, elf):

@@ -36,7 +36,8 @@ def flash(
     json = output.destination(json)
     if not read_choice("gdb", gdb):
         raise Error("flash needs the GDB server's address: give --gdb HOST:PORT, or set TRITONRV_GDB")
-    with listening(serial, baud, show) if serial else contextlib.nullcontext([]) as heard:
+    with contextlib.ExitStack() as stack:
+        heard = stack.enter_context(listening(serial, baud, show)) if serial else []
         verdict = run_elf(elf, "gdb", timeout=timeout, show=(lambda text: None) if serial else show, gdb=gdb)
     if serial and not "".join(heard).endswith(verdict.console[-5:]):
         show(f"\nThe verdict did not come through {serial}. This is the console as the board's memory has it:\n")

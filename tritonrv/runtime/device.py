@@ -83,8 +83,8 @@ class Device:
         real = settings.runner.counts_cycles(settings.board)
         profile = settings.profile or (trial and not real)
         if not job.programs:
-            idle, executed = (0,) * settings.harts, () if profile else None
-            return Launch(job.kernel.name, job.grid, 0, 0 if real else None, executed, job.binary, settings, idle)
+            idle, none_ran = (0,) * settings.harts, () if profile else None
+            return Launch(job.kernel.name, job.grid, 0, 0 if real else None, none_ran, job.binary, settings, idle)
         if settings.runner.allows_misaligned:
             faults.refuse_misaligned(job)
         counted = profile or not settings.runner.counts_instructions(settings.board)

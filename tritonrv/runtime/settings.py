@@ -101,7 +101,7 @@ def read_runner(choices: Choices) -> tuple[str | None, str | None]:
     if name is None and len(implied) > 1:
         raise Error(f"there are addresses for both {' and '.join(implied)}, so `runner` must say which to use")
     name = name or next(iter(implied), None)
-    return name, addresses.get(name)
+    return name, addresses.get(name or "")
 
 
 def resolve(choices: Choices) -> Settings:

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -52,15 +53,19 @@ def debug_file(
             raise Error(f"{file} was stripped, or holds a whole program. Debug the script, with --kernel.")
         target, socket = note.target.without(qemu.lacks(note.target)), folder / "stub"
         stub = ["-S", "-gdb", f"unix:{str(socket).replace(',', ',,')},server=on,wait=off"]
-        sys.stdout.flush()
         command = [*qemu.command(elf, target, note.board, simulated_ram(note.ram_bytes)), *stub]
-        simulator = Child(command, subprocess.PIPE, 1)
+        simulator = Child(command, subprocess.PIPE, subprocess.PIPE)
+        console = threading.Thread(target=_relay, args=[simulator], daemon=True)
+        sys.stdout.flush()
+        console.start()
         try:
             _await_socket(socket, simulator)
             start = ["set osabi none", "set language c", f"target remote {socket}", f"tbreak *{Options().symbol}"]
             steps = [word for step in (*start, "continue", *variables, *commands) for word in ("-ex", step)]
             return _attend([gdb.program, "-q", *["-batch"] * batch, *steps, str(file.absolute())])
         finally:
+            simulator.process.kill()
+            console.join()
             simulator.stop()
 
 
@@ -72,6 +77,15 @@ def _variables(job: Job) -> Iterator[str]:
         pointer = "*" * (argument.extent is not None)
         # The addition makes gdb read it now, while a0 still points to it.
         yield f"set $arg_{c_name(argument.name)} = 0 + *({type_} *{pointer})($a0 + {8 * index})"
+
+
+def _relay(simulator: Child) -> None:
+    """Given the terminal itself, QEMU would leave it non-blocking, for gdb and then for the shell."""
+    assert simulator.process.stdout
+    with contextlib.suppress(OSError):
+        while data := simulator.process.stdout.read(65536):
+            sys.stdout.buffer.write(data)
+            sys.stdout.flush()
 
 
 def _await_socket(socket: Path, simulator: Child) -> None:

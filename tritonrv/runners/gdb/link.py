@@ -16,7 +16,7 @@ PATIENCE = 30.0  # seconds for any one command, when no kernel is running
 _PARTING_SECONDS = 3.0
 _SETTINGS = (
     "mi-async on", "architecture riscv:rv64", "osabi none", "language c", "remotetimeout 20",
-    "tcp auto-retry off", "tcp connect-timeout 10",
+    "mem inaccessible-by-default on", "tcp auto-retry off", "tcp connect-timeout 10",
 )  # fmt: skip
 # Whatever ran before may have left a hart in user mode, or with interrupts on. Not every server has these registers.
 _MACHINE_MODE = ("$priv=3", "$mstatus=$mstatus&~0x20008", "$mie=8")
@@ -30,7 +30,7 @@ class Refused(ToolError):
 class Link:
     """The board is halted between calls, and is left halted."""
 
-    def __init__(self, program: str, address: str) -> None:
+    def __init__(self, program: str, address: str, ram: range) -> None:
         self.machine = f"the board at {address}"
         self._child = Child([program, "-nx", "-q", "--interpreter=mi"], subprocess.PIPE, subprocess.PIPE)
         self._file = memory_file()  # hex in a command would be far slower
@@ -41,6 +41,8 @@ class Link:
         try:
             for setting in _SETTINGS:
                 self._ask(f"-gdb-set {setting}")
+            # With no symbols, gdb looks for a function's start at address 0 after each halt, which can hang a bus.
+            self._console(f"mem {ram.start:#x} {ram.stop:#x} rw")
             try:
                 self._ask(f"-target-select remote tcp:{address}")
             except ToolError as error:

@@ -124,7 +124,7 @@ class GdbMonitor(Connection):
         differs = np.zeros(blocks + 2, np.bool_)
         for at in range(0, blocks, _BLOCKS_A_SURVEY):
             some = words[at : at + _BLOCKS_A_SURVEY]
-            found = self._survey(address + at * _BLOCK, len(some), ~some.any(axis=1) if clear else None)
+            found = self._survey(address + at * _BLOCK, len(some), np.asarray(~some.any(axis=1)) if clear else None)
             differs[1 + at : 1 + at + len(some)] = found != digests(some)
         edges = (np.flatnonzero(np.diff(differs)) * _BLOCK).tolist()
         rest = [(blocks * _BLOCK, len(data))] if len(data) > blocks * _BLOCK else []

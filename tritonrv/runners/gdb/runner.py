@@ -85,7 +85,8 @@ class Gdb(Runner):
         # A server takes one debugger at a time. The other device connects again when it next launches.
         if earlier := _links.get(self.address):
             earlier.close()
-        link = _links[self.address] = Link(self.program, self.address)
+        ram = range(board.ram_start, board.ram_start + board.ram_size)
+        link = _links[self.address] = Link(self.program, self.address, ram)
         try:
             if reset := os.environ.get("TRITONRV_GDB_RESET"):
                 link.tell_server(reset)

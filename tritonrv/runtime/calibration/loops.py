@@ -1,6 +1,6 @@
 """What is timed: for each instruction, a loop of copies that don't wait for each other's results.
 
-templates/calibration.S.j2 sets the registers: t1, t2, ft0 and ft1 are operands, a4 points to memory, and t3 is a stride.
+templates/calibration.S.j2 sets the registers: t1, t2 and ft0 to ft3 are operands, a4 is an address, and t3 a stride.
 """
 
 import itertools
@@ -48,6 +48,16 @@ class Loop:
     mnemonic: str
     body: tuple[str, ...]
     vtype: tuple[int, int] = (32, 1)  # SEW and LMUL
+
+    @property
+    def vtype_name(self) -> str:
+        return "e{}m{}".format(*self.vtype)
+
+    @property
+    def vtype_bits(self) -> int:
+        """As the CSR has it, tail and mask agnostic."""
+        sew, lmul = self.vtype
+        return 0xC0 | (sew.bit_length() - 4) << 3 | lmul.bit_length() - 1
 
 
 def loops_for(target: Target) -> Iterator[Loop]:

@@ -37,9 +37,7 @@ class Costs:
 
     def as_toml(self) -> str:
         lines = ["# Cycles an instruction, with vl = VLMAX, unmasked, tail and mask agnostic, and data in the cache."]
-        lines += (
-            [] if self.real else ["# They were taken on a simulator, which counts no cycles, so they mean nothing."]
-        )
+        lines += [] if self.real else ["# They mean nothing: they were taken on a simulator, which has no cycles."]
         texts = {"core": self.core, "source": self.source, "gaps_from": [GAPS_FROM]}
         lines += [
             f"version = {VERSION}",
@@ -59,10 +57,8 @@ def measure_costs(settings: Settings) -> Costs:
     timings = _time(loops, passes, repeats, settings)
     cycles = (timings[:, 1] - timings[:, 0]) / (passes[1] - passes[0]) / UNROLL
     if not timings[0, 1] > 0:
-        advice = "Is kernel.perf_event_paranoid above 2?" if real else "Use a real board."
-        raise Error(
-            f"{settings.board.name} has no cycle counter here. {advice if settings.board.linux else ''}".rstrip()
-        )
+        advice = "It needs a real board, with kernel.perf_event_paranoid at 2 or less."
+        raise Error(f"{settings.board.name} has no cycle counter here." + f" {advice}" * settings.board.linux)
     costs = Costs(
         core=f"{target.name} at VLEN {target.vlen}" if real else "simulator, whose figures mean nothing",
         source=f"tritonrv calibrate, on {settings.board.name} through {settings.runner.version}",
@@ -72,11 +68,11 @@ def measure_costs(settings: Settings) -> Costs:
     for loop, gross in zip(loops, cycles.tolist(), strict=True):
         net = round(max(gross - float(cycles[0]), _LEAST_CYCLES), 1)
         if np.isnan(gross):
-            costs.refused.append(loop.mnemonic + " at e{}m{}".format(*loop.vtype) * (loop.mnemonic[0] == "v"))
+            costs.refused.append(loop.mnemonic + f" at {loop.vtype_name}" * (loop.mnemonic[0] == "v"))
         elif loop.mnemonic in (EMPTY, ROUND_TRIP, *WHOLE_REGISTERS):
             special[loop.mnemonic] = net
         elif loop.mnemonic[0] == "v":
-            costs.vector.setdefault(loop.mnemonic, {})["e{}m{}".format(*loop.vtype)] = net
+            costs.vector.setdefault(loop.mnemonic, {})[loop.vtype_name] = net
         else:
             costs.scalar[loop.mnemonic] = net
     moves = sum(costs.vector[name]["e32m1"] for name in ("vmv.x.s", "vmv.s.x"))
@@ -92,11 +88,7 @@ def _time(loops: list[Loop], passes: tuple[int, int], repeats: int, settings: Se
     """The least cycles of each loop for each number of passes, or NaN if the core refuses it."""
     board, target = settings.board, settings.target
     bodies = {body: number for number, body in enumerate(dict.fromkeys(loop.body for loop in loops))}
-    # As the CSR has it, tail and mask agnostic.
-    rows = [
-        (bodies[loop.body], 0xC0 | (loop.vtype[0].bit_length() - 4) << 3 | loop.vtype[1].bit_length() - 1)
-        for loop in loops
-    ]
+    rows = [(bodies[loop.body], loop.vtype_bits) for loop in loops]
     source = render("calibration.S.j2", bodies=list(bodies), rows=rows, passes=passes, stride=_STRIDE)
     code = load_object(settings.tools.assemble(source, target.isa))
     start, programs = board.ram_start + HARNESS_BYTES, 2 * len(loops)

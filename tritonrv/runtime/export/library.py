@@ -49,7 +49,7 @@ def build_library(name: str, exports: Sequence[Export], target: Target, tools: T
     if (commonest := symbols.most_common(1)[0])[1] > 1:
         raise Error(f"two kernels would share the name {commonest[0].lower()}. Rename one, as in --kernel NAME=OTHER.")
     shared = {"name": name, "target": target, "largest_vlen": VLENS[-1], "compiler": tools.compiler_version}
-    members, kernels = {}, []
+    members, kernels = dict[str, bytes](), []
     for export in exports:
         function = f"{name}_{c_name(export.name)}"
         options = replace(export.options, symbol=f"{function}_code", concurrent=True)
