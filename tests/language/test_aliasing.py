@@ -196,3 +196,20 @@ def test_a_sliding_tile_may_meet_its_earlier_stores(device):
     same(x, np.arange(112) // 16)
     same(rows[::16], [0, 16, 32, 48, 64, 80, 81, 82, 83])
     same_rows(out, [x[:90].sum() + 600, x[96:]])
+
+
+@triton.jit
+def used_in_a_later_loop(x, out, times):
+    i = tl.arange(0, 64)
+    before = tl.load(x + i)
+    tl.store(x + i, before + 100)
+    total = tl.zeros([64], tl.int32)
+    for _ in range(times):
+        total += before
+    tl.store(out + i, total)
+
+
+def test_a_loop_sees_what_was_loaded_before_a_store(device):
+    x, out = np.arange(64, dtype=np.int32), np.zeros(64, np.int32)
+    used_in_a_later_loop[(1,)](x, out, 3)
+    assert out.tolist() == list(range(0, 192, 3))

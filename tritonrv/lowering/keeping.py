@@ -79,7 +79,8 @@ class _Keeper:
     def decide(self) -> dict[Value, Remark | None]:
         kept: dict[Value, Remark | None] = {}
         demands: dict[Value, Demands] = {}
-        for op in reversed(self.ops):
+        # An op comes before those inside it, which learn from it what is wanted of them.
+        for op in sorted(self.ops, key=lambda op: (-self.end[op], self.position[op])):
             wanted: Demands = {}
             for result in op.results:
                 wanted.update((key, many or wanted.get(key, False)) for key, many in demands.get(result, {}).items())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tritonrv.ir.nodes import Op, Value
 from tritonrv.ir.types import I1, I8, I16, I64, DType
 from tritonrv.lowering.combiners import RegionRunner
-from tritonrv.lowering.forms import ZERO, Index
+from tritonrv.lowering.forms import ZERO, Form, Index
 from tritonrv.lowering.indexing import Condition
 from tritonrv.lowering.loop_ir import held_as
 from tritonrv.lowering.ranges import divided_up
@@ -183,6 +183,7 @@ def _locate(
         assert offsets
         b.loc = op.loc
         return access(base or b.i64(0), offsets)
+    step = Form.of(scope.known_steps[step]) if step in scope.known_steps else step
     base, stride = scope.number(address, place.row), scope.number(step, place.row)
     b.loc = op.loc
     if step.constant != dtype.size:

@@ -180,6 +180,9 @@ def _longest_strip(steps: Steps) -> int:
 def _vectorise(context: Context, plan: Plan, lane: Var) -> None:
     plan.steps = _find_runs(context, plan, lane)
     plan.useful = _longest_strip(plan.steps)
+    for access in _accesses(context, plan.roots, plan.index):
+        step = plan.steps.of(context.indexer.address(access.op, access.index))
+        plan.steps.hoped.update({step: access.size} if step and step.constant is None else {})
     if not all(isinstance(run.divisor, int) for run in plan.steps.runs.values()):
         plan.limit = 8  # a run of unknown length may be short, and a long group costs the same however full it is
     plan.loops = [var for var in plan.loops if var is not lane] + [lane]

@@ -4,6 +4,7 @@ import copy
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 
 from tritonrv.ir.nodes import Op, Value
@@ -56,6 +57,7 @@ class Scope:
         self.steps: Steps | None = None  # set inside a strip
         self.jam: Var | None = None
         self.rows = 1
+        self.known_steps: dict[Form, int] = {}
         self.values: dict[tuple[Value, Index, Place], Value] = {}
         self.stored: dict[tuple[Form, int], Value] = {}  # by scratch address and row
 
@@ -153,9 +155,9 @@ class Scope:
         """Run `body` on each strip of the lane variable's span. No strip crosses the end of a run."""
         b = self.b
 
-        def strip(start: Value, carried: list[Value]) -> list[Value]:
+        def strip(known: dict[Form, int], start: Value, carried: list[Value]) -> list[Value]:
             inner = self.fork(steps.lane, start)
-            inner.steps = steps
+            inner.steps, inner.known_steps = steps, known
             wanted = b.op("sub", span[1], start)
             for run in list(steps.runs.values()):
                 wanted = b.op("umin", wanted, inner._run_length(run.dividend, run.divisor))
@@ -163,7 +165,17 @@ class Scope:
             with b.over(lanes, vl):
                 return [vl, *body(inner, carried)]
 
-        return b.strips(lanes, *span, inits, strip, runs=bool(steps.runs))
+        def loop(known: dict[Form, int]) -> list[Value]:
+            return b.strips(lanes, *span, inits, partial(strip, known), runs=bool(steps.runs))
+
+        # A second copy of the loop, for when every stride that is not known turns out to be 1.
+        hoped = {step: size for step, size in steps.hoped.items() if step.variables <= self.bound.keys()}
+        if not hoped or self.not_all or self.jam:
+            return loop({})
+        contiguous = b.const(1, I1)
+        for step, size in hoped.items():
+            contiguous = b.op("and", contiguous, b.compare("eq", self.number(step), b.i64(size)))
+        return b.branch(contiguous, lambda: loop(hoped), lambda: loop({}))
 
     def _run_length(self, dividend: Use | Form, divisor: Use | int) -> Value:
         """Lanes until the next multiple of the divisor. Just one where a sign or a wrap could upset the count."""

@@ -36,6 +36,7 @@ class Steps:
         self.indexer, self.lane, self.may_run = indexer, lane, may_run
         self.known = {condition.form for condition in known}
         self.runs: dict[Atom, Run] = {}
+        self.hoped: dict[Form, int] = {}  # steps that only run time knows, each with the size that makes it contiguous
         self._uniform: dict[Use, bool] = {}
 
     def of(self, form: Form) -> Form | None:

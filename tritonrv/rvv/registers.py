@@ -60,17 +60,22 @@ def _choose(
         if not any(live <= peak for peak in peaks[-32:]):
             peaks.append(live)
 
-    def need(count: int, hoisted: list[list[Op]]) -> int:
+    # A mask must be in v0, so the allocator can't give that group to a splat that lives through the whole loop.
+    # Other masks and narrow values break up a second group.
+    masked = any(value.dtype is I1 for live in points for value in live)
+
+    def need(count: int, hoisted: list[list[Op]], masks_apart: bool = False) -> int:
         gone = {op.result for ops in hoisted for op in ops}
-        fixed = sum(group(ops[0].result.dtype.bits, count) for ops in hoisted)
-        return fixed + max((sum(group(value.dtype.bits, count) for value in live - gone) for live in peaks), default=0)
+        fixed = sum(group(ops[0].result.dtype.bits, count) for ops in hoisted) + masks_apart * 2 * group(widest, count)
+        counted = ([value for value in live - gone if not (masks_apart and value.dtype is I1)] for live in peaks)
+        return fixed + max((sum(group(value.dtype.bits, count) for value in live) for live in counted), default=0)
 
     choices = []
     for count in counts:
         hoisted: list[list[Op]] = []
         excess = max(need(count, hoisted) - REGISTERS, 0)
         for ops in splats if not excess else ():
-            if need(count, [*hoisted, ops]) > REGISTERS:
+            if need(count, [*hoisted, ops], masked) > REGISTERS:
                 break
             hoisted.append(ops)
         choices.append((excess, _price(lanes, nest, count, hoisted, target), count, hoisted))
