@@ -61,13 +61,14 @@ def _choose(
             peaks.append(live)
 
     # A mask must be in v0, so the allocator can't give that group to a splat that lives through the whole loop.
-    # Other masks and narrow values break up a second group.
-    masked = any(value.dtype is I1 for live in points for value in live)
+    # Narrow values beside the masks break up a second group.
+    widths = {value.dtype.bits for live in points for value in live}
+    reserved = (1 in widths) * (2 if len(widths) > 2 else 1)
 
-    def need(count: int, hoisted: list[list[Op]], masks_apart: bool = False) -> int:
+    def need(count: int, hoisted: list[list[Op]], reserved: int = 0) -> int:
         gone = {op.result for ops in hoisted for op in ops}
-        fixed = sum(group(ops[0].result.dtype.bits, count) for ops in hoisted) + masks_apart * 2 * group(widest, count)
-        counted = ([value for value in live - gone if not (masks_apart and value.dtype is I1)] for live in peaks)
+        fixed = sum(group(ops[0].result.dtype.bits, count) for ops in hoisted) + reserved * group(widest, count)
+        counted = ([value for value in live - gone if not (reserved and value.dtype is I1)] for live in peaks)
         return fixed + max((sum(group(value.dtype.bits, count) for value in live) for live in counted), default=0)
 
     choices = []
@@ -75,7 +76,7 @@ def _choose(
         hoisted: list[list[Op]] = []
         excess = max(need(count, hoisted) - REGISTERS, 0)
         for ops in splats if not excess else ():
-            if need(count, [*hoisted, ops], masked) > REGISTERS:
+            if need(count, [*hoisted, ops], reserved) > REGISTERS:
                 break
             hoisted.append(ops)
         choices.append((excess, _price(lanes, nest, count, hoisted, target), count, hoisted))
