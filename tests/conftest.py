@@ -32,7 +32,7 @@ def pytest_generate_tests(metafunc):
 def private_caches(tmp_path_factory):
     """Each pytest-xdist worker has a session, and so a folder, of its own."""
     with pytest.MonkeyPatch.context() as patch:
-        for variable in ("TRITON_CACHE_DIR", "TRITONRV_CACHE_DIR"):
+        for variable in ("TRITON_CACHE_DIR", "TRITONRV_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "FLAGGEMS_CACHE_DIR"):
             patch.setenv(variable, str(tmp_path_factory.mktemp("cache")))
         yield
 

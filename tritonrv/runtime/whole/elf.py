@@ -30,8 +30,6 @@ def build_elf(
 ) -> tuple[dict[str, bytes], str]:
     """The files, by suffix, and a line on what they hold. The tolerances apply to floats."""
     board, target, tools = model.recording.board, model.recording.built_for, model.recording.settings.tools
-    if board.harts > 1:
-        raise Error(f"a whole program runs on one hart, but `harts` is {board.harts}")
     if board.linux:
         raise Error(f"a whole program is bare metal, but {board.name} runs Linux. Use `tritonrv export --whole`.")
     tables = Tables(model, [], "tritonrv", "tritonrv_report")

@@ -59,8 +59,8 @@ class Recording(Device):
 
     def __init__(self, **choices: Unpack[Choices]) -> None:
         settings, self.built_for, self.board = settings_for_build(choices)
-        if settings.harts > 1:
-            raise Error(f"`harts` is {settings.harts}, but a whole program runs on one hart")
+        if self.board.harts > 1:
+            raise Error(f"`harts` is {self.board.harts}, but a whole program runs on one hart")
         super().__init__(settings)
         self.steps: list[Step] = []
         self.calls: list[Call] = []
