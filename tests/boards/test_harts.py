@@ -74,20 +74,35 @@ def run_relay(offset=0):
 
 @pytest.fixture(params=RUNNERS)
 def four(request):
-    with tritonrv.device(target="x60", runner=request.param, harts=4, timeout=60) as device:
+    with tritonrv.device(runner=request.param, harts=4, timeout=60) as device:
         yield device
 
 
 @pytest.mark.parametrize("run", [run_matmul, run_softmax, run_histogram])
 def test_four_harts_give_what_one_does(four, run):
     shared = run()
-    with tritonrv.device(target="x60", runner=four.settings.runner.name) as one:
+    with tritonrv.device(runner=four.settings.runner.name) as one:
         np.testing.assert_array_equal(shared, run())
     (launch,), (alone,) = four.launches, one.launches
     assert len(launch.hart_instructions) == 4 and launch.mix is None
     assert sum(launch.report()["hart_instructions"]) == launch.instructions
     if four.settings.runner.name == "spike":
         assert max(launch.hart_instructions) <= 0.3 * alone.instructions
+
+
+@triton.jit
+def tally(counts):
+    at = counts + tl.program_id(0) + tl.program_id(1) * tl.num_programs(0)
+    tl.store(at, tl.load(at) + 1)
+
+
+@pytest.mark.parametrize("harts", [2, 5, 32])
+def test_every_program_runs_once(harts):
+    with tritonrv.device(harts=harts):
+        for grid in [(1, 1), (3, 1), (7, 9), (1, 65), (1001, 3)]:
+            counts = np.zeros(4000, np.int32)
+            tally[grid](counts)
+            assert counts.tolist() == [1] * (grid[0] * grid[1]) + [0] * (4000 - grid[0] * grid[1])
 
 
 def test_a_profile_counts_what_the_harts_counters_do():
@@ -135,7 +150,7 @@ def test_a_print_leaves_the_other_harts_as_they_were(four, capsys, tmp_path):
     lines = sorted(capsys.readouterr().out.splitlines())
     assert lines == [f"pid ({program}, 0, 0) idx () scale: 2.000000" for program in range(4)]
     runner = four.settings.runner.name
-    verdict = run_elf(built(tmp_path, script, target="x60", runner=runner, harts=4), runner)
+    verdict = run_elf(built(tmp_path, script, runner=runner, harts=4), runner)
     assert verdict.passed and all(line in verdict.console for line in lines)
     assert "hart 3 in the last run" in verdict.console and (verdict.instructions is None) == (runner == "qemu")
 

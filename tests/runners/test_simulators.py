@@ -57,7 +57,7 @@ def test_with_nothing_on_path_the_wheels_spike_is_used(monkeypatch):
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
-@given(st.sampled_from([b"", GREETING[:8], GREETING]), st.binary(max_size=400) | st.binary(min_size=416, max_size=500))
+@given(st.sampled_from([b"", GREETING[:8], GREETING]), st.binary(max_size=400) | st.binary(min_size=424, max_size=500))
 def test_a_simulator_that_sends_rubbish_is_a_tool_error(start, rubbish):
     command = ["sh", "-c", 'cat "$0"; sleep 0.01', start + rubbish]
     with pytest.raises(tritonrv.ToolError, match="the simulator sh"), contextlib.ExitStack() as stack:

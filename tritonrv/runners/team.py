@@ -7,7 +7,7 @@ PC, RA, SP, A0 = 0, 1, 2, 10
 ILLEGAL_INSTRUCTION, USER_ECALL = 2, 8
 IDLE, PAUSED, TRAPPED = 0, 1, 2
 
-_TEAM = struct.Struct("<6Q")
+_TEAM = struct.Struct("<7Q")
 _HART = struct.Struct("<8Q32Q3Q24x")  # its context ends with three words that only the harness uses
 
 
@@ -37,8 +37,8 @@ class Team:
     slots: int
     grid: int
     programs: int
-    share: int  # how many programs a hart takes at a time
-    next: int = 0
+    share: int  # how many programs a hart takes at a time, or 0 for fewer and fewer
+    next: int = 0  # how many shares have been taken
     timings: int = 0  # if not 0, the address of a word for each program, which gets its share's cycles
 
     @property
@@ -51,12 +51,12 @@ class Team:
         return _TEAM.size + len(self.harts) * _HART.size
 
     def pack(self) -> bytes:
-        own = _TEAM.pack(self.slots, self.grid, self.next, self.programs, self.share, self.timings)
+        own = _TEAM.pack(self.slots, self.grid, 0, self.programs, self.share, self.next, self.timings)
         return own + b"".join(hart.pack() for hart in self.harts)
 
     def update(self, data: bytes | bytearray) -> bool:
         """Take over what a run changed. Gives False if the rest is not as it was."""
-        slots, grid, self.next, programs, *_ = _TEAM.unpack_from(data)
+        slots, grid, _, programs, _, self.next, _ = _TEAM.unpack_from(data)
         for hart, words in zip(self.harts, _HART.iter_unpack(data[_TEAM.size :]), strict=True):
             hart.state, hart.first, hart.instructions, hart.cycles = words[4:8]
             *hart.x, _, hart.cause, hart.value = words[8:]

@@ -17,7 +17,6 @@ from tritonrv.runtime.snapshot import Snapshot
 
 MOST_ON_AN_AXIS = 2**31 - 1
 MOST_PROGRAMS = 2**48
-_SHARES_A_HART = 16  # so that no hart ends much later than the rest
 
 
 @dataclass(frozen=True)
@@ -42,10 +41,8 @@ class Job:
         return self.options.concurrent and self.program.may_wait
 
     def share(self, harts: int) -> int:
-        """How many programs a hart takes at a time. One that is waited for must not queue behind the one that waits."""
-        if harts == 1:
-            return max(self.programs, 1)
-        return 1 if self.programs_wait else max(self.programs // (harts * _SHARES_A_HART), 1)
+        """As `Team.share`. A program that is waited for must not queue behind the one that waits."""
+        return self.programs if harts == 1 else int(self.programs_wait)
 
     def program_id(self, number: int) -> tuple[int, int, int]:
         x, y, _ = self.grid
