@@ -131,3 +131,16 @@ def test_scaled_product(device, format_):
     raw = raw[:, ::2] | raw[:, 1::2] << 4 if format_ == "e2m1" else raw
     kernel[(1,)](raw, scales, b, out, format_, raw.shape[1])
     same(out, a.astype(f64) * 2.0 ** (scales.repeat(32, 1) - 127.0) @ b.astype(f64))
+
+
+@triton.jit
+def half_dot(a, b, c):
+    at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    tl.store(c + at, tl.dot(tl.load(a + at), tl.load(b + at), out_dtype=tl.float16))
+
+
+def test_an_fp16_result_is_rounded_once(c908x):
+    a, b, c = np.ones((64, 64), np.float16), np.ones((64, 64), np.float16), np.zeros((64, 64), np.float16)
+    a[:, 0] = 2048
+    half_dot[(1,)](a, b, c)
+    assert (c == np.float16(2048 + 63)).all()  # in fp16, each 1 would be lost

@@ -84,8 +84,8 @@ def _dot_types(factors: set[DType], total: DType, target: Target) -> tuple[DType
     if not total.is_float:
         return (I8 if factors == {I8} and total is I32 else total), total
     beyond_fp8 = {dtype for dtype in factors if dtype.bits > 8}
-    if lacks_arithmetic(total, target) or (total is F16 and beyond_fp8 - {F16}):
-        total = F32
+    if total.bits < 32:
+        total = F32  # a GPU's matrix unit doesn't round to fp16 after each product either
     if total is F32 and beyond_fp8 <= {F16} and target.has("zvfh"):
         return F16, total
     if total is F32 and beyond_fp8 == {BF16} and target.has("zvfbfwma"):
