@@ -67,6 +67,7 @@ class _Writer:
         self.tables: dict[tuple[object, ...], LLVMValue] = {}
         largest = target.vlen if target.exact_vlen else 65536
         attributes = ["nounwind", '"no-builtins"', f"vscale_range({target.least_vlen // 64},{largest // 64})"]
+        attributes.append("null_pointer_is_valid")  # `_pointer` may start from an offset, which may turn out to be 0
         b = self.b = LLVMBuilder(symbol, [POINTER, POINTER, INT64, INT64, POINTER], attributes, kernel.name, kernel.loc)
         b.locate(kernel.loc)
         for argument, name in zip(b.function.args, ("arguments", "grid", "first", "last", "scratch"), strict=True):
