@@ -148,4 +148,6 @@ class _Demand:
 
 
 def _uses_only(form: Form, scalars: set[Value] | frozenset[Value]) -> bool:
-    return all(isinstance(atom, Var) or (isinstance(atom, Element) and atom.value in scalars) for atom in form.atoms())
+    """An element of a tile never counts: it is read where it is used, and an earlier nest would read it too soon."""
+    unknowns = [atom for atom in form.atoms() if not isinstance(atom, Var)]
+    return all(isinstance(atom, Element) and not atom.value.shape and atom.value in scalars for atom in unknowns)
