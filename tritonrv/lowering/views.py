@@ -28,7 +28,8 @@ class Views:
         self._inputs: dict[tuple[Op, Index], list[Use]] = {}
         self._reached: dict[tuple[Use, ...], list[Use]] = {}
         for op in kernel.body.walk():
-            if op.attrs.get("lazy"):
+            # One that gives only scalars has no mark, but is lazy too if it stands in one that has.
+            if op.name in ("for", "if") and self.is_lazy(op):
                 self._enclose(op)
 
     def _enclose(self, op: Op) -> None:
