@@ -25,7 +25,7 @@ def _carry_products(loop: Op) -> list[Op]:
     before, end = Builder(Block(), loop.loc), Builder(body, loop.loc)
     for op in [op for op in body.ops if op.name == "mul" and body.args[0] in op.operands]:
         stride = next((value for value in op.operands if value in outside and value.constant is None), None)
-        if stride is None or stride.type.lanes:
+        if stride is None or op.result.type.lanes:
             continue
         offset = op.result
         body.ops.remove(op)
