@@ -49,6 +49,9 @@ def evaluate(scope: Scope, value: Value, index: Index, place: Place) -> Value:
 def _select(scope: Scope, op: Op, index: Index, place: Place) -> Value:
     b = scope.b
     test, chosen, otherwise = scope.indexer.inputs(op, index)
+    undecided = scope.open_conditions(scope.indexer.guards(op, index))
+    if not undecided:  # `is_settled` relies on the other side being left alone
+        return scope.value(otherwise if undecided is None else chosen, place)
     if not op.attrs.get("rare"):
         condition = scope.value(test, place)
         if condition.constant is not None:
@@ -67,7 +70,10 @@ def _select(scope: Scope, op: Op, index: Index, place: Place) -> Value:
 
 
 def is_settled(scope: Scope, use: tuple[Value, Index], stored: Collection[Form] = ()) -> bool:
-    """Whether all lanes come out as one scalar, given the conditions assumed here. So do those `stored` at these addresses."""
+    """Whether all lanes come out as one scalar, given the conditions assumed here.
+
+    A load from one of the `stored` addresses is known to.
+    """
     seen, pending = {use}, [use]
     while pending:
         value, index = pending.pop()

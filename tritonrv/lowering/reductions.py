@@ -110,7 +110,8 @@ def _accumulate(scope: Scope, plan: Plan, place: Place, totals: list[Value]) -> 
         if not place.scalar and not total.type.lanes:
             results.append(b.scalar("fold", [b.conform(value), total, b.strip.vl], total.dtype, op=name))
         else:
-            results.append(b.op("fma", *product.operands[:2], total) if product else b.op(name, total, value))
+            new = b.op("fma", *product.operands[:2], total) if product else b.op(name, total, value)
+            results.append(b.conform(new, not place.scalar))  # `total & 0` folds to a scalar
     return results
 
 

@@ -84,7 +84,7 @@ class Steps:
         return self.runs.setdefault(atom, Run(dividend, divisor, op.name in ("srem", "urem", "and")))
 
     def _is_unclamped(self, atom: Element) -> bool:
-        """Whether it is `where(i < n, i, 0)` or `min(i, n - 1)` of an index that counts up and is known to be inside."""
+        """Whether it is `where(i < n, i, 0)` or `min(i, n - 1)` of an index that counts up and stays inside."""
         op = atom.value.made_by("select", "smin")
         if not op or not self.known or atom.value.dtype.bits < 32:
             return False
