@@ -48,6 +48,7 @@ class _NestWriter:
         def rest_of_row(row: Scope) -> None:
             span = ranges.narrow(row, last, inner, ranges.whole(row, last))
             main = ranges.narrow(row, last, assumed, span)
+            row.load_invariants(plan.uses)
             ranges.around(row.assuming(inner).assuming(assumed, hold=False), main, span, [], piece)
 
         def rest() -> list[Value]:
@@ -100,6 +101,8 @@ class _NestWriter:
         var = loops[0]
         here = [condition for condition in conditions if self._level(condition) is var]
         span = ranges.narrow(scope, var, here, ranges.whole(scope, var))
+        if var is self.plan.loops[-1]:
+            scope.load_invariants(self.plan.uses)  # before anything is assumed, since the loop may be empty
         self._loop(
             scope.assuming(here),
             var,
@@ -111,8 +114,6 @@ class _NestWriter:
     def _loop(self, scope: Scope, var: Var, span: ranges.Span, blocks: list[int], action: Action) -> None:
         plan, b = self.plan, scope.b
         b.loc = self.nest.loc
-        if var is plan.loops[-1]:
-            scope.load_invariants(plan.uses)
         if plan.steps and var is plan.steps.lane:
             lanes = (
                 Lanes(plan.useful, plan.limit)

@@ -8,7 +8,7 @@ from tritonrv.ir.ops import ATOMICS, ELEMENTWISE
 from tritonrv.ir.types import F64, Shape
 from tritonrv.lowering.aliasing import Access
 from tritonrv.lowering.combiners import plain_combiner
-from tritonrv.lowering.forms import ZERO, Atom, Form, Index, Quotient, Var, variables_of
+from tritonrv.lowering.forms import ZERO, Atom, Element, Form, Index, Quotient, Var, variables_of
 from tritonrv.lowering.indexing import Condition
 from tritonrv.lowering.scope import Context
 from tritonrv.lowering.sliding import LONGEST
@@ -182,7 +182,9 @@ def _vectorise(context: Context, plan: Plan, lane: Var) -> None:
     plan.useful = _longest_strip(plan.steps)
     for access in _accesses(context, plan.roots, plan.index):
         step = plan.steps.of(context.indexer.address(access.op, access.index))
-        plan.steps.hoped.update({step: access.size} if step and step.constant is None else {})
+        # The test comes before the loop, where a stride from a masked tile may not be read.
+        if step and step.constant is None and not any(isinstance(a, Element) and a.value.shape for a in step.atoms()):
+            plan.steps.hoped[step] = access.size
     if not all(isinstance(run.divisor, int) for run in plan.steps.runs.values()):
         plan.limit = 8  # a run of unknown length may be short, and a long group costs the same however full it is
     plan.loops = [var for var in plan.loops if var is not lane] + [lane]
