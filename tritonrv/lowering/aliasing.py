@@ -11,7 +11,7 @@ from tritonrv.lowering.indexing import Indexer
 from tritonrv.lowering.records import Options
 
 ACCESSES = ATOMICS | {"load", "store"}
-ANYWHERE = Value(Type(PTR))  # the origin of a pointer made from an integer or read from memory
+ANYWHERE = Value(Type(PTR))  # the origin of a pointer made from an integer or read from the user's memory
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,17 @@ class Aliasing:
         for op in kernel.body.walk():
             for target, source in flows(op):
                 self._passed.setdefault(target, []).append(source)
+        self._pass_through_scratch(kernel)
         self._origins: dict[Value, frozenset[Value]] = {}
+
+    def _pass_through_scratch(self, kernel: Kernel) -> None:
+        """Pointers that wait in scratch still point where they did, or merged tiles would have to wait there too."""
+        held: dict[Value, list[Value]] = {}
+        for op in kernel.body.walk():
+            if op.name == "store" and op.operands[1].dtype is PTR and (home := _home(op.operands[0])):
+                held.setdefault(home, []).append(op.operands[1])
+            elif op.name == "load" and op.result.dtype is PTR and (home := _home(op.operands[0])):
+                self._passed[op.result] = held.setdefault(home, [])
 
     def whole(self, op: Op) -> Access:
         return Access(op, self.indexer.identity(op.operands[0].shape))
@@ -97,6 +107,13 @@ class Aliasing:
         address = self.indexer.address(a.op, a.index)
         same = a.size == b.size and address == self.indexer.address(b.op, b.index)
         return same and is_one_to_one(address, variables_of(index), a.size)
+
+
+def _home(pointer: Value) -> Value | None:
+    """The scratch buffer that a pointer is made from."""
+    while op := pointer.made_by("addptr", *VIEWS):
+        pointer = op.operands[0]
+    return pointer if pointer.made_by("buffer") else None
 
 
 def is_one_to_one(address: Form, variables: frozenset[Var], size: int) -> bool:
