@@ -154,3 +154,21 @@ def test_tritons_errors_are_ours_too_and_name_the_innermost_line(case, line, cau
     assert first.startswith(f"{__file__}:{mistaken.def_file_line_number + line}: ") and cause in first
     assert last.strip() == f"called from {__file__}:{kernel.def_file_line_number + 1}"
     assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
+
+
+@triton.jit
+def chatty(x):
+    tl.device_print("x", x)
+    return x
+
+
+@triton.jit
+def prints_while_mapping(x):
+    i = tl.arange(0, 4)
+    tl.store(x + i, tl.map_elementwise(chatty, tl.load(x + i)))
+
+
+def test_what_tritons_own_passes_refuse_is_a_compile_error(c908x, capfd):
+    with pytest.raises(tritonrv.CompileError, match="refused prints_while_mapping"):
+        prints_while_mapping[(1,)](np.ones(4, np.float32))
+    assert "test_language_extensions.py" in capfd.readouterr().err

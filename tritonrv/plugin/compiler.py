@@ -10,6 +10,8 @@ from typing import Any
 from triton._C.libtriton import ir, passes
 from triton.backends.compiler import BaseBackend, GPUTarget
 
+from tritonrv.errors import CompileError
+
 # Libraries take the back end's name for a torch device type, and our tensors are the CPU's.
 # TTIR is the same for every RISC-V target, so Triton sees just one.
 TARGET = GPUTarget("cpu", "riscv64", 32)
@@ -81,7 +83,12 @@ def _clean(module: Any, metadata: dict[str, Any]) -> Any:
     passes.ttir.add_reorder_broadcast(manager)
     passes.common.add_cse(manager)
     passes.common.add_symbol_dce(manager)
-    manager.run(module, "make_ttir")
+    try:
+        manager.run(module, "make_ttir")
+    except RuntimeError:
+        raise CompileError(
+            f"Triton refused {metadata['name']}, and has printed the line and the reason above"
+        ) from None
     return module
 
 
