@@ -250,7 +250,7 @@ class _Writer:
         return last(state)
 
     def _capacity(self, lanes: Lanes) -> LLVMValue:
-        """VLMAX as a number. As an instruction's vl it is spelled -1, since LLVM doesn't see that a long one is VLMAX."""
+        """VLMAX as a number. As a vl it is spelled -1, since LLVM does not see that a long one is VLMAX."""
         if not self.target.exact_vlen:
             return sequences.set_length(self.b, lanes, sequences.VLMAX)
         number = INT64(capacity(lanes.count, self.target.vlen))
