@@ -139,3 +139,14 @@ def test_pointers_that_wait_in_scratch_can_feed_a_merged_loop(device):
     x, out = small(100), unset((2, 48, 2))
     interleave[(1,)](x, out, 2, 48)
     same(out, [np.stack([x[:48], x[48 + turn : 96 + turn]], 1) for turn in range(2)])
+
+
+def test_merged_programs_may_update_in_place_at_unsigned_offsets(device):
+    @triton.jit
+    def increment(x):
+        pointers = x + tl.program_id(0) * 16 + tl.arange(0, 16).to(tl.uint32)
+        tl.store(pointers, tl.load(pointers) + 1)
+
+    x = np.arange(64, dtype=i32)
+    increment[(3,)](x)
+    same(x, np.arange(64) + (np.arange(64) < 48))

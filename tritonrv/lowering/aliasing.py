@@ -117,10 +117,10 @@ def _home(pointer: Value) -> Value | None:
 
 
 def is_one_to_one(address: Form, variables: frozenset[Var], size: int) -> bool:
-    slopes = [(abs(address.slope(var) or 0), var.extent) for var in variables]
+    slopes = [(abs(address.slope(var) or 0), var.high) for var in variables]
     span = size
-    for slope, extent in sorted(slopes):
+    for slope, last in sorted(slopes):
         if slope < span:
             return False
-        span += slope * (extent - 1)
+        span += slope * last
     return True

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from tritonrv.ir.nodes import Value
 
+LONGEST = 1 << 31  # of a merged axis, so that a position on it is an i32
+
 _serials = itertools.count()
 _constants: dict[object, "Form"] = {}
 
@@ -26,7 +28,8 @@ class Var(Atom):
     """The counter of a loop that the compiler writes, from 0 to `extent` - 1."""
 
     def __init__(self, extent: int) -> None:
-        super().__init__(0, extent - 1, frozenset([self]))
+        merged = LONGEST < extent < 2 * LONGEST  # such an extent only names the axis: see `merging.py`
+        super().__init__(0, (LONGEST if merged else extent) - 1, frozenset([self]))
         self.extent = extent
 
 

@@ -17,11 +17,10 @@ from tritonrv.ir.rewrite import Rewriter, rewrite
 from tritonrv.ir.types import I1
 from tritonrv.lowering.aliasing import ACCESSES, Access, Aliasing
 from tritonrv.lowering.buffers import scratch_tile
-from tritonrv.lowering.forms import Index, variables_of
+from tritonrv.lowering.forms import LONGEST, Index, variables_of
 from tritonrv.lowering.indexing import Indexer
 from tritonrv.lowering.packing import ends_in_zeros, operands_to_pack
 from tritonrv.lowering.records import Options, Remark
-from tritonrv.lowering.sliding import LONGEST
 from tritonrv.lowering.views import ROOTS
 
 # Costs count vector instructions on 32-bit elements. A contiguous load or store is one of them.

@@ -17,10 +17,10 @@ from tritonrv.ir.types import I64, PTR, Shape, Type
 from tritonrv.lowering.aliasing import Access, Aliasing
 from tritonrv.lowering.carrying import MOST_REPEATED_OPS
 from tritonrv.lowering.combiners import plain_combiner
-from tritonrv.lowering.forms import Index, variables_of
+from tritonrv.lowering.forms import LONGEST, Index, variables_of
 from tritonrv.lowering.indexing import Indexer
 from tritonrv.lowering.records import Options
-from tritonrv.lowering.sliding import LONGEST, Sliding
+from tritonrv.lowering.sliding import Sliding
 from tritonrv.lowering.views import Use
 
 _STRETCHABLE = ELEMENTWISE | VIEWS | {"const", "iota"}

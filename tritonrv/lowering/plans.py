@@ -8,10 +8,9 @@ from tritonrv.ir.ops import ATOMICS, ELEMENTWISE
 from tritonrv.ir.types import F64, Shape
 from tritonrv.lowering.aliasing import Access
 from tritonrv.lowering.combiners import plain_combiner
-from tritonrv.lowering.forms import ZERO, Atom, Element, Form, Index, Quotient, Var, variables_of
+from tritonrv.lowering.forms import LONGEST, ZERO, Atom, Element, Form, Index, Quotient, Var, variables_of
 from tritonrv.lowering.indexing import Condition
 from tritonrv.lowering.scope import Context
-from tritonrv.lowering.sliding import LONGEST
 from tritonrv.lowering.steps import Steps
 from tritonrv.lowering.tiling import tile_registers
 from tritonrv.lowering.views import Use

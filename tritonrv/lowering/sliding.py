@@ -1,11 +1,9 @@
 """Finds loops that only slide a tile along: element j of the next pass is element j + BLOCK of this one."""
 
 from tritonrv.ir.nodes import Op, Value
-from tritonrv.lowering.forms import ZERO, Atom, Element, Form, Index, Var
+from tritonrv.lowering.forms import LONGEST, ZERO, Atom, Element, Form, Index, Var
 from tritonrv.lowering.indexing import Indexer
 from tritonrv.lowering.views import ROOTS, Use
-
-LONGEST = 1 << 31  # of a merged axis, so that a position on it is an i32
 
 
 class Sliding:
