@@ -136,12 +136,12 @@ class _Keeper:
         found: set[Value] = set()
         while pending:
             value = pending.pop()
-            op = value.op
-            if not op or not value.shape or value in found or value.dtype.is_float:
+            maker = value.op
+            if not maker or not value.shape or value in found or value.dtype.is_float:
                 continue
-            if value not in data or op.name in _LINEAR or (op.name == "and" and value.dtype is I1):
+            if value not in data or maker.name in _LINEAR or (maker.name == "and" and value.dtype is I1):
                 found.add(value)
-                pending += op.operands
+                pending += maker.operands
         return found
 
     def _cost(self, op: Op) -> float:
