@@ -34,7 +34,7 @@
     permute(x) {order}                             the result's axis k is axis order[k] of x
     slice(x) {axis, start, step}                   keeps the rank; the step may be negative
     concat(parts...) {axis}
-    gather(x, indices) {axis}                      as numpy's take_along_axis
+    gather(x, indices) {axis}                      as numpy's take_along_axis; indices of under 32 bits are unsigned
 
 **Memory.** The pointer has the access's shape; each other operand has it too, or is a scalar. A masked-off
 element touches no memory, and a masked-off atomic gives zero. Atomics go one element at a time, in row-major order.

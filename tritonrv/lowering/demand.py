@@ -85,13 +85,15 @@ class _Demand:
         """Start from 'nothing is needed' and widen until it settles, so that tiles carried round a loop have bounds."""
         needs: dict[Value | None, set[Bound]] = {buffer: set() for buffer in self.whole}
         bounds: dict[Op, set[Form]] = {}
-        changed = True
-        while changed:
-            changed = False
+        changed, unread = True, False
+        while changed or not unread:
+            # Last come the nests whose results nothing reads. They run whole, and may load addresses.
+            changed, unread = False, unread or not changed
             for nest in reversed(self.nests):
                 limits = self._limits(nest, needs)
-                if limits is None:
+                if limits is None and not unread:
                     continue
+                limits = limits or set()
                 bounds[nest.op] = limits
                 for load in [each for each in nest.loads if not self._is_forwarded(each, nest)]:
                     buffer, digits = self.aliasing.buffer(load.op), self._digits(load) or {}

@@ -57,6 +57,8 @@ def _concat(b: Rewriter, op: Op, parts: list[Value]) -> Value:
 
 def _gather(b: Rewriter, op: Op, operands: list[Value]) -> Value:
     (source, indices), axis = operands, op.attrs["axis"]
+    if indices.dtype.bits < 32:
+        indices = b.apply("zext", indices, dtype=I32)
     home = scratch_tile(b, source.type)
     b.store(home, source)
     first = b.view("slice", home, (*source.shape[:axis], 1, *source.shape[axis + 1 :]), axis=axis, start=0, step=1)

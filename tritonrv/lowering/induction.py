@@ -42,7 +42,8 @@ def _sliding(op: Op) -> dict[int, list[Op]]:
         args = op.regions[1].args
     else:
         return {}
-    found = {at: _moves(op.regions[-1].yields[at], arg) for at, arg in enumerate(args) if arg.shape}
+    tiles = [(at, arg) for at, arg in enumerate(args) if arg.shape and not arg.dtype.is_float]
+    found = {at: _moves(op.regions[-1].yields[at], arg) for at, arg in tiles}
     return {at: moves for at, moves in found.items() if moves is not None}
 
 

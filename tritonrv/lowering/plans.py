@@ -205,6 +205,8 @@ def _segment_axis(context: Context, plan: Plan, steps: Steps) -> Var | None:
     store = plan.roots[0]
     if len(plan.roots) > 1 or store.name != "store" or "segments" in context.options.disabled:
         return None
+    if "bounds" in context.options.disabled and context.indexer.guards(store, plan.index):
+        return None  # a segment can't be masked
     address, size = context.indexer.address(store, plan.index), store.operands[1].dtype.size
     if steps.of(address) in (None, ZERO, Form.of(size)):
         return None

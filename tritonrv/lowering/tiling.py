@@ -20,6 +20,7 @@ def tile_registers(context: Context, uses: list[Use], columns: int, rows: Var | 
     accumulators += sum(bool(v.shape) and not v.made_by("dot", "for") for loop in loops for v in loop.regions[0].yields)
     tiles = [value for value, _ in indexer.reach(uses) if value.shape]
     widest = max(value.dtype.bits for value in tiles if value.dtype.is_float or value.made_by("dot", "for", "if"))
+    widest = max(widest, 8)  # masks are priced as bytes
     sum_bits = dots[0].result.dtype.bits if dots else widest
     operand_bits = dots[0].operands[1].dtype.bits if dots else sum_bits
     height = rows.extent if rows else 1

@@ -67,6 +67,8 @@ def _slice(op: Op, x: Array) -> Array:
 
 def _gather(op: Op, x: Array, indices: Array) -> Array:
     axis = op.attrs["axis"]
+    if (bits := op.operands[1].dtype.bits) < 32:
+        indices = indices.astype(np.int32) % (1 << bits)
     outside = (indices < 0) | (indices >= x.shape[axis])
     if outside.any():
         raise KernelFault(op.loc.explain(f"gather reads index {indices[outside][0]} of an axis of {x.shape[axis]}"))
