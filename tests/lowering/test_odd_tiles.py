@@ -1,6 +1,7 @@
 """Tiles of unusual types, carried tiles that stand still or that nothing reads, and masked segments."""
 
 import numpy as np
+import pytest
 import triton
 import triton.language as tl
 from language.support import grid2, i32, i64, same, small, unset
@@ -73,3 +74,19 @@ def test_masked_pairs_are_stored_when_masks_do_not_become_bounds(device):
     x, out = small((2, 64)), unset((64, 2))
     interleave[(1,)](x, out, 5)
     same(out, np.where(np.arange(64)[:, None] >= 5, x.T, 99))
+
+
+@triton.jit
+def counter_cancels(x, out, lead, passes):
+    total, columns = tl.zeros([8], tl.int32), tl.arange(0, 8)
+    for k in range(passes):
+        row = k + tl.arange(0, 1)
+        total += tl.load(x + row * 8 + columns, mask=row + lead > row, other=100)
+    tl.store(out + columns, total)
+
+
+@pytest.mark.parametrize(("lead", "expected"), [(2, 3), (-2, 300)])
+def test_a_mask_from_which_the_loop_counter_cancels(device, lead, expected):
+    out = np.zeros(8, np.int32)
+    counter_cancels[(1,)](np.ones(24, np.int32), out, lead, 3)
+    assert out.tolist() == [expected] * 8

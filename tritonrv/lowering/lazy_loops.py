@@ -6,7 +6,7 @@ from tritonrv.ir.nodes import Block, Op, Value
 from tritonrv.ir.types import I1
 from tritonrv.lowering.forms import Index
 from tritonrv.lowering.ranges import conditions_under
-from tritonrv.lowering.scope import FIRST, Place, Scope
+from tritonrv.lowering.scope import FIRST, Scope
 from tritonrv.lowering.views import at
 
 TINY_BODY, UNROLL = 4, 8
@@ -78,7 +78,7 @@ def _with_whole_strips(scope: Scope, op: Op, index: Index, body: Callable[[Scope
             continue
         assumed.append(condition)
         if step.constant == 0:
-            whole = b.op("and", whole, scope.value(condition.source, Place(scalar=True)))
+            whole = b.op("and", whole, scope.holds([condition]))
         else:
             beyond = b.op("mul", b.op("sub", b.strip.vl, b.i64(1)), b.i64(max(-step.constant, 0)))
             whole = b.op("and", whole, b.compare("sge", scope.number(condition.form), beyond))

@@ -133,7 +133,8 @@ class Scope:
         """Whether the conditions all hold in the first lane."""
         result = self.b.const(1, I1)
         for condition in conditions:
-            result = self.b.op("and", result, self.value(condition.source, Place(row, scalar=True)))
+            # By its form, from which a loop's counter may have cancelled out while its source still needs it.
+            result = self.b.op("and", result, self.b.compare("sge", self.number(condition.form, row), self.b.i64(0)))
         return result
 
     def load_invariants(self, uses: Iterable[Use]) -> None:
