@@ -103,7 +103,7 @@ def test_dot(factor, total, target):
     arrays = [rng.integers(1, 5, (8, 8)).astype(numpy_type(dtype)) for dtype in dtypes]
     types = [Type(dtype, (8, 8)) for dtype in dtypes]
     after = assert_unchanged(lambda b, *args: b.emit("dot", args, types[2:]).result, types, arrays, target)
-    assert target.name != "c908x" or factor not in (F16, BF16) or len(after.ops) == 1
+    assert target.name != "c908x" or factor not in (F16, BF16) or len(after.ops) == (1 if total is F32 else 3)
 
 
 @pytest.mark.parametrize("name", ["reduce", "scan"])

@@ -165,7 +165,12 @@ def test_ctrl_c_keeps_the_results_so_far(script):
     command = [*PROGRAM, "bench", script, "-j", "2", "--json", "r.json"]
     environment = os.environ | {"TERM": "xterm"}
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=its_end, env=environment, start_new_session=True
+        command,
+        stdout=subprocess.PIPE,
+        stderr=its_end,
+        env=environment,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
     ) as run:
         os.close(its_end)
         shown, deadline = b"", time.monotonic() + 300

@@ -61,9 +61,9 @@ def _choose(
             peaks.append(live)
 
     # A mask must be in v0, so the allocator can't give that group to a splat that lives through the whole loop.
-    # Narrow values beside the masks break up a second group.
+    # Narrow values beside the masks break up a second group. A register tile has set its spare groups aside already.
     widths = {value.dtype.bits for live in points for value in live}
-    reserved = (1 in widths) * (2 if len(widths) > 2 else 1)
+    reserved = (1 in widths and not lanes.count) * (2 if len(widths) > 2 else 1)
 
     def need(count: int, hoisted: list[list[Op]], reserved: int = 0) -> int:
         gone = {op.result for ops in hoisted for op in ops}
