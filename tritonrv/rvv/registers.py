@@ -60,10 +60,10 @@ def _choose(
         if not any(live <= peak for peak in peaks[-32:]):
             peaks.append(live)
 
-    # A mask must be in v0, so the allocator can't give that group to a splat that lives through the whole loop.
-    # Narrow values beside the masks break up a second group. A register tile has set its spare groups aside already.
+    # Masks must be in v0, and narrow values beside them break up a second group, so the allocator can give neither
+    # to a splat that lives through the whole loop. A register tile has set its spare groups aside already.
     widths = {value.dtype.bits for live in points for value in live}
-    reserved = (1 in widths and not lanes.count) * (2 if len(widths) > 2 else 1)
+    reserved = 2 if 1 in widths and len(widths) > 2 and not lanes.count else 0
 
     def need(count: int, hoisted: list[list[Op]], reserved: int = 0) -> int:
         gone = {op.result for ops in hoisted for op in ops}
