@@ -1,13 +1,18 @@
 """The program around a kernel, from the templates: rendering its sources, and linking them."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tritonrv.image import cache
 from tritonrv.image.tools import Tools
 from tritonrv.machine.board import Board
 from tritonrv.machine.files import data_folder
+
+if TYPE_CHECKING:
+    import jinja2
 
 HARNESS_BYTES = 128 << 10  # at the start of RAM, for its code, its data and its stack
 _ISA = "rv64gc"  # so that it can still report a core that has no vector unit
@@ -21,25 +26,30 @@ def c_string(text: str) -> str:
 
 
 def render(template: str, **values: object) -> str:
+    return _environment(data_folder("templates")).get_template(template).render(**values)
+
+
+@functools.cache
+def _environment(folder: Path) -> "jinja2.Environment":
     import jinja2  # not needed, and slow to import, when the monitor is in the cache
 
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(data_folder("templates")),
+        loader=jinja2.FileSystemLoader(folder),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
     environment.filters |= {"hex": hex, "c_string": c_string}
-    return environment.get_template(template).render(**values)
+    return environment
 
 
-def harness_sources(main: str, board: Board, **values: object) -> dict[str, str]:
-    """The start-up code, the linker script and a main program, by file name."""
+def harness_sources(main: str, board: Board, *others: str, **values: object) -> dict[str, str]:
+    """The start-up code, the linker script, a main program and its other files, by file name."""
     values = {"board": board, "harness_bytes": HARNESS_BYTES, "tables_address": None, "note": None, **values}
     values.setdefault("channel", None)
     start = "linux/start.S" if board.linux else "start.S"
-    templates = {"start.S": start, "link.ld": "link.ld", main: main}
+    templates = {"start.S": start, "link.ld": "link.ld", **{name: name for name in (main, *others)}}
     return {name: render(f"{template}.j2", **values) for name, template in templates.items()}
 
 

@@ -15,7 +15,7 @@ from tritonrv.runtime.standalone.tables import Tables
 
 TIMED_RUNS = 10
 MOST_DATA = 1 << 30  # the harness reaches its tables, which lie beyond, with 32-bit offsets
-_FILES = {"standalone.c": ".c", "start.S": ".start.S", "link.ld": ".ld"}
+_FILES = {"standalone.c": ".c", "tables.c": ".tables.c", "start.S": ".start.S", "link.ld": ".ld"}
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ def build(recorded: Recorded, rtol: float | None = None, atol: float | None = No
     sources = harness_sources(
         "standalone.c",
         board,
+        "tables.c",
         symbol=binary.symbol,
         kernel=job.kernel.name,
         source=str(job.kernel.loc),
