@@ -54,3 +54,8 @@ def test_division_by_a_constant_multiplies(dtype):
 def test_the_articles_row_sum_takes_under_forty_instructions_a_row(c908x):
     row_sum.main(256, 512)
     assert c908x.launches[0].instructions < 40 * 256
+
+
+def test_a_register_tile_keeps_its_sums_in_place(c908x):
+    matmul.main(16, 128, 32, transposed=True)
+    assert "vfmacc.vf" in c908x.launches[0].asm and "vfmadd" not in c908x.launches[0].asm

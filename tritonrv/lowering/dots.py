@@ -49,7 +49,7 @@ def _multiply_add(b: LoopBuilder, x: Value, y: Value, total: Value, dtype: DType
     if x.constant == 0 and y.constant == 0:
         return total
     if dtype.is_float:
-        return b.op("fma", b.op("fext", x, dtype=dtype), b.op("fext", y, dtype=dtype), total)
+        return b.op("fma", b.op("fext", x, dtype=dtype), b.op("fext", y, dtype=dtype), total, in_place=True)
     half = INTEGERS[max(dtype.bits // 2, x.dtype.bits)]  # RVV multiplies and widens by one step
     product = b.op("mul", *(b.resize(b.resize(factor, half), dtype) for factor in (x, y)))
     return b.conform(b.op("add", total, product), bool(total.type.lanes))

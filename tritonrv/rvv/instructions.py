@@ -77,12 +77,16 @@ class Instructions:
             intrinsic, mnemonic, [self.undefined(dtype), *operands, *mode, self.vl], self.type(dtype), sew, "merges"
         )
 
-    def accumulate(self, intrinsic: str, total: Value, left: Value, right: Value) -> Value:
-        """A multiply-add. LLVM turns it round to overwrite a factor where that saves a copy."""
+    def accumulate(self, intrinsic: str, total: Value, left: Value, right: Value, in_place: bool = False) -> Value:
+        """A multiply-add. LLVM may turn it round to overwrite a factor, which upsets a full register tile.
+
+        It can't if the tail is undisturbed, so that is how one is kept `in_place`.
+        """
         if left.type.lanes and not right.type.lanes:
             left, right = right, left
         mode = [self.number(ROUNDING_MODES["rne"])] if total.dtype.is_float else []
-        operands = [self.vector(total), left, self.vector(right), *mode, self.vl, self.number(AGNOSTIC)]
+        policy = self.number(TAIL_UNDISTURBED if in_place else AGNOSTIC)
+        operands = [self.vector(total), left, self.vector(right), *mode, self.vl, policy]
         return self.call(
             intrinsic, f"{intrinsic}.v{_kind(left)}", operands, self.type(total.dtype), right.dtype.bits, "accumulates"
         )

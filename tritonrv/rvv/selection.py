@@ -6,6 +6,7 @@
 A 16-bit float that the target can only convert is held as an integer, and is a float just at those instructions.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 
@@ -41,11 +42,29 @@ def select_instructions(kernel: Kernel, target: Target) -> Kernel:
     return remove_dead_code(rewrite(kernel, selector.select, selector.held))
 
 
+def _chain_loads(kernel: Kernel) -> dict[Op, Value]:
+    """For a load that feeds multiply-adds in place, the one before it, from which it may as well take its tail.
+
+    The two then share a register and a tail policy with those multiply-adds, so no `vsetvli` comes between them.
+    """
+    tails = {}
+    for block in (region for op in kernel.body.walk() for region in op.regions):
+        last_use = {value: at for at, op in enumerate(block.ops) for value in op.operands}
+        factors = {value for op in block.ops if "in_place" in op.attrs for value in op.operands[:2]}
+        loads = [(at, op) for at, op in enumerate(block.ops) if op.name == "vload" and op.result in factors]
+        for (_, earlier), (at, load) in itertools.pairwise(loads):
+            free = last_use[earlier.result] < at and earlier.result.type == load.result.type
+            if free and load.operands[3].made_by("undefined"):
+                tails[load] = earlier.result
+    return tails
+
+
 class _Selector:
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.target = target
         self.as_integers = {BF16} if target.has("zvfh") else {BF16, F16}
         self.uses = Counter(value for op in kernel.body.walk() for value in op.operands)
+        self.tails = _chain_loads(kernel)
 
     def held(self, type_: Type) -> Type:
         return Type(I16, lanes=type_.lanes) if type_.dtype in self.as_integers else type_
@@ -158,7 +177,7 @@ class _Selector:
         x, y = (self._narrow_float(factor, multiplied=name == "macc") for factor in (left, right))
         if x and y and x.dtype is y.dtype and (x.type.lanes or y.type.lanes) and addend.type.lanes:
             return self.v.accumulate(f"vfw{name}{'bf16' if x.dtype is BF16 else ''}", total, x, y)
-        return self.v.accumulate(f"vf{name}", total, self.b.new[left], self.b.new[right])
+        return self.v.accumulate(f"vf{name}", total, self.b.new[left], self.b.new[right], "in_place" in op.attrs)
 
     def _widening_float(self, op: Op) -> Value | None:
         if op.name not in ("fadd", "fsub", "fmul"):
@@ -216,6 +235,7 @@ class _Selector:
         v, loads = self.v, op.name == "vload"
         address, step, mask, *data, vl = operands
         dtype = data[0].dtype
+        data = [self.b.new[self.tails[op]]] if op in self.tails else data
         if len(data) > 1:
             assert mask.constant, "a nest stores segments only where no mask is left"
             self.b.emit(
