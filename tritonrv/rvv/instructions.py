@@ -77,7 +77,7 @@ class Instructions:
             intrinsic, mnemonic, [self.undefined(dtype), *operands, *mode, self.vl], self.type(dtype), sew, "merges"
         )
 
-    def accumulate(self, intrinsic: str, total: Value, left: Value, right: Value, in_place: bool = False) -> Value:
+    def accumulate(self, intrinsic: str, total: Value, left: Value, right: Value, *, in_place: bool = False) -> Value:
         """A multiply-add. LLVM may turn it round to overwrite a factor, which upsets a full register tile.
 
         It can't if the tail is undisturbed, so that is how one is kept `in_place`.

@@ -177,7 +177,9 @@ class _Selector:
         x, y = (self._narrow_float(factor, multiplied=name == "macc") for factor in (left, right))
         if x and y and x.dtype is y.dtype and (x.type.lanes or y.type.lanes) and addend.type.lanes:
             return self.v.accumulate(f"vfw{name}{'bf16' if x.dtype is BF16 else ''}", total, x, y)
-        return self.v.accumulate(f"vf{name}", total, self.b.new[left], self.b.new[right], "in_place" in op.attrs)
+        return self.v.accumulate(
+            f"vf{name}", total, self.b.new[left], self.b.new[right], in_place="in_place" in op.attrs
+        )
 
     def _widening_float(self, op: Op) -> Value | None:
         if op.name not in ("fadd", "fsub", "fmul"):
