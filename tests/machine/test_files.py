@@ -64,3 +64,25 @@ def test_a_mistake_in_a_file_is_named(tmp_path, kind, name, old, new, message):
 def test_a_misspelt_name_gets_the_right_one():
     with pytest.raises(tritonrv.Error, match=r"no board `vrit`\. Did you mean `virt`"):
         load_board("vrit")
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+def test_a_built_in_name_may_have_any_letter_case(kind):
+    for name in files.built_in(kind):
+        assert files.locate(kind, name.upper()) == files.locate(kind, name.title()) == files.locate(kind, name)
+
+
+def test_settings_in_capitals(monkeypatch):
+    monkeypatch.setenv("TRITONRV_RUNNER", "Spike")
+    with tritonrv.device(target="C908X", board="SPIKE", toolchain="Bundled") as device:
+        settings = device.settings
+    names = settings.target.name, settings.board.name, settings.tools.toolchain.name, settings.runner.name
+    assert names == ("c908x", "spike", "bundled", "spike")
+    with pytest.raises(tritonrv.Error, match=r"no target `RV64GVC`\. Did you mean `rv64gcv`"):
+        load_target("RV64GVC")
+
+
+def test_a_file_named_like_a_built_in_one_in_capitals_is_read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "C908X").touch()
+    assert files.locate("target", "C908X") == tmp_path / "C908X"

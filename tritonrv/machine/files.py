@@ -35,8 +35,9 @@ def built_in(kind: str) -> list[str]:
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of a message about a misspelt word."""
     choices = list(choices)
-    close = difflib.get_close_matches(word, choices, n=1)
-    return (f"Did you mean `{close[0]}`? " if close else "") + f"The choices are {', '.join(choices)}."
+    spellings = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), spellings, n=1)
+    return (f"Did you mean `{spellings[close[0]]}`? " if close else "") + f"The choices are {', '.join(choices)}."
 
 
 @dataclass(frozen=True)
@@ -86,13 +87,14 @@ def _is(value: object, kind: type) -> bool:
 
 
 def locate(kind: str, name: NameOrPath, beside: Path | None = None) -> Path:
-    """The file for a built-in name, or for a path, which is relative to the folder `beside` if there is one."""
+    """The file for a built-in name in any letter case, or for a path, relative to the folder `beside` if given."""
     if not isinstance(name, str | os.PathLike):
         raise Error(f"a {kind} is a name or the path of a TOML file, not {name!r}")
     text = os.fspath(name)
-    if isinstance(name, str) and text in built_in(kind):
-        return (data_folder("toolchains") / _FOLDERS[kind] / f"{text}.toml").resolve()
     path = (beside or Path()) / os.path.expanduser(text)
+    # A user's file named C908X is meant before the built-in c908x.
+    if isinstance(name, str) and text.lower() in built_in(kind) and (text.islower() or not os.path.isfile(path)):
+        return (data_folder("toolchains") / _FOLDERS[kind] / f"{text.lower()}.toml").resolve()
     if os.path.isfile(path):
         return path.absolute()
     if text.endswith(".toml") or os.sep in text:

@@ -95,6 +95,8 @@ def read_timeout(given: object) -> float:
 def read_runner(choices: Choices) -> tuple[str | None, str | None]:
     """The runner's name, if one is chosen, and its address, if it has one. An address alone chooses its runner."""
     name = read_choice("runner", choices.get("runner"))
+    if name and name.lower() in RUNNERS:
+        name = name.lower()
     given = {key: choices.get(key) for key, kind in RUNNERS.items() if kind.remote}
     addresses = {key: read_choice(key, address) for key, address in given.items()}
     implied = [key for key in given if given[key] is not None] or [key for key in addresses if addresses[key]]
