@@ -3,18 +3,21 @@
 The interpreter checks every access, so a replay in it explains most faults. For a large grid, shorter runs on the
 device first find the program, and only that one is replayed. The interpreter can't see faults of the machine, such as
 a stack overflow; their line comes from the compiler's line table. So it does for programs that wait for each other on
-several harts, which can't be run one at a time.
+several harts, which can't be run one at a time, and for those that take the interpreter too long. The argument is then
+worked out from the kernel's text and the address.
 """
 
 import contextlib
 
-from tritonrv.errors import KernelFault, KernelTimeout
+from tritonrv.errors import KernelFault, KernelTimeout, Location
 from tritonrv.ir.interpreter import AccessFault
 from tritonrv.ir.interpreter.faults import Site
+from tritonrv.machine.board import PAGE
 from tritonrv.runners.base import Connection
 from tritonrv.runners.team import ILLEGAL_INSTRUCTION
 from tritonrv.runtime.execution import Execution, FailedAssert, Failure, Finished, StrayStore, Trap
 from tritonrv.runtime.job import Job
+from tritonrv.runtime.pointers import parameters_behind
 from tritonrv.runtime.reference import interpret
 from tritonrv.runtime.snapshot import Buffer, Contents
 
@@ -73,7 +76,7 @@ def _explain_as_it_fell(plain: Execution, connection: Connection) -> KernelFault
     if isinstance(failure, Finished):
         return KernelFault(job.kernel.loc.explain(f"{job.kernel.name} faulted, but not when it was run again"))
     if isinstance(failure, StrayStore):
-        what = f"store outside `{_nearest(failure.address, plain)[0].argument.name}` in {job.kernel.name}"
+        what = f"store outside {_named(_suspects('store', failure.address, None, plain))} in {job.kernel.name}"
         return _replay(job, seconds=_PRECAUTION_SECONDS) or KernelFault(job.kernel.loc.explain(what))
     loc = job.binary.source_at(failure.offset) or job.kernel.loc
     return KernelFault(_describe(failure, Site(job.kernel.name, job.program_id(failure.first), loc), plain))
@@ -116,16 +119,42 @@ def _describe(failure: Trap | StrayStore, site: Site, plain: Execution) -> str:
     return site.explain(f"trap with mcause {failure.cause} and mtval {failure.value:#x}")
 
 
-def _nearest(address: int, plain: Execution) -> tuple[Buffer, range]:
-    return min(plain.layout.buffers(), key=lambda pair: max(pair[1].start - address, address - pair[1].stop + 1, 0))
+def _suspects(access: str, address: int, line: Location | None, plain: Execution) -> list[tuple[Buffer, range]]:
+    """The buffers whose pointer may have led to the address. The nearest need not be one: an index can be anything."""
+    kernel, layout = plain.job.kernel, plain.layout
+    suspects = list(layout.buffers())
+
+    def distance(extent: range) -> int:
+        return max(extent.start - address, address - extent.stop + 1, 0)
+
+    def narrow(likelier: list[tuple[Buffer, range]]) -> None:
+        suspects[:] = likelier or suspects
+
+    if plain.job.program.pointers.makes_pointers:  # then the text doesn't say where a pointer comes from
+        least = min((distance(extent) for _, extent in suspects), default=0)
+        return [(buffer, extent) for buffer, extent in suspects if distance(extent) == least]
+    anywhere, on_line = parameters_behind(kernel, access), parameters_behind(kernel, access, line)
+    narrow([(buffer, extent) for buffer, extent in suspects if buffer.index in anywhere])
+    if layout.board.paging and not layout.at_home:  # buffers are gigabytes apart, so a near miss is no accident
+        narrow([(buffer, extent) for buffer, extent in suspects if distance(extent) <= PAGE])
+    narrow([(buffer, extent) for buffer, extent in suspects if buffer.index in on_line])
+    return suspects
+
+
+def _named(suspects: list[tuple[Buffer, range]]) -> str:
+    return " or ".join(f"`{buffer.argument.name}`" for buffer, _ in suspects)
 
 
 def _describe_access(access: str, address: int, misaligned: bool, site: Site, plain: Execution) -> str:
-    """Blame the nearest buffer."""
-    if not plain.job.snapshot.blocks:
+    """Where the evidence leaves several buffers, name them all."""
+    suspects = _suspects(access, address, site.loc, plain)
+    if not suspects:
         return site.explain(f"{access} at {address:#x}, outside every argument")
-    buffer, extent = _nearest(address, plain)
-    argument = buffer.argument
-    if address in extent and not misaligned:
-        return site.explain(f"{access} to the read-only `{argument.name}`", "Pass an array that can be written.")
-    return str(AccessFault(site, access, argument.dtype, address, argument.name, extent, misaligned))
+    read_only = [(buffer, extent) for buffer, extent in suspects if address in extent and not buffer.extent.writable]
+    if read_only and access == "store" and not misaligned:
+        return site.explain(f"store to the read-only {_named(read_only)}", "Pass an array that can be written.")
+    if len(suspects) > 1:
+        what = f"misaligned {access} through" if misaligned else f"{access} outside"
+        return site.explain(f"{what} {_named(suspects)}", f"The {access} reached the address {address:#x}.")
+    ((buffer, extent),) = suspects
+    return str(AccessFault(site, access, buffer.argument.dtype, address, buffer.argument.name, extent, misaligned))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from tritonrv.errors import Location
 from tritonrv.ir.nodes import Kernel, Op, Value
 from tritonrv.ir.ops import ATOMICS
 from tritonrv.ir.types import PTR
@@ -40,6 +41,14 @@ def pointer_use(kernel: Kernel) -> PointerUse:
     written = set(kernel.params) if makes else _behind(sources, (op for op in accesses if op.name != "load"))
     shows = makes or any(value.dtype is PTR for value in shown)
     return PointerUse(makes, shows, frozenset(parameters(written)), alignments, keeps_alignment)
+
+
+def parameters_behind(kernel: Kernel, access: str, line: Location | None = None) -> set[int]:
+    """The parameters through which the kernel may "load" or "store", anywhere or on one line. An atomic does both."""
+    ops = list(kernel.body.walk())
+    accesses = [op for op in ops if op.name == access or op.name in ATOMICS]
+    behind = _behind(_sources(ops), (op for op in accesses if line is None or str(op.loc) == str(line)))
+    return {index for index, param in enumerate(kernel.params) if param in behind}
 
 
 def _sources(ops: list[Op]) -> _Sources:
