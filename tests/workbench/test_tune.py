@@ -138,7 +138,70 @@ def test_a_failure_saves_nothing(tritonrv, text, arguments, message):
     assert not SAVED.exists()
 
 
-@pytest.mark.parametrize(("text", "message"), [("{", "is damaged"), ('{"version": 2}', "has version 2")])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{", " is damaged: it is not valid JSON. Expecting property name enclosed in double quotes: line 1"),
+        ("[]", " is damaged: it must hold an object"),
+        ('{"version": 2}', " has version 2"),
+        ('{"version": "1", "winners": []}', ": `version` must be a number, not '1'"),
+        ('{"winners": []}', ": `version` is missing"),
+        ('{"version": 1, "winners": {}}', ": `winners` must be a list"),
+        ('{"version": 1, "winners": [7]}', ": `winners` holds 7"),
+    ],
+)
 def test_a_bad_file_of_winners_is_named(tritonrv, text, message):
     write(SAVED, text)
-    assert f"{SAVED} {message}" in tritonrv("run", write("a.py", ONE_LAUNCH), fails=True).err
+    assert f"{SAVED}{message}" in tritonrv("run", write("a.py", ONE_LAUNCH), fails=True).err
+
+
+def test_each_mistake_in_an_edited_winner_is_named(tritonrv):
+    tritonrv("tune", write("a.py", KERNELS + SUB_BLOCKS + LAUNCH.format(32, 16)), "--set", "BLOCK=64", "-j1")
+    (winner,) = json.loads(SAVED.read_text())["winners"]
+    launch = winner["launch"]
+    mistakes = {
+        "`winners[0].values` must be a table": {"values": [64]},
+        "`winners[0].values.BLOCK` must be a number": {"values": {"BLOCK": [64]}},
+        "`BLOK` is not a constexpr of rows. Did you mean `BLOCK`?": {"values": {"BLOK": 64}},
+        "`n` is not a constexpr of rows": {"values": {"n": 64}},
+        "the winner for rows has no values": {"values": {}},
+        "rows can't be launched with the saved BLOCK='64'": {"values": {"BLOCK": "64"}},
+        "rows can't be launched with the saved BLOCK=0": {"values": {"BLOCK": 0}},
+        "rows can't be launched with the saved SUB=None": {"values": {"SUB": None}},
+        "`winners[0].grid` must be a list": {"grid": 15},
+        "`winners[0].grid` holds '15'": {"grid": ["15"]},
+        "`winners[0].grid` must hold one to three": {"grid": []},
+        "`winners[0].launch.kernel` is missing": {"launch": {}},
+        "`winners[0].launch.vlen` must be an integer": {"launch": launch | {"vlen": "1024"}},
+        "`winners[0].launch.vlne` is not a known key": {"launch": launch | {"vlne": 1024}},
+        "`winners[0].launch.arguments.n` must be a string": {"launch": launch | {"arguments": {"n": 900}}},
+    }
+    for message, edit in mistakes.items():
+        write(SAVED, json.dumps({"version": 1, "winners": [winner | edit]}))
+        assert f"{SAVED}: {message}" in tritonrv("run", "a.py", fails=True).err
+    SAVED.write_text(json.dumps({"version": 1, "winners": [winner | {"values": {"BLOCK": 128}}]}), "utf-16")
+    assert launches(tritonrv, "a.py")[0]["grid"] == [8, 1, 1]
+
+
+UNMASKED = """
+@triton.autotune([triton.Config({{"BLOCK": block}}) for block in {}], key=[])
+@triton.jit
+def copy(x, out, STEP: tl.constexpr, BLOCK: tl.constexpr):
+    for start in range(0, BLOCK, STEP):
+        i = tl.program_id(0) * BLOCK + start + tl.arange(0, STEP)
+        tl.store(out + i, tl.load(x + i))
+copy[lambda meta: (triton.cdiv(900, meta["BLOCK"]),)](x, out, 10)
+assert (out == x).all()
+"""
+
+
+@pytest.mark.parametrize("asked", [[], ["--set", "STEP=50"]])
+def test_a_first_config_that_faults_is_passed_over(tritonrv, asked):
+    printed = tritonrv("tune", write("a.py", KERNELS + UNMASKED.format((4000, 300))), "-j1", *asked)
+    assert re.search(r"4000 .*load outside `x`", printed.out) and "passed over" in printed.err
+    assert json.loads(SAVED.read_text())["winners"][0]["values"]["BLOCK"] == 300
+
+
+def test_tuning_fails_if_every_config_faults(tritonrv):
+    error = tritonrv("tune", write("a.py", KERNELS + UNMASKED.format((4000, 800))), "-j1", fails=True).err
+    assert "load outside `x`" in error and "all 2 of the autotuner's configs fail" in error

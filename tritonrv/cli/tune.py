@@ -1,5 +1,6 @@
 """`tritonrv tune`."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -80,3 +81,6 @@ def _print(search: "Search") -> None:
     headings = ["grid", ">instructions", ">cycles", ">modelled cycles", ">of best", ">scratch bytes", ""]
     output.print_table([*(f">{name}" for name in names), *headings], rows)
     print()
+    if best and (failed := sum(outcome.error is not None for _, outcome in search.tried)):
+        passed_over = f"passed over {failed} of the {len(search.tried)} configs of {launch['kernel']}"
+        print(f"tritonrv: {passed_over}; the table says how each failed", file=sys.stderr)

@@ -8,7 +8,6 @@ import contextlib
 import copy
 import functools
 import hashlib
-import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,15 +20,13 @@ from triton.language import constexpr
 from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.jit import JITFunction
 
-from tritonrv.errors import Error
-from tritonrv.image.atomic import write_files
+from tritonrv.errors import Error, KernelFault, KernelTimeout, ToolError
+from tritonrv.machine.files import suggest
 from tritonrv.plugin.arrays import adapt
 from tritonrv.plugin.current import current_device
+from tritonrv.plugin.tuning_file import ADVICE, Winner, read_winners
 
-VERSION = 1
 FILE_NAME = "tritonrv-tuning.json"
-
-Winner = dict[str, Any]  # "launch": what `Call.describe` gave; "values": constexprs by name; "grid": a list, or None
 
 
 @dataclass(frozen=True)
@@ -151,36 +148,6 @@ def file_for(call: Call) -> Path | None:
     return Path(call.function.fn.__code__.co_filename).with_name(FILE_NAME)
 
 
-def read_winners(path: Path) -> list[Winner]:
-    try:
-        status = path.stat()
-    except OSError:
-        return []
-    return _read(path, (status.st_ino, status.st_mtime_ns, status.st_size))
-
-
-@functools.lru_cache(maxsize=16)
-def _read(path: Path, stamp: object) -> list[Winner]:
-    try:
-        saved = json.loads(path.read_bytes())
-        if saved["version"] != VERSION:
-            raise Error(f"{path} has version {saved['version']}, but this tritonrv reads version {VERSION}")
-        for winner in saved["winners"]:
-            _ = winner["launch"]["kernel"], winner["launch"]["source"], winner["values"].items(), winner["grid"]
-        return list(saved["winners"])
-    except OSError as error:
-        raise Error(f"can't read {path}: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise Error(f"{path} is damaged. Delete it, and run `tritonrv tune` again.") from None
-
-
-def save_winner(path: Path, winner: Winner) -> None:
-    """It replaces any for the same launch, also from an earlier text of the kernel."""
-    launch = winner["launch"] | {"source": None}
-    others = [each for each in read_winners(path) if each["launch"] | {"source": None} != launch]
-    write_files({path: (json.dumps({"version": VERSION, "winners": [*others, winner]}, indent=1) + "\n").encode()})
-
-
 @functools.cache
 def _say_once(notice: str) -> None:
     print(f"tritonrv: {notice}", file=sys.stderr)
@@ -192,12 +159,40 @@ def _saved_winner(call: Call) -> Winner | None:
     launch = call.describe() if winners else {}
     for winner in winners:
         if winner["launch"] == launch:
-            values = ", ".join(f"{key}={value}" for key, value in winner["values"].items())
-            _say_once(f"{name} runs with {values}, as saved in {path}")
+            _check_names(call, winner, path)
+            _say_once(f"{name} runs with {_listed(winner)}, as saved in {path}")
             return winner
     if any(winner["launch"] | {"source": launch["source"]} == launch for winner in winners):
         _say_once(f"{name} has changed since it was tuned, so it runs as written")
     return None
+
+
+def _listed(winner: Winner) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in winner["values"].items())
+
+
+def _check_names(call: Call, winner: Winner, path: Path | None) -> None:
+    """A winner may set constexprs and whatever an autotuner sets. Its grid is right only with all of its values."""
+    name = call.function.__name__
+    configs = [config for layer in call.layers if isinstance(layer, Autotuner) for config in layer.configs]
+    constexprs = [param.name for param in call.function.params if param.is_constexpr]
+    known = dict.fromkeys([*constexprs, *(key for config in configs for key in config.kwargs)])
+    for key in winner["values"]:
+        if key not in known:
+            raise Error(f"{path}: `{key}` is not a constexpr of {name}. {suggest(key, known)}\n    {ADVICE}")
+    if not winner["values"] and not configs:
+        raise Error(f"{path}: the winner for {name} has no values\n    {ADVICE}")
+
+
+def _run_winner(call: Call, winner: Winner) -> Any:
+    """It ran when it was saved. If Triton or a grid's function now refuses a value, that value has been edited."""
+    try:
+        return call.run(winner["values"], winner["grid"])
+    except (KernelFault, KernelTimeout, ToolError, OSError):
+        raise
+    except Exception as error:
+        what = f"{call.function.__name__} can't be launched with the saved {_listed(winner)}"
+        raise Error(f"{file_for(call)}: {what}\n    {ADVICE}\n{type(error).__name__}: {error}") from error
 
 
 _choosers: list[Callable[[Call], Winner | None]] = [_saved_winner]
@@ -218,7 +213,7 @@ def launching_winners(_: object) -> Callable[..., Any]:
         def launch(*args: Any, **keywords: Any) -> Any:
             call = Call(kernel, grid, args, keywords)
             winner = _choosers[-1](call) if isinstance(call.function, JITFunction) else None
-            return call.run(winner["values"], winner["grid"]) if winner else call.run()
+            return _run_winner(call, winner) if winner else call.run()
 
         return launch
 

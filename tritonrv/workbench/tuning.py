@@ -13,15 +13,16 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Unpack, cast
 
-from tritonrv.errors import Error
+from tritonrv.errors import Error, KernelFault, KernelTimeout
 from tritonrv.machine.files import NameOrPath, suggest
 from tritonrv.machine.target import Target
 from tritonrv.plugin import winners
 from tritonrv.plugin.current import current_device, using
-from tritonrv.plugin.winners import Call, Winner
+from tritonrv.plugin.tuning_file import Winner, read_winners, save_winner
+from tritonrv.plugin.winners import Call
 from tritonrv.runtime.device import Device
 from tritonrv.runtime.request import Request
-from tritonrv.runtime.settings import Choices
+from tritonrv.runtime.settings import Choices, Settings
 from tritonrv.workbench import configs
 from tritonrv.workbench.benchmarks import benchmarks_among
 from tritonrv.workbench.configs import Values
@@ -113,7 +114,7 @@ def tune(
         raise Error(searcher.why_none(Path(script)))
     for search in searcher.searches.values() if save else ():
         if search.winner and search.file:
-            winners.save_winner(search.file, search.winner)
+            save_winner(search.file, search.winner)
     return Tuning(list(searcher.searches.values()), complete)
 
 
@@ -169,12 +170,8 @@ class _Searcher:
             _check_usable(file)
         caught = [_request(call, values, device.target) for values in candidates]
         requests = {index: each for index, each in enumerate(caught) if isinstance(each, Request)}
-        # What is right is set by the launch as written, or by any of an autotuner's own configs.
         own = configs.as_written(call)
-        trusted = [index for index in requests if index == 0 or candidates[index] in own]
-        if not trusted:
-            raise Error(str(caught[0]))
-        inputs = Inputs([requests[trusted[0]], *requests.values()], device.settings)
+        inputs = _inputs(call, own, list(requests.values()), device.settings)
         choices = self.choices.get(device, {})
         trials = [
             Trial(
@@ -207,9 +204,25 @@ class _Searcher:
 
 def _check_usable(file: Path) -> None:
     """Better to stop before the search than after it."""
-    winners.read_winners(file)
+    read_winners(file)
     if not os.access(next(folder for folder in file.absolute().parents if folder.exists()), os.W_OK):
         raise Error(f"can't write {file}. Name another file in TRITONRV_TUNING, or give --no-save.")
+
+
+def _inputs(call: Call, own: list[Values], requests: list[Request], settings: Settings) -> Inputs:
+    """What is right is set by the launch as written, or by the first of an autotuner's own configs that runs."""
+    failures: list[Error] = []
+    for values in own:
+        reference = _request(call, values, settings.target)
+        if isinstance(reference, str):
+            failures.append(Error(reference))
+            continue
+        try:
+            return Inputs([reference, *requests], settings)
+        except (KernelFault, KernelTimeout) as failure:
+            failures.append(failure)
+    failed = "the launch as written fails" if own == [{}] else f"all {len(own)} of the autotuner's configs fail"
+    raise type(failures[0])(f"{failures[0]}\n    Nothing can be tuned: {failed}, so no results are known to be right.")
 
 
 def _request(call: Call, values: Values, target: Target) -> Request | str:

@@ -1,0 +1,74 @@
+"""Reading and writing the JSON file that holds the winners of `tritonrv tune`. People edit it, so all is checked."""
+
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+from tritonrv.errors import Error
+from tritonrv.image.atomic import write_files
+from tritonrv.machine.files import Table, read_bytes
+
+VERSION = 1
+ADVICE = "Correct it, or delete the file and run `tritonrv tune` again."
+
+Winner = dict[str, Any]  # "launch": what `Call.describe` gave; "values": constexprs by name; "grid": a list, or None
+
+
+def read_winners(path: Path) -> list[Winner]:
+    try:
+        status = path.stat()
+    except OSError:
+        return []
+    return _read(path, (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+def save_winner(path: Path, winner: Winner) -> None:
+    """It replaces any for the same launch, also from an earlier text of the kernel."""
+    launch = winner["launch"] | {"source": None}
+    others = [each for each in read_winners(path) if each["launch"] | {"source": None} != launch]
+    write_files({path: (json.dumps({"version": VERSION, "winners": [*others, winner]}, indent=1) + "\n").encode()})
+
+
+@functools.lru_cache(maxsize=16)
+def _read(path: Path, stamp: object) -> list[Winner]:
+    try:
+        saved = json.loads(read_bytes(path))
+    except (ValueError, RecursionError) as error:
+        raise Error(f"{path} is damaged: it is not valid JSON. {error}\n    {ADVICE}") from None
+    if not isinstance(saved, dict):
+        raise Error(f"{path} is damaged: it must hold an object with `version` and `winners`.\n    {ADVICE}")
+    version = saved.get("version")
+    if type(version) in (int, float) and version != VERSION:
+        raise Error(f"{path} has version {version}, but this tritonrv reads version {VERSION}")
+    try:
+        top = Table(path, saved)
+        top.get("version", float)
+        winners: list[Winner] = top.get("winners", list[dict])  # type: ignore[type-arg]
+        for index, winner in enumerate(winners):
+            _check_winner(Table(path, winner, f"winners[{index}]."))
+    except Error as error:
+        raise Error(f"{error}\n    {ADVICE}") from None
+    return winners
+
+
+def _check_winner(winner: Table) -> None:
+    _check_launch(winner.table("launch"))
+    values = winner.table("values")
+    for name, value in values.values.items():
+        if isinstance(value, list | dict):
+            raise values.error(name, f"must be a number, a string, true, false or null, not {value!r}")
+    if winner.values.get("grid", ...) is not None:
+        grid = winner.get("grid", list[int])
+        if not 1 <= len(grid) <= 3 or min(grid) < 0:
+            raise winner.error("grid", f"must hold one to three counts of programs, not {grid}")
+
+
+def _check_launch(launch: Table) -> None:
+    """With a key too many or too few, or a value of the wrong type, it would silently match no launch."""
+    kinds = {"kernel": str, "source": str, "target": str, "vlen": int, "grid": str, "arguments": dict}
+    for key, kind in kinds.items():
+        launch.only(*kinds).get(key, kind)
+    arguments = launch.table("arguments")
+    for name in arguments.values:
+        arguments.get(name, str)
