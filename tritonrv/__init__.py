@@ -34,12 +34,15 @@ def device(
     A setting that is left out comes from the variable `TRITONRV_<NAME>`, or else has its default.
     Blocks may nest, and each thread may have its own.
     """
-    from tritonrv.plugin.activation import activate
-    from tritonrv.runtime.device import Device
+    from tritonrv import forks
 
-    opened = Device(
-        target=target, vlen=vlen, runner=runner, board=board, toolchain=toolchain,
-        harts=harts, timeout=timeout, profile=profile, check=check, gdb=gdb, ssh=ssh,
-    )  # fmt: skip
+    with forks.postponed():
+        from tritonrv.plugin.activation import activate
+        from tritonrv.runtime.device import Device
+
+        opened = Device(
+            target=target, vlen=vlen, runner=runner, board=board, toolchain=toolchain,
+            harts=harts, timeout=timeout, profile=profile, check=check, gdb=gdb, ssh=ssh,
+        )  # fmt: skip
     with opened, activate(opened):
         yield opened

@@ -1,6 +1,7 @@
 """Kernels and settings files that the runtime's tests share."""
 
 import shlex
+import time
 
 import numpy as np
 import triton
@@ -53,6 +54,17 @@ def add(n=100, dtype=np.float32):
     x, y, out = (np.arange(n) % 50).astype(dtype), np.full(n, 3).astype(dtype), np.zeros(n, dtype)
     add_kernel[(triton.cdiv(n, 64),)](x, y, out, n, BLOCK=64)
     np.testing.assert_array_equal(out, x + y)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def simulator_of(device):
+    return device._connection.child.process.pid
 
 
 def record(script, **choices):

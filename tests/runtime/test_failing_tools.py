@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from runtime.samples import RUNNERS, add, add_kernel, spin, wrapped_compiler
+from runtime.samples import RUNNERS, add, add_kernel, simulator_of, spin, wait_until, wrapped_compiler
 
 import tritonrv
 from tritonrv.plugin.activation import activate
@@ -29,17 +29,6 @@ def alive(pid):
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     return False
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def simulator_of(device):
-    return device._connection.child.process.pid
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
@@ -118,20 +107,6 @@ def test_nothing_outlives_an_interrupted_or_killed_parent(tmp_path, runner, busy
     assert offspring
     wait_until(lambda: not any(map(alive, offspring)))
     assert not list(scratch.iterdir())
-
-
-def test_a_forked_process_gets_its_own_simulator(c908x):
-    add()
-    simulator = simulator_of(c908x)
-    if not (child := os.fork()):
-        try:
-            add()
-            os._exit(simulator_of(c908x) == simulator)
-        finally:
-            os._exit(2)
-    assert os.waitpid(child, 0)[1] == 0
-    add()
-    assert simulator_of(c908x) == simulator
 
 
 def test_threads_share_a_device_and_a_tensor(c908x):

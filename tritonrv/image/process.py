@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO
 
+from tritonrv import forks
 from tritonrv.errors import ToolError
 
 Command = Sequence[str | bytes]  # bytes are a file's contents, and its path takes their place
@@ -59,9 +60,10 @@ def wait_for(descriptor: int, event: int, deadline: float) -> bool:
     """Whether the pipe became ready, or was closed, before the deadline."""
     poll = select.poll()
     poll.register(descriptor, event)
-    while (left := deadline - time.monotonic()) > 0:
-        if poll.poll(min(left, 3600) * 1000):
-            return True
+    with forks.allowed():
+        while (left := deadline - time.monotonic()) > 0:
+            if poll.poll(min(left, 3600) * 1000):
+                return True
     return False
 
 
@@ -77,17 +79,19 @@ class Child:
     def __init__(self, command: Command, stdin: int | IO[bytes], stdout: int | IO[bytes]) -> None:
         self.name = os.path.basename(str(command[0]))
         self._files = contextlib.ExitStack()
-        try:
-            self._stderr = self._files.enter_context(memory_file())
-            self.process = self._start(command, stdin, stdout)
-        except (OSError, ValueError) as error:
-            self._files.close()
-            raise ToolError(f"can't run {command[0]!s}: {getattr(error, 'strerror', error)}") from None
-        except BaseException:
-            self._files.close()
-            raise
-        self.stop = weakref.finalize(self, _stop, self.process, self._files)
-        _children.add(self)
+        # A process that was forked meanwhile would keep the program's ends of the pipes, and we would wait for it.
+        with forks.postponed():
+            try:
+                self._stderr = self._files.enter_context(memory_file())
+                self.process = self._start(command, stdin, stdout)
+            except (OSError, ValueError) as error:
+                self._files.close()
+                raise ToolError(f"can't run {command[0]!s}: {getattr(error, 'strerror', error)}") from None
+            except BaseException:
+                self._files.close()
+                raise
+            self.stop = weakref.finalize(self, _stop, self.process, self._files)
+            _children.add(self)
 
     def _start(self, command: Command, stdin: int | IO[bytes], stdout: int | IO[bytes]) -> subprocess.Popen[bytes]:
         with contextlib.ExitStack() as passed:
@@ -178,7 +182,8 @@ def run(command: Command, stdin: bytes = b"", timeout: float = 600) -> Finished:
     with memory_file(stdin) as source:
         child = Child(command, source, subprocess.PIPE)
     try:
-        output, _ = child.process.communicate(timeout=timeout)
+        with forks.allowed():
+            output, _ = child.process.communicate(timeout=timeout)
         return Finished(child.process.returncode, output, child.errors())
     except subprocess.TimeoutExpired:
         raise ToolError(f"{child.name} did not finish in {timeout:g} s: {show(command)}") from None

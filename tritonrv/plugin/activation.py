@@ -6,13 +6,13 @@ Triton has no hook for some of what we need, so a few of its functions are repla
 
 import functools
 import importlib
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from triton.language import core
 
+from tritonrv import forks
 from tritonrv.plugin import arrays, autotune, jit, sizes, winners
 from tritonrv.plugin.current import open_default_on_demand, using
 from tritonrv.plugin.driver import RiscvDriver
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _REPLACEMENTS: dict[str, Callable[[Any], Any]] = {
     "triton.runtime.driver:driver._active": lambda _: RiscvDriver(whole_process=False),
     "triton.runtime.jit:create_function_from_signature": arrays.binding_arrays,
+    "triton.runtime.jit:JITFunction.run": jit.postponing_forks,
     "triton.runtime.jit:JITFunction._do_compile": jit.compiling_in_memory,
     "triton.runtime.jit:KernelInterface.__getitem__": winners.launching_winners,
     "triton.compiler.compiler:get_cache_key": jit.keyed_on_ttir,
@@ -40,7 +41,7 @@ _REPLACEMENTS: dict[str, Callable[[Any], Any]] = {
     "triton.testing:do_bench_cudagraph": lambda _: autotune.do_bench,
 }
 
-_lock = threading.RLock()
+_lock = forks.Lock()
 _users = 0
 _undo = ExitStack()
 
@@ -59,14 +60,14 @@ def _replace_all() -> ExitStack:
 def extended_triton() -> Iterator[None]:
     """Have the replacements in place. The last user to leave, in any thread, takes them out."""
     global _users, _undo
-    with _lock:
+    with forks.postponed(), _lock:
         if not _users:
             _undo = _replace_all()
         _users += 1
     try:
         yield
     finally:
-        with _lock:
+        with forks.postponed(), _lock:
             _users -= 1
             if not _users:
                 _undo.close()

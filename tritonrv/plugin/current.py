@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from tritonrv import forks
 from tritonrv.errors import Error
 
 if TYPE_CHECKING:
     from tritonrv.runtime.device import Device
 
-_lock = threading.RLock()
+_lock = forks.Lock()
 _open: list[tuple[threading.Thread, "Device"]] = []  # oldest first
 _default: "Device | None" = None
 _has_default = False
@@ -37,7 +38,7 @@ def open_default_on_demand() -> None:
 def current_device() -> "Device":
     """This thread's innermost device. A thread that has none, such as a pool's worker, shares another's."""
     global _default
-    with _lock:
+    with forks.postponed(), _lock:
         if _open:
             ranks = {threading.main_thread(): 1, threading.current_thread(): 2}
             return max(reversed(_open), key=lambda entry: ranks.get(entry[0], 0))[1]

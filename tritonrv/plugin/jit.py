@@ -14,8 +14,19 @@ from triton import knobs
 from triton._C.libtriton import ir
 from triton.compiler.compiler import AsmDict, ASTSource, CompiledKernel, filter_traceback
 
+from tritonrv import forks
 from tritonrv.plugin.compiler import TARGET, Options, RiscvBackend
 from tritonrv.plugin.launcher import Launcher
+
+
+def postponing_forks(original: Callable[..., Any]) -> Callable[..., Any]:
+    """A first launch imports modules and hashes the kernel's source, and both are done under locks."""
+
+    def run(function: Any, /, *args: Any, **keywords: Any) -> Any:
+        with forks.postponed():
+            return original(function, *args, **keywords)
+
+    return run
 
 
 def using_our_generator(original: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Self, Unpack
 
+from tritonrv import forks
 from tritonrv.errors import Error
 from tritonrv.image.loader import Code
 from tritonrv.machine.target import Target
@@ -33,14 +34,17 @@ class Trials:
 
 
 class Device:
-    """It starts its simulator at the first launch, and again whenever that has gone. Threads may share it."""
+    """It starts its simulator at the first launch, and again whenever that has gone.
+
+    Threads share the simulator. A forked process leaves it to its parent, and starts another.
+    """
 
     def __init__(self, settings: Settings | None = None, /, **choices: Unpack[Choices]) -> None:
         self.settings = settings or resolve(choices)
         self.launches: list[Launch] = []
         self.disabled: frozenset[str] = frozenset()  # optimisations to leave out, for tests
         self._connection: Connection | None = None
-        self._lock = threading.Lock()
+        self._lock = forks.Lock()
         self._thread = threading.local()
 
     @property
@@ -71,8 +75,9 @@ class Device:
     def launch(self, request: Request) -> Launch:
         trials: Trials | None = getattr(self._thread, "trials", None)
         try:
-            job = prepare(request, self.settings, self.disabled)
-            launch = self._launch(job, trial=trials is not None)
+            with forks.postponed():
+                job = prepare(request, self.settings, self.disabled)
+                launch = self._launch(job, trial=trials is not None)
         except MemoryError:
             raise Error("this computer has too little memory for the launch's copies of its arguments") from None
         (self.launches if trials is None else trials.launches).append(launch)
