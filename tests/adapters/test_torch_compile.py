@@ -4,7 +4,9 @@ import json
 import subprocess
 from pathlib import Path
 
+import pytest
 import torch
+import torch.nn.functional as F
 import triton
 import triton.language as tl
 from adapters.commands import command, write
@@ -88,3 +90,22 @@ def test_an_op_that_stays_on_the_host_is_reported_and_bars_a_whole_program(tmp_p
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["host_ops"] == [{"op": "aten._linalg_det.default", "source": f"{script}:3", "calls": 1}]
     assert f"aten._linalg_det.default at {script}:3" in command("build", "--whole", script, "-o", tmp_path)
+
+
+def test_indices_of_maxima_follow_the_shape_and_not_the_strides(c908x):
+    def indices(transposed, channels_last):
+        return [
+            F.adaptive_avg_pool1d(transposed[0, 0], 3).argmax(),
+            F.adaptive_max_pool2d(transposed[0], 2, return_indices=True)[1],
+            F.max_pool3d(transposed, 3, return_indices=True)[1],
+            (channels_last * 2).argmin(),
+        ]
+
+    torch.manual_seed(0)
+    inputs = torch.randn(1, 1, 3, 12, 12).mT, torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last)
+    torch.testing.assert_close(torch.compile(indices, backend="tritonrv", fullgraph=True)(*inputs), indices(*inputs))
+
+
+def test_an_option_may_not_send_the_model_to_the_host(c908x):
+    with pytest.raises(Exception, match="cpu_backend='cpp' would run the model on the host"):
+        torch.compile(lambda x: x + 1, backend="tritonrv", options={"cpu_backend": "cpp"})(torch.ones(2))

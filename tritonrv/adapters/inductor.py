@@ -6,26 +6,30 @@ one of our own graphs is compiled or run, so other models in the process compile
 
 import atexit
 import functools
+import inspect
 import re
 import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 import triton
+from torch._dynamo.eval_frame import OptimizeContext, innermost_backend
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._inductor import compile_fx, ir
 from torch._inductor.runtime import benchmarking
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._triton import has_triton, triton_backend, triton_hash_with_backend
 
+from tritonrv import forks
 from tritonrv.adapters import inductor_choices
 from tritonrv.adapters.cuda_tensors import mark_on_gpu, on_gpu
 from tritonrv.adapters.decompositions import decompositions
-from tritonrv.adapters.host import HostOp, host_ops
+from tritonrv.adapters.graph_breaks import unwatched, watched
+from tritonrv.adapters.host import HostOp, host_ops, is_in_model
 from tritonrv.adapters.whole import note_model_call
+from tritonrv.errors import Error
 from tritonrv.plugin.activation import activate
 from tritonrv.plugin.autotune import do_bench
 from tritonrv.plugin.compiler import RiscvBackend
@@ -43,6 +47,9 @@ _CONFIG = {
     "pattern_matcher": False,  # its patterns lead to the host's fused attention and oneDNN
     "layout_optimization": False,
     "comprehensive_padding": False,
+    # Inductor takes the count of a reduction's loops for the index of a maximum, even after it has reordered them.
+    # That makes `argmax` and the indices of max pooling wrong for a transposed input.
+    "pick_loop_orders": False,
     "triton.autotune_pointwise": False,
     "compile_threads": 1,  # a worker process would have no device
     # Their keys don't say which RISC-V target an entry was for, and a hit would pass over our hooks.
@@ -50,17 +57,21 @@ _CONFIG = {
     "autotune_local_cache": False,
 }
 _VIEWS = ("aten.view.dtype", "aten.view_as_real.default", "aten.view_as_complex.default", "aten.reshape.default")
-_compiling = threading.RLock()
+_patches = ExitStack()  # what `_as_cpu_backend` has changed, for the thread that holds the lock
+_compiling = forks.Lock(recover=_patches.close)
 
 
 def backend(graph: Any, inputs: Sequence[Any], mode: str | None = None, options: Any = None) -> Callable[..., Any]:
     """`options` are Inductor's. A `mode` chooses among ways to use a GPU, so it has no effect."""
+    config = _CONFIG | dict(options or {})
+    if config["cpu_backend"] != "triton":
+        raise Error(f"the option cpu_backend={config['cpu_backend']!r} would run the model on the host: leave it out")
     names = [_input_name(node, value) for node, value in zip(graph.graph.find_nodes(op="placeholder"), inputs)]  # noqa: B905
     with _as_cpu_backend(), sdpa_kernel(SDPBackend.MATH), torch._functorch.config.patch(enable_autograd_cache=False):
-        compiled = compile_fx.compile_fx(graph, inputs, _compile_graph, _CONFIG | dict(options or {}), decompositions())
+        compiled = compile_fx.compile_fx(graph, inputs, _compile_graph, config, decompositions())
 
     def run(*args: Any) -> Any:
-        with _device() as device, note_model_call(device, list(zip(names, args, strict=True))) as results:
+        with unwatched(), _device() as device, note_model_call(device, list(zip(names, args, strict=True))) as results:
             outputs = compiled(*args)
             results += outputs
         return mark_on_gpu(outputs) if on_gpu(args) else outputs
@@ -106,8 +117,7 @@ def _host_op(node: Any) -> HostOp | None:
     if name in _VIEWS or isinstance(node, ir.AssertScalar):
         return None
     traces = "".join(origin.meta.get("stack_trace") or "" for origin in origins[:1])
-    places = [place for place in re.findall(r'File "(.*)", line (\d+)', traces) if "/torch/" not in place[0]]
-    places = [place for place in places if "/tritonrv/adapters/" not in place[0]]
+    places = [place for place in re.findall(r'File "(.*)", line (\d+)', traces) if is_in_model(place[0])]
     return HostOp(name, ":".join(places[-1]) if places else "")
 
 
@@ -118,11 +128,14 @@ def _default_device() -> Device:
     return device
 
 
+def _find_device() -> Device:
+    """The open device. Naming the back end is consent enough to open one, with settings from the environment."""
+    return current_device() if any_device_open() else _default_device()
+
+
 @contextmanager
 def _device() -> Iterator[Device]:
-    """The open device. Naming the back end is consent enough to open one, with settings from the environment."""
-    device = current_device() if any_device_open() else _default_device()
-    with activate(device):
+    with activate(device := _find_device()):
         yield device
 
 
@@ -136,10 +149,10 @@ class _CpuBackend(RiscvBackend):
 
 @contextmanager
 def _as_cpu_backend() -> Iterator[None]:
-    with _compiling, _device(), ExitStack() as undo:
+    with forks.postponed(), _compiling, unwatched(), _device(), ExitStack() as outermost:
         backends = triton.backends.backends
         if getattr(backends.get("cpu"), "compiler", None) is not _CpuBackend:
-            before = dict(backends)
+            undo, before = outermost.enter_context(_patches), dict(backends)
             undo.callback(lambda: (backends.pop("cpu"), backends.update(before)))
             backends["cpu"] = triton.backends.Backend(_CpuBackend, RiscvDriver)
             _forget_backends()
@@ -164,5 +177,21 @@ def _has_triton() -> bool:
     return getattr(compiler, "_compiler_name", None) == "tritonrv" or bool(has_triton())
 
 
+_optimize = OptimizeContext.__call__
+
+
+def _optimize_and_watch(context: Any, model: Any) -> Any:
+    """`torch.compile` wraps a function with this. For a module or a class, Dynamo comes back with the method."""
+    compiled = _optimize(context, model)
+    chosen = innermost_backend(context.callback)
+    is_ours = getattr(chosen, "compiler_fn", chosen) is backend
+    if is_ours and inspect.isfunction(compiled) and not context.fullgraph:
+        return watched(compiled, _find_device)
+    return compiled
+
+
+# Dynamo needs these two before it calls `backend`, so they stay. For any other back end they change nothing.
+_for_process = ExitStack()
 vars(_has_triton)["cache_clear"] = has_triton.cache_clear
-torch.utils._triton.has_triton = _has_triton  # for any other back end, its answer is the same as before
+replace(_for_process, torch.utils._triton, "has_triton", _has_triton)
+replace(_for_process, OptimizeContext, "__call__", _optimize_and_watch)
