@@ -222,7 +222,8 @@ def _inputs(call: Call, own: list[Values], requests: list[Request], settings: Se
         except (KernelFault, KernelTimeout) as failure:
             failures.append(failure)
     failed = "the launch as written fails" if own == [{}] else f"all {len(own)} of the autotuner's configs fail"
-    raise type(failures[0])(f"{failures[0]}\n    Nothing can be tuned: {failed}, so no results are known to be right.")
+    kind = next(kind for kind in (KernelFault, KernelTimeout, Error) if isinstance(failures[0], kind))
+    raise kind(f"{failures[0]}\n    Nothing can be tuned: {failed}, so no results are known to be right.")
 
 
 def _request(call: Call, values: Values, target: Target) -> Request | str:
