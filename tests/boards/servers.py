@@ -36,8 +36,8 @@ def serving(command, port, **streams):
             server.kill()
 
 
-def qemu_stub(*extra, serial="null"):
-    port, cpu = free_port(), "rv64,v=true,vext_spec=v1.0,elen=64,vlen=256,Zfh=true"
+def qemu_stub(*extra, serial="null", cpu=""):
+    port, cpu = free_port(), "rv64,v=true,vext_spec=v1.0,elen=64,vlen=256,Zfh=true" + cpu
     command = ["qemu-system-riscv64", "-M", "virt", "-bios", "none", "-nodefaults", "-display", "none", "-cpu", cpu]
     command += ["-m", "64M", "-serial", serial, "-S", "-gdb", f"tcp:127.0.0.1:{port}"]
     return serving([*command, *(extra or ["-icount", "shift=0"])], port)

@@ -12,7 +12,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from tritonrv.errors import Error
-from tritonrv.machine.board import Board, Console
+from tritonrv.machine.board import Board, Console, Release
 from tritonrv.machine.costs import load_costs
 from tritonrv.machine.target import Target
 
@@ -93,6 +93,8 @@ def _from_json(fields: dict[str, Any]) -> Note:
     target, board = fields["target"], fields["board"]
     board |= {"console": board["console"] and Console(**board["console"]), "csrs": tuple(map(tuple, board["csrs"]))}
     board["run_with"] = tuple(board.get("run_with", ()))
+    if release := board.get("release"):
+        board["release"] = Release(**release | {"vectors": tuple(release["vectors"])})
     target |= {"extensions": frozenset(target["extensions"]), "costs": load_costs("a100")}
     return Note(
         fields["kernel"], tuple(fields["grid"]), Target(**target), Board(**board), fields["ram_bytes"], fields["tools"]

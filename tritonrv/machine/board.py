@@ -7,7 +7,8 @@ from tritonrv.machine import files
 
 PAGE = 4096
 MOST_HARTS = 32  # each has a stack and a saved state in the harness
-_BARE_METAL = ("console", "exit", "csrs", "paging", "qemu_machine", "harts", "clint")
+_BARE_METAL = ("console", "exit", "csrs", "paging", "sv48", "qemu_machine", "harts", "clint", "release")
+_DEFAULT_BAUD = 115200
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,20 @@ class Console:
     register_shift: int = 0
     register_bytes: int = 1
     divisor: int = 0  # of the baud rate; 0 leaves the line as the boot code set it
+    clock_hz: int = 0  # if known, a UART that no boot code has set up is started at 115200 baud
+
+    @property
+    def default_divisor(self) -> int:
+        return max(round(self.clock_hz / (16 * _DEFAULT_BAUD)), 1)
+
+
+@dataclass(frozen=True)
+class Release:
+    """A reset controller with 32-bit registers, through which the first hart starts the others."""
+
+    vectors: tuple[int, ...]  # the registers that say where they start
+    address: int  # of the register that lets them go
+    value: int
 
 
 @dataclass(frozen=True)
@@ -37,6 +52,8 @@ class Board:
     harts: int = 1  # that share a grid
     linux: bool = False  # if True, `ram` is in a process's own address space
     run_with: tuple[str, ...] = ()  # under Linux, the words before the program in its command
+    sv48: bool = True  # whether its MMU can hold the host's addresses, which Sv39 is too small for
+    release: Release | None = None
 
     def with_harts(self, harts: int) -> "Board":
         if not 1 <= harts <= self.most_harts:
@@ -57,10 +74,13 @@ def load_board(name: files.NameOrPath) -> Board:
     ram = top.table("ram").only("start", "size")
     stop = top.table("exit", {}).only("test_device")
     csrs = top.table("csrs", {})
+    ram_start = _number(ram, "start", step=PAGE, below=1 << 56)
+    if "release" in top.values and ram_start >> 32:
+        raise top.error("release", "takes reset vectors of 32 bits, but `ram.start` is above 4 GiB")
     writes = [csrs.table(csr).only("number", "value") for csr in csrs.values]
     return Board(
         name=path.stem,
-        ram_start=_number(ram, "start", step=PAGE, below=1 << 56),
+        ram_start=ram_start,
         ram_size=_number(ram, "size", step=PAGE, below=1 << 56),
         console=_console(top.table("console")) if "console" in top.values else None,
         test_device=_number(stop, "test_device", step=4) if stop.values else None,
@@ -73,11 +93,13 @@ def load_board(name: files.NameOrPath) -> Board:
         most_harts=harts,
         linux=linux is not None,
         run_with=tuple(linux.get("run_with", list[str], ())) if linux else (),
+        sv48=top.get("sv48", bool, True),
+        release=_release(top.table("release")) if "release" in top.values else None,
     )
 
 
 def _console(table: files.Table) -> Console:
-    table.only("address", "register_shift", "register_bytes", "divisor")
+    table.only("address", "register_shift", "register_bytes", "divisor", "clock_hz")
     width = table.get("register_bytes", int, 1)
     if width not in (1, 2, 4):
         raise table.error("register_bytes", f"must be 1, 2 or 4, not {width}")
@@ -86,7 +108,17 @@ def _console(table: files.Table) -> Console:
         register_shift=_number(table, "register_shift", 0, below=8),
         register_bytes=width,
         divisor=_number(table, "divisor", 0, below=1 << 16),
+        clock_hz=_number(table, "clock_hz", 0, below=1 << 32),
     )
+
+
+def _release(table: files.Table) -> Release:
+    table.only("vectors", "address", "value")
+    vectors = tuple(table.get("vectors", list[int], ()))
+    for vector in vectors:
+        if not 0 <= vector < 1 << 64 or vector % 4:
+            raise table.error("vectors", f"holds {vector:#x}, but each item must be an address that is a multiple of 4")
+    return Release(vectors, _number(table, "address", step=4), _number(table, "value", below=1 << 32))
 
 
 def _number(table: files.Table, key: str, default: object = ..., step: int = 1, below: int = 1 << 64) -> int:

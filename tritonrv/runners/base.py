@@ -15,6 +15,7 @@ class Connection(ABC):
     """A machine that waits for work. Addresses are physical. After any exception it must be closed."""
 
     loaded: object = None  # which code is in its memory, for whoever put it there
+    paging_levels: int  # the most that its MMU has: 4 with Sv48, 3 with only Sv39, and else 0
 
     @abstractmethod
     def write(self, address: int, data: memoryview) -> None: ...
@@ -29,7 +30,7 @@ class Connection(ABC):
 
     @abstractmethod
     def serves(self, ram_bytes: int) -> bool:
-        """Whether it is still open, and has that much memory."""
+        """Whether it is still open, and has that much memory. A board that lacks it raises Error."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from tritonrv.runners.base import Connection
 from tritonrv.runners.team import A0, PAUSED, PC, RA, SP, USER_ECALL, Hart, Team
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.layout import Layout, Seat
-from tritonrv.runtime.paging import WRITE
+from tritonrv.runtime.paging import SV39, WRITE
 from tritonrv.runtime.printing import printed_lines, value_sizes
+from tritonrv.runtime.settings import tell_once
 from tritonrv.runtime.snapshot import Contents
 
 
@@ -61,6 +62,20 @@ class Execution:
     code: Code
     layout: Layout
     timeout: float
+
+    def fitted_to(self, connection: Connection) -> "Execution":
+        """Laid out again, if the machine's MMU turns out to have less than the board's file says."""
+        if self.layout.paging_levels <= connection.paging_levels:
+            return self
+        board = replace(self.layout.board, paging=connection.paging_levels >= SV39, sv48=False)
+        layout = self.job.lay_out(board, self.code)
+        if not connection.serves(layout.end - board.ram_start):
+            raise ToolError(f"{board.name} lacks the RAM for this launch. Set `paging` or `sv48` in its file to false.")
+        if board.paging:
+            tell_once(f"{board.name} has no Sv48, so a pointer that becomes a number is not the host's address.")
+        else:
+            tell_once(f"{board.name} has no Sv39, so only canaries and the ends of its RAM guard the buffers.")
+        return replace(self, layout=layout)
 
     def run(self, connection: Connection, programs: int, quiet: bool = False) -> Finished | Failure:
         """Load everything afresh, and run the grid's first programs."""

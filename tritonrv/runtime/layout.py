@@ -8,7 +8,7 @@ its address tells whose it was. A block ends as near to the end of a page as its
 pages hold canaries, which show a stray store that was too near to trap.
 
 A kernel that turns pointers into integers, or back, sees each block at its host address instead. Addresses that the
-user has stored in memory then mean what they meant, with nothing rewritten.
+user has stored in memory then mean what they meant, with nothing rewritten. That takes Sv48.
 """
 
 import hashlib
@@ -54,7 +54,7 @@ class Layout:
         self, board: Board, code: Code, scratch_bytes: int, snapshot: Snapshot, grid: tuple[int, ...], at_home: bool
     ) -> None:
         """`at_home` asks for blocks at their host addresses."""
-        self.board, self.snapshot, self.at_home = board, snapshot, at_home and board.paging
+        self.board, self.snapshot, self.at_home = board, snapshot, at_home and board.paging and board.sv48
         self.spans: list[Span] = []
         self.end = board.ram_start + HARNESS_BYTES
         self._next_window = 2**64 - 2**38 if self.at_home else 2**36  # no host address is in the upper half
@@ -77,7 +77,7 @@ class Layout:
             raise self._too_large(scratch_bytes)
         self._tables, self.satp = np.empty(0, np.uint8), 0
         if board.paging:
-            self._tables, self.satp = page_tables(self.spans, SV48 if self.at_home else SV39, self.end)
+            self._tables, self.satp = page_tables(self.spans, self.paging_levels, self.end)
         self.end += len(self._tables)
         if self.end > board.ram_start + board.ram_size:
             raise self._too_large(scratch_bytes)
@@ -139,6 +139,11 @@ class Layout:
             span = self._place(group[-1].start + group[-1].size - first, rights, first)
             self.offsets += [span.physical + block.start - first - self.image_start for block in group]
             self.addresses += [block.start for block in group]
+
+    @property
+    def paging_levels(self) -> int:
+        """Of its page tables, or 0 if it has none."""
+        return 0 if not self.board.paging else SV48 if self.at_home else SV39
 
     @property
     def grid_address(self) -> int:

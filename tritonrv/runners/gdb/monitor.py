@@ -32,31 +32,33 @@ _ADVICE = "Does the board's file match this machine?"
 
 class GdbMonitor(Connection):
     def __init__(self, link: Link, program: Executable, board: Board, ram_bytes: int) -> None:
-        self.link, self._program, self._board, self._ram_bytes = link, program, board, ram_bytes
+        self.link, self._program, self._board = link, program, board
         self.sent = 0  # bytes, of those given to `write`
         self._piece = _SMALLEST_PIECE
         self._digests = board.ram_start + HARNESS_BYTES - 9 * _BLOCKS_A_SURVEY  # beyond the monitor's own end
         self._blank = self._digests + 8 * _BLOCKS_A_SURVEY
-        link.take_over(board.harts)
-        self._check_ram()
+        link.take_over(1 if board.release else board.harts)  # a server may not show harts that are held in reset
+        self._check_ram(ram_bytes)
         for address, data in program.segments:
             link.write(address, data)
         link.start_at(program, "await_debugger", "stop")
         self._obey()
+        self.paging_levels = self.variable("paging_levels")
 
     def variable(self, name: str) -> int:
         return self.link.word(self._program.address(name))
 
-    def _check_ram(self) -> None:
+    def _check_ram(self, ram_bytes: int) -> None:
         """Its first and last words must keep what is written, and must not be one word seen twice."""
-        first, last = self._board.ram_start, self._board.ram_start + self._ram_bytes // 8 * 8 - 8
+        first, last = self._board.ram_start, self._board.ram_start + ram_bytes // 8 * 8 - 8
         if not self._keeps({first: b"tritonrv"}):
             raise Error(f"{self.link.machine} has no RAM at {first:#x}, where {self._board.name} has it. {_ADVICE}")
         if not self._keeps({first: b"tritonrv", last: b"vrnotirt"}):
             raise Error(
-                f"this is too big for {self.link.machine}: it needs {self._ram_bytes:,} bytes of RAM, "
+                f"this is too big for {self.link.machine}: it needs {ram_bytes:,} bytes of RAM, "
                 f"but there is none at {last:#x}. Set `ram.size` in the board's file to what the board has."
             )
+        self._ram_bytes = ram_bytes
 
     def _keeps(self, words: dict[int, bytes]) -> bool:
         try:
@@ -96,7 +98,10 @@ class GdbMonitor(Connection):
             raise ToolError(f"{self.link.machine} sent a garbled reply")
 
     def serves(self, ram_bytes: int) -> bool:
-        return self.link.is_open and ram_bytes <= self._ram_bytes
+        """More RAM is checked on this connection. A new one would run the start-up again, which empties the caches."""
+        if self.link.is_open and ram_bytes > self._ram_bytes:
+            self._check_ram(ram_bytes)
+        return self.link.is_open
 
     def close(self) -> None:
         self.link.close()

@@ -65,7 +65,7 @@ class Gdb(Runner):
     ) -> int:
         program = read_executable(elf)
         stop, log, logged = map(program.address, ("stop", "tritonrv_log", "tritonrv_logged"))
-        # The caches stay as they are: the ELF's own start-up may discard what is in them.
+        # The caches stay as they are: an older ELF's start-up may discard what is in them.
         with contextlib.closing(self._open(replace(board, csrs=()), find_tools(), ram_bytes)) as monitor:
             link = monitor.link
             _load(monitor, program, board)
