@@ -114,7 +114,8 @@ class Monitor(Connection):
         self._receive(memoryview(greeting))
         if greeting[:8] != _GREETING:
             raise ToolError(f"{self._machine} did not start the monitor, but said {bytes(greeting)!r}")
-        check_machine(self._machine, target, board, *struct.unpack_from("<2Q", greeting, 8))
+        vector_bytes, harts, self.paging_levels = struct.unpack_from("<Q2I", greeting, 8)
+        check_machine(self._machine, target, board, vector_bytes, harts)
 
     def write(self, address: int, data: memoryview) -> None:
         self._send(struct.pack("<3Q", _WRITE, address, data.nbytes))

@@ -113,10 +113,10 @@ class Device:
 
         chosen = execution(code)
         with self._connected(chosen.layout.end - self.settings.board.ram_start) as connection:
-            outcome = chosen.run(connection, job.programs, quiet)
+            outcome = chosen.fitted_to(connection).run(connection, job.programs, quiet)
             if isinstance(outcome, Finished):
                 return outcome
-            fault = faults.explain(outcome, execution(job.binary.code), connection)
+            fault = faults.explain(outcome, execution(job.binary.code).fitted_to(connection), connection)
         raise fault
 
     @contextlib.contextmanager

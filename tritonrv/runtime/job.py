@@ -51,6 +51,7 @@ class Job:
     def lay_out(self, board: Board, code: Code) -> Layout:
         scratch_bytes = self.binary.compiled.scratch_bytes
         try:
+            _check_paging(self.program, board)
             return Layout(board, code, scratch_bytes, self.snapshot, self.grid, self.program.pointers.shows_addresses)
         except Error as error:
             raise Error(self.kernel.loc.explain(f"can't launch {self.kernel.name}: {error}")) from None
@@ -84,5 +85,12 @@ def _check(request: Request, program: Program, board: Board) -> None:
         raise Error(f"its grid is {request.grid}, but the most programs in one launch is {MOST_PROGRAMS:,}")
     if len(request.arguments) != len(program.kernel.params):
         raise Error(f"it takes {len(program.kernel.params)} arguments, but was given {len(request.arguments)}")
-    if program.pointers.makes_pointers and not board.paging:
-        raise Error(f"it makes pointers from numbers, which needs paging, and the board {board.name} has none")
+    _check_paging(program, board)
+
+
+def _check_paging(program: Program, board: Board) -> None:
+    if program.pointers.makes_pointers and not (board.paging and board.sv48):
+        has = "only Sv39" if board.paging else "none"
+        raise Error(
+            f"it makes pointers from numbers, which needs paging with Sv48, and the board {board.name} has {has}"
+        )
