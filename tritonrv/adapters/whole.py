@@ -4,19 +4,31 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from tritonrv.adapters.callers import is_script
 from tritonrv.adapters.host import host_ops
+from tritonrv.adapters.modules import Modules
 from tritonrv.errors import Error, Location
 from tritonrv.plugin.arrays import adapt
 from tritonrv.runtime.device import Device
-from tritonrv.runtime.whole import Call, Label, Model, Recording, assemble
+from tritonrv.runtime.job import Job
+from tritonrv.runtime.launch import Launch
+from tritonrv.runtime.settings import Choices
+from tritonrv.runtime.whole import Call, Label, Member, Model, Recording, assemble
 
 
 class ScriptRecording(Recording):
+    def __init__(self, **choices: Unpack[Choices]) -> None:
+        super().__init__(**choices)
+        self._modules = Modules()
+
+    def _launch(self, job: Job, trial: bool) -> Launch:
+        self._modules.look_at_callers()
+        return super()._launch(job, trial)
+
     def caller(self) -> Location | None:
         frame: FrameType | None = sys._getframe()
         while frame and not is_script(frame):
@@ -30,7 +42,12 @@ class ScriptRecording(Recording):
             raise Error(f"a whole program has no host, but torch.compile left these to it:{listed}")
         arguments = [(None, a.extent.owner) for step in self.steps for a in step.job.snapshot.arguments if a.extent]
         weights = [label for label in _labels(arguments) if label.is_weight]
-        return assemble(self, [*_labels(list(variables.items())), *weights], inputs, outputs)
+        members = [
+            Member(each.root, each.path, *labels)
+            for each in self._modules.tensors(variables)
+            if len(labels := _labels([(None, each.first), (None, each.tensor)])) == 2
+        ]
+        return assemble(self, [*_labels(list(variables.items())), *weights], inputs, outputs, members)
 
 
 @contextmanager
@@ -56,5 +73,5 @@ def _labels(values: Sequence[tuple[str | None, Any]], unnamed_are_weights: bool 
             layout = f"shape {tuple(tensor.shape)}" + ("" if dense else f", strides {tuple(tensor.stride())}")
             is_parameter = any(type(each).__name__ == "Parameter" for each in (value, getattr(value, "_base", None)))
             is_weight = is_parameter or (unnamed_are_weights and name is None)
-            labels.append(Label(name, tensor.data_ptr(), layout, is_weight, value))
+            labels.append(Label(name, tensor.data_ptr(), layout, is_weight, value, value.nbytes if dense else None))
     return labels

@@ -23,7 +23,7 @@ def export_signatures(
     choices: Choices,
 ) -> tuple[dict[str, bytes], list[str]]:  # fmt: skip
     """The files, and the kernels' names. Each is described by NAME or NAME=C_NAME, a signature, and perhaps a grid."""
-    settings, target, _ = settings_for_build(choices)
+    settings, target, board = settings_for_build(choices)
     exports = []
     for named, signature, grid in described:
         wanted, _, alias = (named or "").partition("=")
@@ -33,7 +33,7 @@ def export_signatures(
         origin = f"{script.name} with the signature {signature}"
         constants = _constants(kernel, signature)
         exports.append(Export(alias or own_name, parse(ttir), parameters, Options(), origin, grid, constants))
-    files = build_library(name, _with_overlaps(exports, overlaps), target, settings.tools)
+    files = build_library(name, _with_overlaps(exports, overlaps), target, board, settings.tools)
     return files, [export.name for export in exports]
 
 
@@ -57,7 +57,9 @@ def export_launches(
             numbered = job.kernel.name + (f"_{seen[job.kernel.name]}" if seen[job.kernel.name] > 1 else "")
             distinct[key] = Export(numbered, job.program, parameters, job.options, origin, grid)
     exports, binary = _with_overlaps(list(distinct.values()), overlaps), variants[0].binary
-    return build_library(name, exports, binary.target, binary.tools), [export.name for export in exports]
+    assert variants[0].recorded
+    files = build_library(name, exports, binary.target, variants[0].recorded.board, binary.tools)
+    return files, [export.name for export in exports]
 
 
 def _constants(kernel: Any, signature: str) -> dict[str, int]:

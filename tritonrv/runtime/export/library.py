@@ -1,10 +1,15 @@
 """Each kernel with a C function around it, and the files that hand them to a firmware's build."""
 
+import io
 import re
+import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
 
 from tritonrv.errors import Error
 from tritonrv.image.archive import static_library
@@ -12,6 +17,7 @@ from tritonrv.image.harness import render
 from tritonrv.image.listing import read_listing, stack_bytes
 from tritonrv.image.tools import Tools
 from tritonrv.ir.types import F32, F64, DType
+from tritonrv.machine.board import Board
 from tritonrv.machine.target import VLENS, Target
 from tritonrv.pipeline import Options
 from tritonrv.runtime.export.grids import grid_in_c
@@ -42,14 +48,14 @@ class Export:
     constants: Mapping[str, int] = field(default_factory=dict)  # that the grid may use
 
 
-def build_library(name: str, exports: Sequence[Export], target: Target, tools: Tools) -> dict[str, bytes]:
+def build_library(name: str, exports: Sequence[Export], target: Target, board: Board, tools: Tools) -> dict[str, bytes]:
     """The files, by name."""
     name = c_name(name)
     symbols = Counter(f"{name}_{c_name(each.name)}{suffix}".upper() for each in exports for suffix in _SUFFIXES)
     if (commonest := symbols.most_common(1)[0])[1] > 1:
         raise Error(f"two kernels would share the name {commonest[0].lower()}. Rename one, as in --kernel NAME=OTHER.")
     shared = {"name": name, "target": target, "largest_vlen": VLENS[-1], "compiler": tools.compiler_version}
-    members, kernels = dict[str, bytes](), []
+    members, kernels = dict[str, bytes](), list[dict[str, Any]]()
     for export in exports:
         function = f"{name}_{c_name(export.name)}"
         options = replace(export.options, symbol=f"{function}_code", concurrent=True)
@@ -65,8 +71,25 @@ def build_library(name: str, exports: Sequence[Export], target: Target, tools: T
         stacks = {vlen: own + stack_bytes(binary.listing, vlen) for vlen in vlens}
         kernels.append(kernel | {"stacks": stacks})
         members |= {f"{function}.o": tools.assemble(wrapper, _ISA), f"{function}_code.o": binary.object}
+    scratch_bytes = max(kernel["scratch_bytes"] for kernel in kernels)
+    stack = max(kernel["stacks"][target.vlen] for kernel in kernels)
+    warn_if_too_large(name, board, {"code": loaded_bytes(members.values()), "scratch": scratch_bytes, "stack": stack})
     header = render("export/library.h.j2", kernels=kernels, **shared)
     return {f"lib{name}.a": static_library(members), f"{name}.h": header.encode(), **cmake_file(name)}
+
+
+def loaded_bytes(objects: Iterable[bytes]) -> int:
+    """The memory that these object files take once they are linked."""
+    sections = (section for data in objects for section in ELFFile(io.BytesIO(data)).iter_sections())
+    return sum(section["sh_size"] for section in sections if section["sh_flags"] & SH_FLAGS.SHF_ALLOC)
+
+
+def warn_if_too_large(name: str, board: Board, needs: Mapping[str, int]) -> None:
+    """It is no error, since firmware may keep code and constants in flash. `needs` has the bytes of each part."""
+    if (total := sum(needs.values())) > board.ram_size:
+        parts = ", ".join(f"{size:,} of {part}" for part, size in needs.items())
+        too_large = f"lib{name}.a needs {total:,} bytes, but the board {board.name} has {board.ram_size:,} of RAM"
+        print(f"tritonrv: {too_large}. It needs {parts}.", file=sys.stderr)
 
 
 def cmake_file(name: str) -> dict[str, bytes]:

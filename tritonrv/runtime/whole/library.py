@@ -1,13 +1,14 @@
 """A model as a C function that takes new inputs: a static library and its header."""
 
 import io
+import sys
 
 from elftools.elf.elffile import ELFFile
 
 from tritonrv.image.archive import static_library
 from tritonrv.image.harness import render
 from tritonrv.image.tools import Tools
-from tritonrv.runtime.export.library import cmake_file
+from tritonrv.runtime.export.library import cmake_file, loaded_bytes, warn_if_too_large
 from tritonrv.runtime.export.names import c_name, c_type
 from tritonrv.runtime.whole.elf import warn_of_prints
 from tritonrv.runtime.whole.model import Model
@@ -23,7 +24,16 @@ def build_library(model: Model, name: str) -> tuple[dict[str, bytes], str]:
     name, tools = c_name(name), model.recording.settings.tools
     tables = Tables(model, model.inputs, name)
     warn_of_prints(tables)
+    for warning in model.lost_state:
+        print(f"tritonrv: {warning}", file=sys.stderr)
+    initial_state = [tables.first_contents(each.array) for each in model.state]  # these add to the constants
+    replacements = [
+        (tables.place_of(each.label.address), tables.place_of(each.successor.address), each.label.dense_bytes)
+        for each in model.state
+        if each.successor
+    ]
     words = max(len(step.job.snapshot.arguments) for step in model.steps) + len(tables.parameters)
+    stack_bytes = max(kernel.stack_bytes for kernel in tables.kernels) + 8 * words + _OWN_FRAME_BYTES
     values = {
         "name": name,
         "summary": tables.summary,
@@ -31,7 +41,10 @@ def build_library(model: Model, name: str) -> tuple[dict[str, bytes], str]:
         "parameters": [_parameter(model, each) for each in tables.parameters],
         "workspace_bytes": tables.workspace_bytes,
         "constant_bytes": len(tables.constants),
-        "stack_bytes": max(kernel.stack_bytes for kernel in tables.kernels) + 8 * words + _OWN_FRAME_BYTES,
+        "stack_bytes": stack_bytes,
+        "state": [_parameter(model, each.array) for each in model.state],
+        "initial_state": initial_state,
+        "replacements": replacements,
         **tables.values,
     }
     header, source = render("whole/library.h.j2", **values), render("whole/library.c.j2", **values)
@@ -40,6 +53,14 @@ def build_library(model: Model, name: str) -> tuple[dict[str, bytes], str]:
         "constants.o": _with_constants(tools, render("whole/constants.S.j2", **values), tables.constants),
         **{f"kernel{number}.o": kernel.object for number, kernel in enumerate(tables.kernels)},
     }
+    needs = {
+        "code": loaded_bytes(data for member, data in members.items() if member != "constants.o"),
+        "constants": len(tables.constants),
+        "workspace": tables.workspace_bytes,
+        "inputs and outputs": sum(each.size for each in tables.parameters),
+        "stack": stack_bytes,
+    }
+    warn_if_too_large(name, model.recording.board, needs)
     files = {f"lib{name}.a": static_library(members), f"{name}.h": header.encode(), f"{name}.c": source.encode()}
     return files | cmake_file(name), tables.summary
 
@@ -53,7 +74,8 @@ def _with_constants(tools: Tools, assembly: str, constants: bytearray) -> bytes:
 
 def _parameter(model: Model, array: Allocation) -> dict[str, object]:
     dtype, label = array.dtype or array.argument.dtype, model.labels.get(array)
-    role = "out" if array not in model.inputs else "inout" if array.dtype else "in"
+    changes = array.dtype or any(each.array is array for each in model.state)
+    role = "out" if array not in model.inputs else "inout" if changes else "in"
     notes = [f"{array.size // dtype.size} of {dtype.name}"]
     if label:
         skipped = (label.address - array.start) // dtype.size

@@ -3,13 +3,14 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tritonrv.errors import Error
 from tritonrv.machine.files import suggest
 from tritonrv.runtime.settings import DEFAULT_TIMEOUT
-from tritonrv.runtime.whole.recording import Label, Recording, Step
+from tritonrv.runtime.whole.recording import Label, Member, Recording, Step
 from tritonrv.runtime.whole.replay import ADVICE, CHANGED, Allocation, Allocations, replay
+from tritonrv.runtime.whole.state import ModuleArray, ModuleArrays, starts_afresh
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Model:
     outputs: list[Allocation]
     names: dict[Allocation, str]  # all different, and fit for C after a prefix
     labels: dict[Allocation, Label]
+    state: list[ModuleArray]  # the inputs that were named as a module's tensors, and that change
+    lost_state: list[str]  # a warning for each array that changes, but would not last from one call to the next
 
     @property
     def steps(self) -> list[Step]:
@@ -27,9 +30,16 @@ class Model:
 
 
 def assemble(
-    recording: Recording, variables: Sequence[Label] = (), inputs: Sequence[str] = (), outputs: Sequence[str] = ()
+    recording: Recording,
+    variables: Sequence[Label] = (),
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    members: Sequence[Member] = (),
 ) -> Model:
-    """`variables` are the script's. Names in `inputs` or `outputs` take the place of the usual choice."""
+    """`variables` are the script's, and `members` its modules' tensors.
+
+    Names in `inputs` or `outputs` take the place of the usual choice, but members alone add to the inputs.
+    """
     allocations = replay(recording.steps, max(recording.settings.timeout, DEFAULT_TIMEOUT))
     everything = [*variables, *(label for call in recording.calls for label in (*call.arguments, *call.results))]
     known = [(found, label) for label in everything if (found := allocations.find(label.address))]
@@ -49,9 +59,22 @@ def assemble(
     names = _name([*usual_inputs, *usual_outputs, *allocations.all], labels)
     by_name = {label.name: found for found, label in reversed(known) if label.name} | {n: a for a, n in names.items()}
 
-    chosen_inputs = _pick(inputs, by_name, "input")
-    _refuse_host_work(public, names, exempt=chosen_inputs)
-    chosen_outputs = _pick(outputs, by_name, "output") or usual_outputs
+    held = ModuleArrays(members, allocations)
+    asked = {name: member for name in (*inputs, *outputs) if name not in by_name and (member := held.find(name))}
+    changing = {held.spelling(each, by_name): each for each in held.all if each.changes}
+    choices = by_name | {name: each.array for name, each in (changing | asked).items()}
+    named_inputs, named_outputs = _pick(inputs, choices, "input"), _pick(outputs, choices, "output")
+    only_members = set(inputs) <= set(asked)
+    chosen_inputs = list(dict.fromkeys([*usual_inputs, *named_inputs])) if only_members else named_inputs
+    chosen_outputs = named_outputs or usual_outputs
+    if asked:
+        labels |= {each.array: replace(each.label, name=name) for name, each in asked.items()}
+        names = _name([*usual_inputs, *usual_outputs, *allocations.all], labels)
+    state = list({each.array: each for name in inputs if (each := asked.get(name)) and each.changes}.values())
+    for each in state:
+        held.check_successor(each)
+
+    _refuse_host_work(public, names, exempt=named_inputs)
     if not chosen_outputs:
         raise Error("no launch stores anything, so the program would have no output")
     for output in chosen_outputs:
@@ -60,7 +83,20 @@ def assemble(
         if (changed := output.origins == CHANGED).any():
             raise output.refuse_change(output.steps[-1], names[output], int(changed.argmax()) // output.dtype.size)
         output.needs_given |= bool(output.origins.any())
-    return Model(recording, allocations, chosen_inputs or usual_inputs, chosen_outputs, names, labels)
+    lost_state = list(held.warnings(chosen_inputs, by_name))
+    accounted_for = {*chosen_inputs, *(each.array for each in held.all)}
+    lost_state += [
+        f"{starts_afresh(names[each])} To keep it between calls, name it and every other input with --input."
+        for each in _updated_arguments(recording, allocations)
+        if each not in accounted_for
+    ]
+    return Model(recording, allocations, chosen_inputs, chosen_outputs, names, labels, state, lost_state)
+
+
+def _updated_arguments(recording: Recording, allocations: Allocations) -> list[Allocation]:
+    """The arrays that a compiled model was given and wrote to, where some of their first contents still count."""
+    given = dict.fromkeys(allocations.find(label.address) for call in recording.calls for label in call.arguments)
+    return [each for each in given if each and each.dtype and (each.given_is_read or each.origins.any())]
 
 
 def _internal(recording: Recording, allocations: Allocations) -> set[Allocation]:

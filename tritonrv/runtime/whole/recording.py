@@ -43,6 +43,17 @@ class Label:
     layout: str  # such as "shape (2, 3)"
     is_weight: bool = False
     owner: object = field(default=None, compare=False, repr=False)
+    dense_bytes: int | None = None  # its size, if its elements lie side by side and in order
+
+
+@dataclass(frozen=True)
+class Member:
+    """A tensor of a torch module, such as a buffer."""
+
+    root: str  # what the outermost module is called
+    path: str  # from there, such as "layers.0.keys"
+    first: Label  # when the module first ran
+    last: Label  # when the script ended: another array, if the module has assigned to the attribute
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from tritonrv.runtime.whole.replay import Allocation
 
 NUMBER, CONSTANTS, WORKSPACE, PARAMETERS = range(4)  # what an offset is from; each parameter has a base of its own
 Place = tuple[int, int]
+Fill = tuple[Place, Place, int]  # to, from, bytes
 _ASSUMED_ALIGNMENT = 16  # Triton specialises a kernel on it
 
 
@@ -41,7 +42,9 @@ class Tables:
                 self.kernels.append(_renamed(binary, f"{prefix}_kernel{len(self.kernels)}", report))
 
         temporaries = [each for each in others if each not in self._homes]
-        lifetimes = [Lifetime(e.size + _skew(e.start), e.steps[0].number, e.steps[-1].number) for e in temporaries]
+        successors = {model.allocations.at(each.successor.address) for each in model.state if each.successor}
+        lasts = {each: model.steps[-1] if each in successors else each.steps[-1] for each in temporaries}
+        lifetimes = [Lifetime(e.size + _skew(e.start), e.steps[0].number, lasts[e].number) for e in temporaries]
         offsets, shared_bytes = plan(lifetimes)
         scratch_bytes = aligned(max(kernel.compiled.scratch_bytes for kernel in self.kernels))  # it comes first
         for each, offset in zip(temporaries, offsets, strict=True):
@@ -66,6 +69,15 @@ class Tables:
             self.constants += data.data
         return CONSTANTS, self._stored[key]
 
+    def first_contents(self, array: Allocation) -> Fill:
+        return self._homes[array], self.constant(array.given) if array.given.any() else (NUMBER, 0), array.size
+
+    def place_of(self, address: int) -> Place:
+        """Where the byte at this address of the host lies in the program."""
+        allocation = self.model.allocations.at(address)
+        base, offset = self._homes[allocation]
+        return base, offset + address - allocation.start
+
     @property
     def summary(self) -> str:
         return (
@@ -77,7 +89,7 @@ class Tables:
     def _step(self, step: Step, kernel: int) -> dict[str, object]:
         used = dict.fromkeys(self.model.allocations.at(block.start) for block in step.job.snapshot.blocks if block.size)
         fills = [
-            (self._homes[each], self.constant(each.given) if each.given.any() else (NUMBER, 0), each.size)
+            self.first_contents(each)
             for each in used
             if each.steps[0] is step and each.needs_given and each.dtype and each not in self.inputs
         ]
