@@ -1,6 +1,8 @@
 """Choosing a simulator, its command line, and reading what it sends."""
 
 import contextlib
+import os
+import re
 import sys
 from dataclasses import replace
 
@@ -26,6 +28,38 @@ def test_qemu_poisons_agnostic_lanes_and_has_no_more_than_the_target():
     command = Qemu().command(b"elf", load_target("rv64gcv", 512), load_board("virt"), 256 << 20)
     cpu = set(command[command.index("-cpu") + 1].split(","))
     assert cpu >= {"v=true", "vlen=512", "zba=false", "rvv_ta_all_1s=true", "rvv_ma_all_1s=true"}
+
+
+def test_qemu_is_given_all_that_its_release_has():
+    qemu, target = Qemu(), load_target("c908x")
+    release = tuple(map(int, re.search(r"version (\d+)\.(\d+)", qemu.version).groups()))
+    command = qemu.command(b"elf", target.without(qemu.lacks(target)), load_board("virt"), 256 << 20)
+    assert ("rvv_vl_half_avl=true" in command[command.index("-cpu") + 1]) == (release >= (9, 2))
+    assert qemu.lacks(target) == (set() if release >= (8, 1) else {"zfbfmin", "zvfbfmin", "zvfbfwma"})
+
+
+def fake_program(folder, monkeypatch, name, script):
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+
+
+@pytest.mark.parametrize(("script", "words"), [
+    ("""echo '{"return": [{"name": "x-v"}, {"name": "vlen"}]}'""", "no vector extension 1.0; QEMU 7.2 or later"),
+    ("echo libslirp is missing >&2; exit 127", "exited with status 127: libslirp is missing"),
+])  # fmt: skip
+def test_a_qemu_that_is_old_or_broken_is_refused_with_the_reason(tmp_path, monkeypatch, script, words):
+    fake_program(tmp_path, monkeypatch, "qemu-system-riscv64", script)
+    with pytest.raises(tritonrv.ToolError, match=words):
+        Qemu()
+
+
+def test_qemus_user_mode_may_be_of_another_release(tmp_path, monkeypatch):
+    script = 'case "$2" in *,v=*|*,x-zba=*) ;; *) echo "Property not found" >&2;; esac; exit 1'
+    fake_program(tmp_path, monkeypatch, "qemu-riscv64", script)
+    command = Qemu().command(b"elf", load_target("rv64gcv", 128), load_board("linux"), 0)
+    assert command == ["qemu-riscv64", "-cpu", "rv64,x-zba=false,v=true,elen=64,vlen=128", b"elf"]
+    assert "qemu-riscv64 lacks zbb, zbc" in Qemu().refuses(load_target("c908"), load_board("linux"))
 
 
 def test_spikes_command():

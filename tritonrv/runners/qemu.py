@@ -1,10 +1,14 @@
 """QEMU: its system emulator, or for a Linux board its user-mode one.
 
-It fills agnostic lanes with ones, which shows up code that relies on them.
+It is told to fill agnostic lanes with ones and, if it can, to choose the shortest `vl` that the specification
+allows. Both show up code that relies on what other machines happen to do.
 """
 
+import json
+import os
 import re
 import shutil
+from collections.abc import Callable
 
 from tritonrv.errors import ToolError
 from tritonrv.image import cache, process
@@ -18,6 +22,9 @@ _INSTALL = "On Debian 12: apt-get install qemu-system-misc. On later releases: q
 _LARGEST_VLEN = 1024
 _ON_BY_DEFAULT = ("zba", "zbb", "zbc", "zbs", "zfa")
 _STRICT = ("rvv_ta_all_1s", "rvv_ma_all_1s", "rvv_vl_half_avl")
+_BARE = ("-bios", "none", "-nodefaults", "-no-user-config", "-display", "none")
+
+_HasProperty = Callable[[str], bool]  # whether an emulator's CPU has a property of this name
 
 
 class Qemu(Simulator):
@@ -31,51 +38,82 @@ class Qemu(Simulator):
         if not program:
             raise ToolError(f"{_PROGRAM} is not on PATH. {_INSTALL}")
         self.program = program
-        self.version, self._properties = cache.cached(("probe qemu", process.fingerprint(program)), self._probe)
+        self.version, self._properties = cache.cached(("probe qemu's hart", process.fingerprint(program)), self._probe)
 
     def _probe(self) -> tuple[str, frozenset[str]]:
+        """Its version, and the properties of a hart. Later releases list extensions only for a hart that exists."""
         version = process.run([self.program, "--version"], timeout=60).text.partition("\n")[0].strip()[:100]
-        listed = process.run([self.program, "-device", "rv64-riscv-cpu,help"], timeout=60)
-        properties = frozenset(re.findall(r"^\s*([\w-]+)=<", listed.text, re.MULTILINE))
+        requests = [
+            {"execute": "qmp_capabilities"},
+            {"execute": "qom-list", "arguments": {"path": "/machine/soc0/harts[0]"}},
+            {"execute": "quit"},
+        ]
+        halted = [self.program, "-M", "virt", *_BARE, "-S", "-qmp", "stdio"]
+        answered = process.run(halted, "\n".join(map(json.dumps, requests)).encode(), timeout=60)
+        if answered.status:
+            raise ToolError(f"{self.program} {process.describe_exit(answered.status)}: {answered.errors}")
+        properties = frozenset(re.findall(r'"name": *"([\w-]+)"', answered.text))
         if not {"v", "vlen"} <= properties:
             raise ToolError(f"{self.program} has no vector extension 1.0; QEMU 7.2 or later is needed. {_INSTALL}")
         return version, properties
 
-    def _property(self, extension: str) -> str | None:
-        """The CPU property that turns an extension on. Its spelling has changed over the releases."""
-        for spelling in (extension, extension.capitalize(), f"x-{extension}"):
-            if spelling in self._properties:
-                return spelling
-        # Before these had names of their own, they came with Zfh.
-        return self._property("zfh") if extension in ("zvfh", "zvfhmin") else None
-
     def lacks(self, target: Target) -> frozenset[str]:
-        return frozenset(extension for extension in target.extensions if not self._property(extension))
+        return _lacking(target, self._properties.__contains__)
 
     def refuses(self, target: Target, board: Board) -> str | None:
         if target.vlen > _LARGEST_VLEN:
             return f"QEMU's largest VLEN is {_LARGEST_VLEN}. For {target.vlen}, use the runner spike."
         if board.linux:
-            found = shutil.which(_USER_PROGRAM)
-            return None if found else f"{_USER_PROGRAM} is not on PATH. On Debian: apt-get install qemu-user"
-        if not board.qemu_machine:
+            if not shutil.which(_USER_PROGRAM):
+                return f"{_USER_PROGRAM} is not on PATH. On Debian: apt-get install qemu-user"
+            if lacking := _lacking(target, _user_mode_has) - self.lacks(target):
+                return f"{_USER_PROGRAM} lacks {', '.join(sorted(lacking))}. Install the same release as {_PROGRAM}."
+        elif not board.qemu_machine:
             return f"QEMU has no machine for the board {board.name}. Use the runner spike, or the board virt."
         return None
 
     def command(self, elf: bytes, target: Target, board: Board, ram_bytes: int) -> process.Command:
-        switches = {self._property(extension): "false" for extension in _ON_BY_DEFAULT}
-        switches |= {self._property(name): "true" for name in (*sorted(target.extensions), *_STRICT)}
-        switches[self._property("vext_spec")] = "v1.0"
-        cpu = ["rv64", *(f"{name}={value}" for name, value in switches.items() if name), f"elen=64,vlen={target.vlen}"]
         if board.linux:
-            return [_USER_PROGRAM, "-cpu", ",".join(cpu), elf]
+            return [_USER_PROGRAM, "-cpu", _cpu(target, _user_mode_has), elf]
+        cpu = _cpu(target, self._properties.__contains__)
         # Without -icount, minstret is the host's clock. With it, harts take turns of 10^8 instructions.
         harts = ["-smp", str(board.harts)] if board.harts > 1 else ["-icount", "shift=0"]
         return [
-            self.program, "-M", str(board.qemu_machine), "-cpu", ",".join(cpu), "-m", f"{ram_bytes >> 20}M",
-            "-bios", "none", "-nodefaults", "-no-user-config", "-display", "none",
+            self.program, "-M", str(board.qemu_machine), "-cpu", cpu, "-m", f"{ram_bytes >> 20}M", *_BARE,
             "-accel", "tcg,tb-size=16",  # MiB; it would keep a gigabyte of old kernels' translations
             *harts,
             *(["-serial", "stdio"] if board.console else ["-semihosting-config", "enable=on,target=native"]),
             "-kernel", elf,
         ]  # fmt: skip
+
+
+def _cpu(target: Target, has: _HasProperty) -> str:
+    """The argument of `-cpu`."""
+    switches = {_property(extension, has): "false" for extension in _ON_BY_DEFAULT}
+    switches |= {_property(name, has): "true" for name in (*sorted(target.extensions), *_STRICT)}
+    switches[_property("vext_spec", has)] = "v1.0"
+    settings = [f"{name}={value}" for name, value in switches.items() if name]
+    return ",".join(["rv64", *settings, "elen=64", f"vlen={target.vlen}"])
+
+
+def _lacking(target: Target, has: _HasProperty) -> frozenset[str]:
+    return frozenset(extension for extension in target.extensions if not _property(extension, has))
+
+
+def _property(extension: str, has: _HasProperty) -> str | None:
+    """The CPU property that turns an extension on. Its spelling has changed over the releases."""
+    for spelling in (extension, extension.capitalize(), f"x-{extension}"):
+        if has(spelling):
+            return spelling
+    # Before these had names of their own, they came with Zfh.
+    return _property("zfh", has) if extension in ("zvfh", "zvfhmin") else None
+
+
+def _user_mode_has(name: str) -> bool:
+    """The user-mode emulator may be of another release. It lists no properties, but checks them before its program."""
+    program = shutil.which(_USER_PROGRAM) or _USER_PROGRAM
+
+    def probe() -> bool:
+        return "not found" not in process.run([program, "-cpu", f"rv64,{name}=true", os.devnull], timeout=60).errors
+
+    return cache.cached(("probe qemu's user mode", process.fingerprint(program), name), probe)
