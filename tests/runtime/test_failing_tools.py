@@ -1,6 +1,7 @@
 """Tools that die, users who interrupt, threads, and long runs."""
 
 import contextlib
+import fcntl
 import gc
 import os
 import signal
@@ -107,6 +108,16 @@ def test_nothing_outlives_an_interrupted_or_killed_parent(tmp_path, runner, busy
     assert offspring
     wait_until(lambda: not any(map(alive, offspring)))
     assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize("runner", RUNNERS)
+def test_a_python_that_was_built_against_an_old_c_library(tmp_path, monkeypatch, runner):
+    for module, name in ((os, "memfd_create"), (os, "O_TMPFILE"), (fcntl, "F_SETPIPE_SZ")):
+        monkeypatch.delattr(module, name, raising=False)
+    monkeypatch.setenv("TRITONRV_CACHE_DIR", str(tmp_path))
+    with tritonrv.device(target="rv64gcv", runner=runner):
+        add()
+    assert any(path.is_file() for path in tmp_path.rglob("*")), "the cache must still be written"
 
 
 def test_threads_share_a_device_and_a_tensor(c908x):

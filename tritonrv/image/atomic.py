@@ -33,7 +33,7 @@ class _Draft:
         cleanup.callback(self.temporary.unlink, missing_ok=True)
         try:
             self.descriptor, self.named = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, mode), False
-        except OSError:
+        except (OSError, AttributeError):  # a Python that was built against an old C library lacks the flag
             self.descriptor, self.named = os.open(self.temporary, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode), True
         cleanup.callback(os.close, self.descriptor)
         with open(self.descriptor, "wb", closefd=False) as file:

@@ -5,6 +5,7 @@ is ever written. Linux is told to send it SIGKILL when the other end closes, whi
 """
 
 import contextlib
+import ctypes
 import fcntl
 import importlib.util
 import os
@@ -23,19 +24,29 @@ from tritonrv.errors import ToolError
 
 Command = Sequence[str | bytes]  # bytes are a file's contents, and its path takes their place
 
+_MFD_CLOEXEC = 1
+_libc = ctypes.CDLL(None, use_errno=True)
 _children: "weakref.WeakSet[Child]" = weakref.WeakSet()
 
 
 def memory_file(data: bytes = b"") -> IO[bytes]:
     try:
         with contextlib.ExitStack() as on_failure:
-            file = on_failure.enter_context(open(os.memfd_create("tritonrv"), "w+b"))
+            file = on_failure.enter_context(open(_memfd_create(), "w+b"))
             file.write(data)
             file.seek(0)
             on_failure.pop_all()
             return file
     except OSError as error:
         raise ToolError(f"can't hold a file of {len(data):,} bytes in memory: {error.strerror}") from None
+
+
+def _memfd_create() -> int:
+    """Pythons that were built against an old C library, such as conda's and uv's, have no `os.memfd_create`."""
+    descriptor: int = _libc.memfd_create(b"tritonrv", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def package_folder(name: str) -> str | None:

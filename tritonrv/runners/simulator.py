@@ -101,7 +101,7 @@ class Monitor(Connection):
             self._input, self._output = self.child.process.stdin.fileno(), self.child.process.stdout.fileno()
             for pipe in (self._input, self._output):
                 os.set_blocking(pipe, False)
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError, AttributeError):  # not every build of Python has the name
                     fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
             self._send(upload)
             self._check_greeting(target, board)
