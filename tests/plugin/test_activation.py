@@ -50,7 +50,7 @@ def python(*args, **environment):
 
 def test_importing_triton_loads_little_of_us():
     loaded = python("-c", "import sys, triton; print(*(name for name in sys.modules if 'tritonrv' in name))").stdout
-    expected = ["", ".errors", ".plugin", ".plugin.compiler", ".plugin.driver"]
+    expected = ["", ".errors", ".plugin", ".plugin.compiler", ".plugin.driver", ".versions"]
     assert sorted(loaded.split()) == ["tritonrv" + name for name in expected]
 
 

@@ -18,7 +18,10 @@ from torch._C._dynamo import eval_frame
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tritonrv.adapters.host import HostOp, host_ops, is_in_model
+from tritonrv.plugin.patching import require
 from tritonrv.runtime.device import Device
+
+require(TorchDispatchMode, "ignore_compile_internals")
 
 # These only allocate memory, look at it in another shape, or hand one number to Python.
 _NO_WORK = (
@@ -43,6 +46,7 @@ def watched(model: Callable[..., Any], find_device: Callable[[], Device]) -> Cal
     skip = eval_frame._FrameAction.SKIP
     eval_frame.set_code_exec_strategy(call.__code__, eval_frame._FrameExecStrategy(skip, skip))
     functools.update_wrapper(call, model)
+    require(model, "_torchdynamo_wrapper_id")
     vars(call)["_torchdynamo_wrapper_id"] = id(call)
     return call
 

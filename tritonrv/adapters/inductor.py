@@ -13,6 +13,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from tritonrv.versions import check_torch
+
+check_torch()  # another release may lack what is imported below
+
 import torch
 import triton
 from torch._dynamo.eval_frame import OptimizeContext, innermost_backend

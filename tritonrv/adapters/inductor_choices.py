@@ -12,13 +12,16 @@ from torch._inductor.kernel.bmm import bmm_template
 from torch._inductor.kernel.mm import mm_template
 from torch._inductor.virtualized import V
 
-from tritonrv.plugin.patching import replace
+from tritonrv.plugin.patching import replace, require
+
+require(InductorChoices, "get_ktc")
 
 _MOST = {"BLOCK_M": 64, "BLOCK_N": 128, "BLOCK_K": 128}
 
 
 def prefer_triton(undo: ExitStack) -> None:
     selector = select_algorithm.get_algorithm_selector_cache()
+    require(selector, "preprocessing_fns")
     replace(undo, selector, "preprocessing_fns", [*selector.preprocessing_fns, _first_in_triton])
     undo.enter_context(V.set_choices_handler(_Choices()))
 

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 from tritonrv.cli import options, output
 from tritonrv.errors import Error
+from tritonrv.versions import problem_with
 
 if TYPE_CHECKING:
     from tritonrv.runtime.settings import Choices
 
-_OPTIONAL = {"torch": "pip install torch, for tensors", "distributed": "pip install distributed, for --cluster"}
+_OPTIONAL = {"torch": 'pip install "torch<2.15", for tensors', "distributed": "pip install distributed, for --cluster"}
 
 
 @options.with_settings("profile", "check")
@@ -24,8 +25,6 @@ def doctor(*, choices: "Choices") -> None:
       tritonrv doctor
       tritonrv doctor --toolchain my-zcc.toml
     """
-    from tritonrv.workbench import health
-
     print(
         f"Python {platform.python_version()}",
         *(f"{name} {_version(name)}" for name in ("tritonrv", "triton")),
@@ -33,6 +32,10 @@ def doctor(*, choices: "Choices") -> None:
     )
     for name, advice in _OPTIONAL.items():
         print(f"{name} {_version(name) or f'is not installed (optional: {advice})'}")
+    if (torch := _version("torch")) and (problem := problem_with("torch", torch)):
+        print(f"Scripts that import torch can't be run: {problem}")
+    from tritonrv.workbench import health  # this fails with a Triton that we don't support
+
     _print_machines()
     for heading, findings in (("toolchain", health.toolchains(choices)), ("runner", health.runners(choices))):
         print()

@@ -5,18 +5,19 @@ Triton has no hook for some of what we need, so a few of its functions are repla
 """
 
 import functools
-import importlib
+import inspect
+import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from triton.language import core
+import triton.language as tl
 
 from tritonrv import forks
 from tritonrv.plugin import arrays, autotune, jit, sizes, winners
 from tritonrv.plugin.current import open_default_on_demand, using
 from tritonrv.plugin.driver import RiscvDriver
-from tritonrv.plugin.patching import replace
+from tritonrv.plugin.patching import add, missing, replace
 
 if TYPE_CHECKING:
     from tritonrv.runtime.device import Device
@@ -29,7 +30,6 @@ _REPLACEMENTS: dict[str, Callable[[Any], Any]] = {
     "triton.runtime.jit:KernelInterface.__getitem__": winners.launching_winners,
     "triton.compiler.compiler:get_cache_key": jit.keyed_on_ttir,
     "triton.compiler.compiler:ASTSource.make_ir": jit.using_our_generator,
-    "triton.language:advance": lambda _: core.advance,  # Triton 3.9 kept the stub, but not its public name
     "triton.language.core:validate_block_shape": sizes.allowing_any_size,
     "triton.tools.tensor_descriptor:TensorDescriptor.__post_init__": arrays.describing_arrays,
     "triton.tools.tensor_descriptor:TensorDescriptor.from_tensor": arrays.describing_whole_arrays,
@@ -49,11 +49,23 @@ _undo = ExitStack()
 def _replace_all() -> ExitStack:
     with ExitStack() as undo:
         for place, replacement in _REPLACEMENTS.items():
-            module, _, path = place.partition(":")
-            *owners, name = path.split(".")
-            owner = functools.reduce(getattr, owners, importlib.import_module(module))
-            replace(undo, owner, name, replacement(vars(owner).get(name)))
+            owner, name, original = _find(place)
+            replace(undo, owner, name, replacement(original))
+        # Triton 3.9 kept this stub, but not its public name.
+        _, name, stub = _find("triton.language.core:advance")
+        add(undo, tl, name, stub)
         return undo.pop_all()
+
+
+def _find(place: str) -> tuple[Any, str, Any]:
+    """The owner, the name and the present value of what "module:path" names."""
+    module, _, path = place.partition(":")
+    owners, _, name = path.rpartition(".")
+    try:
+        owner = pkgutil.resolve_name(f"{module}:{owners}")
+        return owner, name, inspect.getattr_static(owner, name)
+    except (ImportError, AttributeError) as error:
+        raise missing(f"{module}.{path}") from error
 
 
 @contextmanager

@@ -9,12 +9,17 @@ import ml_dtypes
 import triton.language as tl
 from triton.compiler.code_generator import CodeGenerator, ast_to_ttir
 from triton.compiler.errors import CompilationError
+from triton.language.semantic import TritonSemantic
 
 from tritonrv.errors import Location
 from tritonrv.frontend.locations import position
 from tritonrv.plugin import block_pointers, libdevice, sizes
 from tritonrv.plugin.compiler import Unverified
 from tritonrv.plugin.errors import locate
+from tritonrv.plugin.patching import missing, require
+
+require(TritonSemantic, "scalar_constant")
+require(CodeGenerator, "visit_Module", "call_Function", "call_JitFunction")
 
 
 class _Semantic(sizes.Semantic):
@@ -65,6 +70,8 @@ class Generator(CodeGenerator):  # type: ignore[misc]
 
 def _using_generator(function: Any) -> Callable[..., Any]:
     """A copy of one of Triton's functions in which the name `CodeGenerator` means ours."""
+    if "CodeGenerator" not in function.__code__.co_names:
+        raise missing(f"{function.__module__}.{function.__qualname__}'s CodeGenerator")
     scope = {**function.__globals__, "CodeGenerator": Generator}
     return FunctionType(function.__code__, scope, function.__name__, function.__defaults__)
 

@@ -17,6 +17,9 @@ from triton.compiler.compiler import AsmDict, ASTSource, CompiledKernel, filter_
 from tritonrv import forks
 from tritonrv.plugin.compiler import TARGET, Options, RiscvBackend
 from tritonrv.plugin.launcher import Launcher
+from tritonrv.plugin.patching import require
+
+require(CompiledKernel, "_init_handles")
 
 
 def postponing_forks(original: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,14 +1,53 @@
-"""Changing other packages for a while. Each change is undone when the `ExitStack` that it was given closes."""
+"""Changing other packages for a while. Each change is undone when the `ExitStack` that it was given closes.
 
+A change to something that a new release has renamed would have no effect, so a missing target is an error.
+"""
+
+import inspect
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from types import ModuleType
 from typing import Any
 
+from tritonrv import versions
+from tritonrv.errors import Error
+
+_ABSENT = object()
+
+
+def require(owner: Any, *names: str) -> None:
+    """Check that a module, a class or an object has the attributes that we replace or override."""
+    for name in names:
+        if inspect.getattr_static(owner, name, _ABSENT) is _ABSENT and not hasattr(owner, name):
+            raise missing(f"{_full_name(owner)}.{name}")
+
+
+def missing(target: str) -> Error:
+    """The error for something, named in full, that we need inside another package and can't find."""
+    package = target.partition(".")[0]
+    version = getattr(sys.modules.get(package), "__version__", "as installed")
+    what = f"tritonrv has to patch `{target}`, but {package} {version} doesn't have it."
+    if package in versions.SUPPORTED:
+        return Error(f"{what} To get a release that does, run: {versions.mend(package)}")
+    return Error(f"{what} Install a release of {package} that tritonrv's documentation names.")
+
+
+def _full_name(owner: Any) -> str:
+    if isinstance(owner, ModuleType):
+        return owner.__name__
+    kind = owner if isinstance(owner, type) else type(owner)
+    return f"{kind.__module__}.{kind.__qualname__}"
+
 
 def replace(undo: ExitStack, owner: Any, name: str, value: object) -> None:
-    """Set an attribute of a module, a class or an object, which may have inherited it or lacked it."""
+    """Set an attribute that a module, a class or an object has, or has inherited."""
+    require(owner, name)
+    add(undo, owner, name, value)
+
+
+def add(undo: ExitStack, owner: Any, name: str, value: object) -> None:
+    """Set an attribute that the owner may well lack."""
     if name in vars(owner):
         undo.callback(setattr, owner, name, vars(owner)[name])
     else:

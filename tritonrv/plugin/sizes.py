@@ -10,6 +10,9 @@ import triton.language as tl
 from triton.language.semantic import TritonSemantic
 
 from tritonrv.plugin.compiler import Unverified
+from tritonrv.plugin.patching import require
+
+require(TritonSemantic, "reduction", "associative_scan", "map_elementwise", "arange")
 
 MAX_TILE_ELEMENTS = 2**26
 
