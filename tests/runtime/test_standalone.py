@@ -170,3 +170,13 @@ def test_damaged_headers_never_crash_the_reader(portable, tmp_path, changes):
         assert read_elf(tmp_path / "fuzzed.elf")[1].kernel == "add_kernel"
     except tritonrv.Error as error:
         assert "fuzzed.elf" in str(error)
+
+
+@triton.jit
+def long_winded(x, TEXT: tl.constexpr):
+    tl.device_print(TEXT, tl.load(x))
+
+
+def test_large_tables_do_not_push_the_kernel_out_of_its_pages(tmp_path):
+    script = lambda: long_winded[(1,)](np.ones(1, np.int32), "x" * 9000)  # noqa: E731
+    assert run_elf(built(tmp_path, script, target="c908")).passed
