@@ -36,6 +36,17 @@ def serving(command, port, **streams):
             server.kill()
 
 
+def ssh_keys(folder, port):
+    """Makes the keys `host` and `user`, and gives an ssh command that knows those and nothing of this user's."""
+    for key in ("host", "user"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
+    (folder / "known").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
+    (folder / "client").write_text(
+        f"IdentityFile {folder}/user\nIdentitiesOnly yes\nIdentityAgent none\nUserKnownHostsFile {folder}/known\n"
+    )
+    return ["ssh", "-F", str(folder / "client")]
+
+
 def qemu_stub(*extra, serial="null", cpu=""):
     port, cpu = free_port(), "rv64,v=true,vext_spec=v1.0,elen=64,vlen=256,Zfh=true" + cpu
     command = ["qemu-system-riscv64", "-M", "virt", "-bios", "none", "-nodefaults", "-display", "none", "-cpu", cpu]

@@ -72,16 +72,23 @@ def run_relay(offset=0):
     return order.tolist()
 
 
-@pytest.fixture(params=RUNNERS)
+MACHINES = {runner: {"runner": runner} for runner in RUNNERS} | {"threads": {"runner": "qemu", "board": "linux"}}
+
+
+def machine_of(device):
+    return {"runner": device.settings.runner.name, "board": device.settings.board.name}
+
+
+@pytest.fixture(params=MACHINES)
 def four(request):
-    with tritonrv.device(runner=request.param, harts=4, timeout=60) as device:
+    with tritonrv.device(**MACHINES[request.param], harts=4, timeout=60) as device:
         yield device
 
 
 @pytest.mark.parametrize("run", [run_matmul, run_softmax, run_histogram])
 def test_four_harts_give_what_one_does(four, run):
     shared = run()
-    with tritonrv.device(runner=four.settings.runner.name) as one:
+    with tritonrv.device(**machine_of(four)) as one:
         np.testing.assert_array_equal(shared, run())
     (launch,), (alone,) = four.launches, one.launches
     assert len(launch.hart_instructions) == 4 and launch.mix is None
@@ -96,9 +103,9 @@ def tally(counts):
     tl.store(at, tl.load(at) + 1)
 
 
-@pytest.mark.parametrize("harts", [2, 5, 32])
-def test_every_program_runs_once(harts):
-    with tritonrv.device(harts=harts):
+@pytest.mark.parametrize(("harts", "board"), [(2, None), (5, None), (32, None), (32, "linux")])
+def test_every_program_runs_once(harts, board):
+    with tritonrv.device(harts=harts, board=board):
         for grid in [(1, 1), (3, 1), (7, 9), (1, 65), (1001, 3)]:
             counts = np.zeros(4000, np.int32)
             tally[grid](counts)
@@ -121,7 +128,7 @@ def test_a_fault_frees_the_harts_that_wait_for_it(four):
     where = re.escape(f"{line_of(relay, 'store')}: store outside `order` in relay, program (2, 0, 0)")
     with pytest.raises(tritonrv.KernelFault, match=where):
         run_relay(offset=5000)
-    with pytest.raises(tritonrv.KernelFault, match="store outside `order` in relay"):
+    with pytest.raises(tritonrv.KernelFault, match=r"store outside (`turn` or )?`order` in relay"):
         run_relay(offset=-3)
     assert run_relay() == [3, 2, 1, 0]
 
@@ -150,9 +157,10 @@ def test_a_print_leaves_the_other_harts_as_they_were(four, capsys, tmp_path):
     lines = sorted(capsys.readouterr().out.splitlines())
     assert lines == [f"pid ({program}, 0, 0) idx () scale: 2.000000" for program in range(4)]
     runner = four.settings.runner.name
-    verdict = run_elf(built(tmp_path, script, runner=runner, harts=4), runner)
+    verdict = run_elf(built(tmp_path, script, **machine_of(four), harts=4), runner)
     assert verdict.passed and all(line in verdict.console for line in lines)
-    assert "hart 3 in the last run" in verdict.console and (verdict.instructions is None) == (runner == "qemu")
+    assert ("hart 3 in the last run" in verdict.console) != four.settings.board.linux  # QEMU's user mode can't count
+    assert (verdict.instructions is None) == (runner == "qemu")
 
 
 def test_a_stand_alone_elf_names_a_fault_on_another_hart(tmp_path):

@@ -2,15 +2,18 @@
 
 import getpass
 import os
+import re
 import shlex
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
-from boards.servers import free_port, serving, wait_until
+import triton
+import triton.language as tl
+from boards.servers import free_port, serving, ssh_keys, wait_until
 from elftools.elf.elffile import ELFFile
-from runtime.samples import add, built, edited, insist, poke, shout, spin
+from runtime.samples import add, built, edited, insist, line_of, poke, shout, spin
 
 from tritonrv import Error, KernelFault, KernelTimeout, ToolError, device
 from tritonrv.runtime.standalone import run_elf
@@ -22,22 +25,17 @@ EMULATOR = ["qemu-riscv64", "-cpu", "rv64,v=true,vext_spec=v1.0,elen=64,vlen=128
 def remote(tmp_path_factory):
     """The settings that reach the server, and the folder in which it keeps programs."""
     folder, port = tmp_path_factory.mktemp("ssh"), free_port()
-    for key in ("host", "user"):
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
+    client = ssh_keys(folder, port)
     (folder / "programs").mkdir()
-    (folder / "known").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
     (folder / "server").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\nPidFile none\n"
         "StrictModes no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nDisableForwarding yes\n"
         f"SetEnv TMPDIR={folder}/programs HOME={folder}\n"
     )
-    (folder / "client").write_text(
-        f"IdentityFile {folder}/user\nIdentitiesOnly yes\nIdentityAgent none\nUserKnownHostsFile {folder}/known\n"
-    )
     board = edited(folder, "board", "linux", "run_with = []", f"run_with = {EMULATOR}")
     sshd = shutil.which("sshd", path=os.environ["PATH"] + ":/usr/sbin")
     with serving([sshd, "-D", "-e", "-f", folder / "server"], port) as server, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TRITONRV_SSH_COMMAND", shlex.join(["ssh", "-F", str(folder / "client")]))
+        patch.setenv("TRITONRV_SSH_COMMAND", shlex.join(client))
         yield {"target": "c908", "board": board, "ssh": f"{getpass.getuser()}@{server.address}"}, folder / "programs"
 
 
@@ -65,6 +63,74 @@ def test_faults_are_signals_there(tmp_path, capsys):
     assert "the store reached element -268435456" in run_elf(elf).console.partition("When this was built")[0]
 
 
+@triton.jit
+def peek(source, out, offset):
+    tl.store(out + tl.arange(0, 4), tl.load(source + offset + tl.arange(0, 4)))
+
+
+def check_guard_pages():
+    """No canary could show these: they are loads, or stores that jump over the canaries."""
+    source, out = np.zeros(1024, np.float32), np.zeros(4, np.float32)
+    for offset in (1024 + 16, 1024 + 8000, -2048, 1 << 24):
+        with pytest.raises(KernelFault, match=re.escape(f"{line_of(peek, 'load')}: load outside `source` in peek")):
+            peek[(1,)](source, out, offset)
+        with pytest.raises(KernelFault, match=re.escape(f"{line_of(poke, 'store')}: store outside `target` in poke")):
+            poke[(1,)](source, offset)
+    source.flags.writeable = False
+    with pytest.raises(KernelFault, match="read-only `target`"):
+        poke[(1,)](source, 0)
+    peek[(1,)](source + 1, out, 1020)
+    assert out.tolist() == [1] * 4
+
+
+@triton.jit
+def long_sums(x, out):
+    """The last program prints at once, while the others have their sums in vector registers."""
+    total, step = tl.load(x + tl.arange(0, 8)), tl.load(x)
+    for _ in range(300_000 * (3 - tl.program_id(0))):
+        step = step * 0.5 + 1
+        total += step
+    tl.device_print("step", step)
+    tl.store(out + tl.program_id(0) * 8 + tl.arange(0, 8), total)
+
+
+def check_paused_threads():
+    x, out = np.arange(2, 10, dtype=np.float32), np.zeros((4, 8), np.float32)
+    long_sums[(4,)](x, out)
+    np.testing.assert_array_equal(out, x + 600_000 * np.arange(3, -1, -1)[:, None])
+
+
+def test_a_thread_that_is_paused_keeps_its_registers():
+    with device(target="c908", board="linux", harts=4):
+        check_paused_threads()
+
+
+def test_guard_pages_stop_a_stray_access():
+    with device(target="c908", board="linux"):
+        check_guard_pages()
+
+
+def test_an_elf_has_guard_pages_too(tmp_path):
+    def script():
+        peek[(1,)](np.zeros(1024, np.float32), np.zeros(4, np.float32), 2000)
+
+    console = run_elf(built(tmp_path, script, target="c908", board="linux")).console.partition("When this was built")[0]
+    assert f"{line_of(peek, 'load')}: load outside `source`" in console and "reached element 2000" in console
+
+
+@pytest.mark.parametrize(("vlen", "asked"), [(256, ""), (1024, "0")])
+def test_a_program_for_wide_vectors_asks_the_k3_for_its_ai_cores(tmp_path, vlen, asked):
+    """With -L, the emulator looks for a file under that folder first."""
+    target = edited(tmp_path, "target", "c908", "vlen = 128", f"vlen = {vlen}")
+    elf = built(tmp_path, add, target=target, board="linux", harts=2)
+    (switch := tmp_path / "proc" / "set_ai_thread").parent.mkdir()
+    switch.touch()
+    emulator = [word.replace("vlen=128", f"vlen={vlen}") for word in EMULATOR]
+    result = subprocess.run([*emulator, "-L", tmp_path, "-strace", elf], capture_output=True, text=True, timeout=60)
+    assert result.stdout.endswith("PASS\n") and switch.read_text() == asked
+    assert result.stderr.count("set_ai_thread") == 2 * len(asked)
+
+
 def test_launches_and_elfs_run_over_ssh(remote, tmp_path):
     settings, programs = remote
     with device(target="c908", runner="qemu") as simulated:
@@ -90,7 +156,7 @@ def test_mistakes_are_named(remote):
         ({"target": "x60"}, ToolError, "has a VLEN of 128, but the target is x60"),
         ({"ssh": "-V"}, Error, "the address for ssh must be"),
         ({"board": "virt"}, Error, "virt is bare metal"),
-        ({"harts": 2}, Error, "under Linux, kernels run on one"),
+        ({"harts": 33}, Error, "the most threads is 32"),
     ]:
         with pytest.raises(error, match=words), device(**settings | change):
             add()

@@ -47,7 +47,7 @@ def _environment(folder: Path) -> "jinja2.Environment":
 def harness_sources(main: str, board: Board, *others: str, **values: object) -> dict[str, str]:
     """The start-up code, the linker script, a main program and its other files, by file name."""
     values = {"board": board, "harness_bytes": HARNESS_BYTES, "tables_address": None, "note": None, **values}
-    values.setdefault("channel", None)
+    values = {"channel": None, "least_vlen": 0, **values}
     start = "linux/start.S" if board.linux else "start.S"
     templates = {"start.S": start, "link.ld": "link.ld", **{name: name for name in (main, *others)}}
     return {name: render(f"{template}.j2", **values) for name, template in templates.items()}
@@ -59,12 +59,15 @@ def link_harness(tools: Tools, sources: Mapping[str, str], objects: Sequence[byt
     return tools.link(sources["link.ld"], [*own, *objects], data)
 
 
-def build_monitor(tools: Tools, board: Board, channel: str) -> bytes:
-    """The ELF that stays between launches. `channel` is its way to the host: one of the templates, or a debugger."""
+def build_monitor(tools: Tools, board: Board, channel: str, least_vlen: int = 0) -> bytes:
+    """The ELF that stays between launches. `channel` is its way to the host: one of the templates, or a debugger.
+
+    Under Linux, it moves to cores that have `least_vlen` if the machine keeps them apart.
+    """
     main = "debugger.c" if channel == "debugger" else "monitor.c"
     paths = sorted(path for path in data_folder("templates").rglob("*.j2"))
     templates = [os.fsencode(path.name) + path.read_bytes() for path in [*paths, Path(__file__)]]
     return cache.cached(
-        ("monitor", tools.key, board, channel, *templates),
-        lambda: link_harness(tools, harness_sources(main, board, channel=channel)),
+        ("monitor", tools.key, board, channel, least_vlen, *templates),
+        lambda: link_harness(tools, harness_sources(main, board, channel=channel, least_vlen=least_vlen)),
     )

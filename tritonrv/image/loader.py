@@ -17,6 +17,8 @@ from tritonrv.machine.board import PAGE
 # The code starts with two ways back to the harness, as in templates/start.S: `ecall`, and `ecall; ret`.
 FINISH, REPORT, STUB_BYTES = 0, 4, 12
 _STUBS = b"".join(word.to_bytes(4, "little") for word in (0x73, 0x73, 0x8067))
+# There an `ecall` would be a system call, so templates/linux/start.S has `jr s10`, and `ebreak; ret`.
+LINUX_STUBS = b"".join(word.to_bytes(4, "little") for word in (0xD0067, 0x100073, 0x8067))
 
 _HI20, _LO12_I, _LO12_S, _CALL, _CALL_PLT = 23, 24, 25, 18, 19
 _HINTS = (43, 51)  # R_RISCV_ALIGN and R_RISCV_RELAX, which only offer a shorter form

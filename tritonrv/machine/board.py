@@ -49,7 +49,7 @@ class Board:
     qemu_machine: str | None
     clint: int | None = None  # the address of the first hart's `msip`, through which harts interrupt each other
     most_harts: int = 1
-    harts: int = 1  # that share a grid
+    harts: int = 1  # that share a grid; under Linux they are threads
     linux: bool = False  # if True, `ram` is in a process's own address space
     run_with: tuple[str, ...] = ()  # under Linux, the words before the program in its command
     sv48: bool = True  # whether its MMU can hold the host's addresses, which Sv39 is too small for
@@ -57,8 +57,10 @@ class Board:
 
     def with_harts(self, harts: int) -> "Board":
         if not 1 <= harts <= self.most_harts:
-            where = "under Linux, kernels run on one" if self.linux else f"{self.name} has `harts = {self.most_harts}`"
-            raise Error(f"`harts` is {harts}, but {'it must be 1 or more' if harts < 1 else where}")
+            limit = (
+                f"the most threads is {MOST_HARTS}" if self.linux else f"{self.name} has `harts = {self.most_harts}`"
+            )
+            raise Error(f"`harts` is {harts}, but {'it must be 1 or more' if harts < 1 else limit}")
         return replace(self, harts=harts)
 
 
@@ -90,7 +92,7 @@ def load_board(name: files.NameOrPath) -> Board:
         simulated=top.get("simulated", bool, False),
         qemu_machine=top.get("qemu_machine", str, None),
         clint=_number(top, "clint", step=4) if harts > 1 or "clint" in top.values else None,
-        most_harts=harts,
+        most_harts=MOST_HARTS if linux else harts,
         linux=linux is not None,
         run_with=tuple(linux.get("run_with", list[str], ())) if linux else (),
         sv48=top.get("sv48", bool, True),

@@ -57,7 +57,7 @@ class Ssh(Runner):
         return [*self._program, "-T", *options, "--", user + (host or numeric_host), remote]
 
     def connect(self, target: Target, board: Board, tools: Tools, ram_bytes: int) -> Connection:
-        elf = build_monitor(tools, replace(board, run_with=()), "pipes")
+        elf = build_monitor(tools, replace(board, run_with=()), "pipes", target.least_vlen)
         return Monitor(f"ssh to {self.address}", self.command(elf, board), target, board, board.ram_size, elf)
 
     def run_elf(

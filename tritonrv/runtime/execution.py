@@ -8,7 +8,7 @@ import numpy as np
 
 from tritonrv.errors import KernelTimeout, ToolError
 from tritonrv.image.counting import COUNTERS, Executed
-from tritonrv.image.loader import FINISH, REPORT, STUB_BYTES, Code
+from tritonrv.image.loader import FINISH, LINUX_STUBS, REPORT, STUB_BYTES, Code
 from tritonrv.ir.interpreter import Array
 from tritonrv.pipeline import Site
 from tritonrv.runners.base import Connection
@@ -82,11 +82,14 @@ class Execution:
         layout, image = self.layout, self.layout.image()
         # Code that nothing can have changed stays, and so does QEMU's translation of it.
         if connection.loaded != (self.code, layout.code) or layout.code.rights & WRITE or not layout.board.paging:
-            skip = STUB_BYTES if layout.board.linux else 0  # there an `ecall` would be a system call
             for span in dict.fromkeys(seat.code for seat in layout.seats):
-                connection.write(span.physical + skip, memoryview(self.code.at(span.virtual))[skip:])
+                data = self.code.at(span.virtual)
+                if layout.board.linux:
+                    data[:STUB_BYTES] = LINUX_STUBS
+                connection.write(span.physical, memoryview(data))
             connection.loaded = self.code, layout.code
-        connection.write(layout.image_start, image.data)
+        for part in layout.loaded_parts():
+            connection.write(layout.image_start + part.start, image[part].data)
         harts = [self._hart(seat) for seat in layout.seats]
         team = Team(harts, layout.slots_address, layout.grid_address, programs, self.job.share(len(harts)))
         if failure := self._run_to_end(connection, team, quiet):

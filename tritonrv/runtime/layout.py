@@ -9,6 +9,9 @@ pages hold canaries, which show a stray store that was too near to trap.
 
 A kernel that turns pointers into integers, or back, sees each block at its host address instead. Addresses that the
 user has stored in memory then mean what they meant, with nothing rewritten. That takes Sv48.
+
+Under Linux the two kinds of address are the same. Guard pages follow each part, and a table of the parts takes the
+place of the page tables.
 """
 
 import hashlib
@@ -23,12 +26,13 @@ from tritonrv.image.harness import HARNESS_BYTES
 from tritonrv.image.loader import Code
 from tritonrv.ir.interpreter import Array, round_to
 from tritonrv.machine.board import PAGE, Board
-from tritonrv.runtime.paging import EXECUTE, READ, SV39, SV48, WRITE, Span, page_tables
+from tritonrv.runtime.paging import EXECUTE, READ, REGION_BYTES, SV39, SV48, WRITE, Span, page_tables, region_table
 from tritonrv.runtime.request import Argument
 from tritonrv.runtime.snapshot import Block, Buffer, Contents, Snapshot
 
 _GRID_BYTES = 16
 _HUGE_PAGE = 2 << 20
+_LINUX_GUARD_BYTES = 64 << 10  # a stand-alone ELF holds these as zeros, so they can't be gigabytes
 _IMAGE_STEP = 512 << 10  # buffers stay where they are when the code changes, so a board need not be sent them again
 # Each gap starts at a place of its own in these, or copying past the end of two buffers would change nothing.
 _CANARIES = np.frombuffer(hashlib.shake_128(b"canaries").digest(4 * PAGE), np.uint8)
@@ -56,6 +60,7 @@ class Layout:
         """`at_home` asks for blocks at their host addresses."""
         self.board, self.snapshot, self.at_home = board, snapshot, at_home and board.paging and board.sv48
         self.spans: list[Span] = []
+        self._guard_bytes = _LINUX_GUARD_BYTES if board.linux else 0
         self.end = board.ram_start + HARNESS_BYTES
         self._next_window = 2**64 - 2**38 if self.at_home else 2**36  # no host address is in the upper half
         self._window_gap = 2**37 // (len(snapshot.blocks) + 3 * board.harts + 5)
@@ -75,10 +80,13 @@ class Layout:
 
         if self.end > board.ram_start + board.ram_size:
             raise self._too_large(scratch_bytes)
-        self._tables, self.satp = np.empty(0, np.uint8), 0
-        if board.paging:
+        self._tables, self._tables_start, self.satp = np.empty(0, np.uint8), self.end, 0
+        if board.linux:
+            self.satp = self._place(REGION_BYTES * (len(self.spans) + 2), READ).physical
+            self._tables = region_table(self.spans)
+        elif board.paging:
             self._tables, self.satp = page_tables(self.spans, self.paging_levels, self.end)
-        self.end += len(self._tables)
+            self.end += len(self._tables)
         if self.end > board.ram_start + board.ram_size:
             raise self._too_large(scratch_bytes)
 
@@ -96,7 +104,7 @@ class Layout:
             virtual = (self._next_window + self._window_gap) // _HUGE_PAGE * _HUGE_PAGE + self.end % _HUGE_PAGE
             self._next_window = virtual + size + _HUGE_PAGE
         self.spans.append(Span(virtual, self.end, _whole_pages(size), rights))
-        self.end += self.spans[-1].size
+        self.end += self.spans[-1].size + self._guard_bytes
         return self.spans[-1]
 
     def _place_code(self, code: Code) -> Span:
@@ -118,7 +126,7 @@ class Layout:
 
     def _place_blocks_apart(self) -> None:
         alignment = 16 if self.board.simulated else 64  # all that Triton assumes; a cache line
-        margin = 0 if self.board.paging else PAGE
+        margin = 0 if self.board.paging or self.board.linux else PAGE
         for block in self.snapshot.blocks:
             after = -(block.start + block.size) % alignment + margin
             span = self._place(margin + block.size + after, READ | WRITE * block.writable)
@@ -154,9 +162,13 @@ class Layout:
         return self.arguments.virtual + _GRID_BYTES
 
     def canaries(self) -> Iterator[tuple[int, Array]]:
-        """Each gap between the blocks: its offset in the image, and what it must hold."""
-        starts = [0, *(offset + block.size for offset, block in zip(self.offsets, self.snapshot.blocks, strict=True))]
-        for number, (start, end) in enumerate(zip(starts, [*self.offsets, self.buffer_bytes], strict=True)):
+        """Each gap between the blocks and their guard pages: its offset in the image, and what it must hold."""
+        taken = [(at, at + block.size) for at, block in zip(self.offsets, self.snapshot.blocks, strict=True)]
+        if self._guard_bytes:
+            parts = [part for part in self._parts() if part.start < self.buffer_bytes]
+            taken = sorted([*taken, *((part.stop, part.stop + self._guard_bytes) for part in parts)])
+        starts, ends = [0, *(end for _, end in taken)], [*(start for start, _ in taken), self.buffer_bytes]
+        for number, (start, end) in enumerate(zip(starts, ends, strict=True)):
             skip = (number * 1237 + 1) % PAGE
             yield start, _CANARIES[skip : skip + end - start]
 
@@ -180,14 +192,21 @@ class Layout:
         image = np.zeros(self.end - self.image_start, np.uint8)
         slots = np.frombuffer(self.slots(self.addresses), np.uint8)
         parts = [*zip(self.offsets, self.snapshot.before, strict=True), *self.canaries(), (self.buffer_bytes, slots)]
-        for offset, data in [*parts, (len(image) - len(self._tables), self._tables)]:
+        for offset, data in [*parts, (self._tables_start - self.image_start, self._tables)]:
             image[offset : offset + len(data)] = data
         return image
 
+    def loaded_parts(self) -> Iterator[slice]:
+        """The parts of the image that the machine needs: all but the guard pages."""
+        return self._parts() if self._guard_bytes else iter([slice(0, self.end - self.image_start)])
+
     def writable_parts(self) -> Iterator[slice]:
-        """Of the image."""
+        """The parts of the image that the kernel can change."""
+        return self._parts(WRITE)
+
+    def _parts(self, rights: int = READ) -> Iterator[slice]:
         for span in self.spans:
-            if span.rights & WRITE and span.physical >= self.image_start:
+            if span.rights & rights and span.physical >= self.image_start:
                 yield slice(span.physical - self.image_start, span.physical - self.image_start + span.size)
 
     def contents(self, image: Array) -> Contents:

@@ -1,4 +1,7 @@
-"""Page tables. They let each buffer stand alone, far from any other, however many buffers there are."""
+"""Page tables. They let each buffer stand alone, far from any other, however many buffers there are.
+
+Linux keeps the MMU to itself, so there a table of regions for `mprotect` takes their place.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +16,7 @@ READ, WRITE, EXECUTE = 2, 4, 8
 _VALID = 1
 _LEAF = _VALID | 16 | 64 | 128  # for user mode, and already accessed and dirty
 _ENTRIES = 512
+REGION_BYTES = 24
 
 
 @dataclass(frozen=True)
@@ -49,3 +53,10 @@ def page_tables(spans: Iterable[Span], levels: int, address: int) -> tuple[Array
             leaf_table(page)[slot : slot + count] = frames << 10 | _LEAF | span.rights
             done += count
     return np.concatenate(tables).view(np.uint8), (levels + 5) << 60 | address // PAGE
+
+
+def region_table(spans: Iterable[Span]) -> Array:
+    """The bytes of the `struct region`s of templates/linux/memory.h.j2."""
+    # PROT_READ, PROT_WRITE and PROT_EXEC are a page table entry's bits, one place lower.
+    regions = [(span.physical, span.size, span.rights >> 1) for span in spans]
+    return np.array([*regions, (0, 0, 0)], np.uint64).reshape(-1).view(np.uint8)

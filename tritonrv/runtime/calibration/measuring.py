@@ -57,7 +57,7 @@ def measure_costs(settings: Settings) -> Costs:
     timings = _time(loops, passes, repeats, settings)
     cycles = (timings[:, 1] - timings[:, 0]) / (passes[1] - passes[0]) / UNROLL
     if not timings[0, 1] > 0:
-        advice = "It needs a real board, with kernel.perf_event_paranoid at 2 or less."
+        advice = "It needs a real board, with kernel.perf_event_paranoid at 1 or less."
         raise Error(f"{settings.board.name} has no cycle counter here." + f" {advice}" * settings.board.linux)
     costs = Costs(
         core=f"{target.name} at VLEN {target.vlen}" if real else "simulator, whose figures mean nothing",

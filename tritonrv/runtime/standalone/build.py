@@ -62,6 +62,7 @@ def build(recorded: Recorded, rtol: float | None = None, atol: float | None = No
         title=f"{job.kernel.name}, grid {job.grid}, for {target.name} ({target.isa}), by {tools.compiler_version}",
         grid=job.grid,
         target=target,
+        least_vlen=target.least_vlen,
         known_fault=known_fault,
         timed_runs=TIMED_RUNS,
         note=note.encode(),
