@@ -18,7 +18,7 @@ from tritonrv.runtime.launch import Launch
 from tritonrv.runtime.request import Request
 from tritonrv.runtime.settings import DEFAULT_TIMEOUT, Choices, Settings, resolve, tell_once
 
-_NO_CYCLES = "perf_event_open gives no cycles on this board. Is kernel.perf_event_paranoid above 2?"
+_NO_CYCLES = "perf_event_open gives no cycles on this board. Is kernel.perf_event_paranoid above 1?"
 
 
 @dataclass
