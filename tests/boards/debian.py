@@ -52,11 +52,10 @@ def _fetch(folder):
         (apt / name).mkdir(parents=True)
     (apt / "status").touch()
     (apt / "sources.list").write_text(f"deb [signed-by={KEYRING}] {mirrors[0]} {RELEASE} main\n")
-    places = "".join(f'{key} "{apt}";\n' for key in ("Dir::Etc", "Dir::State", "Dir::Cache", "Dir::Log"))
-    (apt / "apt.conf").write_text(
-        f'{places}Dir::State::status "{apt}/status";\nAPT::Architecture "riscv64";\nAPT::Architectures {{ "riscv64"; }};\n'
-        'Acquire::Languages "none";\n'
-    )
+    options = dict.fromkeys(["Dir::Etc", "Dir::State", "Dir::Cache", "Dir::Log"], apt)
+    options |= {"Dir::State::status": apt / "status", "Acquire::Languages": "none"}
+    options |= dict.fromkeys(["APT::Architecture", "APT::Architectures"], "riscv64")
+    (apt / "apt.conf").write_text("".join(f'{key} "{value}";\n' for key, value in options.items()))
     own = {"env": os.environ | {"APT_CONFIG": str(apt / "apt.conf")}, "cwd": apt}
     _output("apt-get", "-qq", "update", **own)
     _output(

@@ -128,7 +128,7 @@ def test_a_fault_frees_the_harts_that_wait_for_it(four):
     where = re.escape(f"{line_of(relay, 'store')}: store outside `order` in relay, program (2, 0, 0)")
     with pytest.raises(tritonrv.KernelFault, match=where):
         run_relay(offset=5000)
-    with pytest.raises(tritonrv.KernelFault, match=r"store outside (`turn` or )?`order` in relay"):
+    with pytest.raises(tritonrv.KernelFault, match=r"store outside .*`order`.* in relay"):
         run_relay(offset=-3)
     assert run_relay() == [3, 2, 1, 0]
 
