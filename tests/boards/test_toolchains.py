@@ -55,3 +55,7 @@ def test_each_example_matches_numpy(toolchain, example):
 def test_doctor_and_a_stand_alone_elf(toolchain, tritonrv, tmp_path):
     assert toolchain[1] in tritonrv("doctor", "--toolchain", toolchain[0]).out.partition("Ready.")[2]
     assert run_elf(built(tmp_path, add, toolchain=toolchain[0], board="xiaohui")).passed
+
+
+def test_the_linux_harness(toolchain, tmp_path):
+    assert run_elf(built(tmp_path, add, toolchain=toolchain[0], target="c908", board="linux", harts=2)).passed
