@@ -68,6 +68,13 @@ def test_flash_shows_a_serial_console(tritonrv, elf):
     assert "is not a serial port" in tritonrv("flash", elf, "--gdb", server.address, "--serial", elf, fails=True).err
 
 
+def test_a_serial_port_that_cannot_be_used_is_named(tritonrv, elf):
+    flash = "flash", elf, "--gdb", f"127.0.0.1:{free_port()}", "--serial"
+    assert "can't open the serial port missing: No such file" in tritonrv(*flash, "missing", fails=True).err
+    for baud in (0, 2**40):
+        assert f"{baud} is not a baud rate" in tritonrv(*flash, "missing", "--baud", baud, fails=True).err
+
+
 def test_flash_through_openocd_and_jtag(tmp_path):
     elf = built(tmp_path, lambda: poke[(4,)](np.zeros(1008, np.float32), 0), board="xiaohui")
     command = ["unshare", "--user", "--map-root-user", "--net", sys.executable, "-m", "boards.through_jtag", elf]

@@ -51,6 +51,8 @@ def test_a_file_as_windows_saves_it(tmp_path, encoding):
     ("board", "xiaohui", "register_shift", "shift", "`console.shift` is not a known key"),
     ("board", "xiaohui", "start = 0x5000_0000", "start = 0x5000_0010", "`ram.start` must be a multiple of 4096"),
     ("board", "xiaohui", "number = 0x7c2, ", "", "`csrs.mcor.number` is missing"),
+    ("board", "xiaohui", "0x1803_0018", "0x1803_0019", "`release.vectors` holds 0x18030019, but each item must be"),
+    ("board", "xiaohui", "start = 0x5000_0000", "start = 0x1_0000_0000", "`release` takes reset vectors of 32 bits"),
     ("toolchain", "zcc", '["-fno-lto"]', "[1]", "`flags` holds 1, but each item must be a string"),
     ("toolchain", "zcc", '["zcc"]', "[]", "`compiler` must name a command"),
     ("cost table", "a100", '"mul" = 3.0', '"mul" = -3.0', "`scalar.mul` must be a number of cycles"),
