@@ -16,9 +16,16 @@ from elftools.elf.elffile import ELFFile
 from runtime.samples import add, built, edited, insist, line_of, poke, shout, spin
 
 from tritonrv import Error, KernelFault, KernelTimeout, ToolError, device
+from tritonrv.machine import load_target
+from tritonrv.machine.board import load_board
+from tritonrv.runners.qemu import Qemu
 from tritonrv.runtime.standalone import run_elf
 
-EMULATOR = ["qemu-riscv64", "-cpu", "rv64,v=true,vext_spec=v1.0,elen=64,vlen=128,Zfh=true"]
+
+def emulator(vlen=128):
+    """The words that run a program on a C908, as the QEMU that is installed spells them."""
+    program, *options, _ = Qemu().command(b"", load_target("c908", vlen), load_board("linux"), 0)
+    return [shutil.which(program), *options]  # sshd has a PATH of its own
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +39,7 @@ def remote(tmp_path_factory):
         "StrictModes no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nDisableForwarding yes\n"
         f"SetEnv TMPDIR={folder}/programs HOME={folder}\n"
     )
-    board = edited(folder, "board", "linux", "run_with = []", f"run_with = {EMULATOR}")
+    board = edited(folder, "board", "linux", "run_with = []", f"run_with = {emulator()}")
     sshd = shutil.which("sshd", path=os.environ["PATH"] + ":/usr/sbin")
     with serving([sshd, "-D", "-e", "-f", folder / "server"], port) as server, pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRITONRV_SSH_COMMAND", shlex.join(client))
@@ -43,7 +50,7 @@ def test_a_static_executable_needs_nothing_of_ours(tmp_path):
     elf = built(tmp_path, lambda: add(1000, np.float16), target="c908", board="linux")
     with open(elf, "rb") as file:
         assert not list(ELFFile(file).iter_segments("PT_INTERP"))
-    result = subprocess.run([*EMULATOR, elf], capture_output=True, text=True, timeout=60)
+    result = subprocess.run([*emulator(), elf], capture_output=True, text=True, timeout=60)
     assert result.returncode == 0 and result.stdout.endswith("PASS\n") and "perf_event_open failed" in result.stdout
     result = subprocess.run(["qemu-riscv64", "-cpu", "rv64,v=false", elf], capture_output=True, text=True, timeout=60)
     assert result.returncode == 1 and "the core has no vector unit" in result.stdout
@@ -125,8 +132,9 @@ def test_a_program_for_wide_vectors_asks_the_k3_for_its_ai_cores(tmp_path, vlen,
     elf = built(tmp_path, add, target=target, board="linux", harts=2)
     (switch := tmp_path / "proc" / "set_ai_thread").parent.mkdir()
     switch.touch()
-    emulator = [word.replace("vlen=128", f"vlen={vlen}") for word in EMULATOR]
-    result = subprocess.run([*emulator, "-L", tmp_path, "-strace", elf], capture_output=True, text=True, timeout=60)
+    result = subprocess.run(
+        [*emulator(vlen), "-L", tmp_path, "-strace", elf], capture_output=True, text=True, timeout=60
+    )
     assert result.stdout.endswith("PASS\n") and switch.read_text() == asked
     assert result.stderr.count("set_ai_thread") == 2 * len(asked)
 
@@ -140,6 +148,15 @@ def test_launches_and_elfs_run_over_ssh(remote, tmp_path):
     assert (board.launches[0].instructions, board.launches[0].cycles) == (simulated.launches[0].instructions, None)
     assert run_elf(built(tmp_path, add, **settings), ssh=settings["ssh"]).console.endswith("PASS\n")
     wait_until(lambda: not any(programs.iterdir()))
+
+
+def test_a_launch_over_ssh_asks_the_k3_for_its_ai_cores(remote, tmp_path):
+    (switch := tmp_path / "proc" / "set_ai_thread").parent.mkdir()
+    switch.touch()
+    board = edited(tmp_path, "board", "linux", "run_with = []", f"run_with = {[*emulator(1024), '-L', str(tmp_path)]}")
+    with device(**remote[0] | {"board": board, "vlen": 1024}):
+        add()
+    assert switch.read_text() == "0"
 
 
 def test_a_kernel_that_never_ends_is_not_left_running(remote):

@@ -7,7 +7,9 @@ import json
 import os
 import re
 import shlex
+import statistics
 import subprocess
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +91,12 @@ class TestOneCore:
 
         tuned = tritonrv("tune", script, *board.flags, "--set", "BLOCK=256,512", "--no-save").out
         assert "best" in tuned and re.search(r"instructions +cycles", tuned)
+
+    def test_calibrate_finds_one_cycle_an_instruction(self, board, tritonrv):
+        tritonrv("calibrate", *board.flags, "-o", "mine.toml")
+        table = tomllib.loads(Path("mine.toml").read_text())
+        figures = [cycles for row in table["vector"].values() for cycles in row.values()]
+        assert len(figures) > 3000 and statistics.median(figures) == table["scalar"]["add"] == 1
 
     def test_a_user_who_may_not_count_is_told(self, board, capsys, monkeypatch):
         """This core lacks Sscofpmf, so its counters include Linux itself, which takes a level of 1."""
