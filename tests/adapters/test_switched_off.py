@@ -24,6 +24,7 @@ def outcome(action):
 
 OWNERS = [
     torch.cuda, torch.Tensor, torch.autograd, torch.autocast, benchmarking.Benchmarker, threading.Thread, tl,
+    torch._C, torch.autograd.function.BackwardCFunction, triton.runtime.driver,
     triton.testing, triton.runtime.Autotuner, triton.JITFunction, triton.compiler.ASTSource,
 ]
 
@@ -32,8 +33,9 @@ def behaviour():
         "launch": outcome(lambda: one[(1,)](torch.zeros(1))),
         "cuda tensor": outcome(lambda: torch.zeros(1, device="cuda")),
         "cuda": [torch.cuda.is_available(), torch.zeros(1).is_cuda, outcome(torch.cuda.synchronize)],
+        "names": ["Generator" in vars(torch), torch.__getattr__.__module__, sorted(vars(triton.runtime.driver))],
         "modes": len(torch.overrides._get_current_function_mode_stack()),
-        "classes": [type(torch) is type(torch.cuda) is type(sys), torch.Generator is torch._C.Generator],
+        "classes": [type(torch.accelerator) is type(torch.cuda) is type(sys), torch.Generator is torch._C.Generator],
         "backends": sorted(triton.backends.backends),
         "inductor": [torch._inductor.config.cpu_backend, torch.utils._triton.has_triton()],
         "vendor": os.environ.get("GEMS_VENDOR"),

@@ -1,17 +1,19 @@
-"""Showing scripts and libraries our stand-in where they look for `torch.cuda`.
+"""Showing scripts and libraries our stand-in where they look for `torch.cuda` or `torch.accelerator`.
 
 The module's own names stay as they are. It gets a class whose properties hide them, except from torch itself.
 """
 
+import functools
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import FrameType, ModuleType
 from typing import Any
+from unittest import mock
 
 import torch
 
-from tritonrv.adapters import cuda
+from tritonrv.adapters import accelerator, cuda
 from tritonrv.adapters.callers import is_outsider, is_script
 from tritonrv.adapters.cuda_tensors import is_gpu
 from tritonrv.plugin.patching import replace
@@ -23,10 +25,14 @@ def redirect(undo: ExitStack, tell: Callable[[], None]) -> None:
     cuda.default_generators[0].manual_seed(torch.initial_seed())
     shared = [name for name in vars(cuda) if name in torch.cuda.__all__ and not name.startswith("_")]
     _disguise(undo, torch.cuda, {name: getattr(cuda, name) for name in (*shared, "default_generators")}, tell)
-    _disguise(undo, torch, {"Generator": _Generator}, lambda: None)
+    _disguise(undo, torch.accelerator, accelerator.STAND_INS, tell)
+    _disguise_generator(undo)
+    # Libraries take this for granted once there is a GPU, but torch's CPU build lacks it.
+    undo.enter_context(mock.patch.object(torch._C, "_cuda_getCurrentRawStream", lambda device: 0, create=True))
 
     original = torch.autocast.__init__
 
+    @functools.wraps(original)  # Dynamo reads its signature
     def __init__(autocast: Any, device_type: str, *args: Any, **keywords: Any) -> None:
         if device_type == "cuda" and not args and keywords.get("dtype") is None:
             keywords["dtype"] = torch.get_autocast_dtype("cuda")
@@ -54,6 +60,23 @@ def _disguise(undo: ExitStack, module: ModuleType, stand_ins: dict[str, object],
     undo.callback(setattr, module, "__class__", type(module))
     properties = {name: hiding(name, stand_in) for name, stand_in in stand_ins.items()}
     module.__class__ = type(type(module).__name__, (type(module),), properties)
+
+
+def _disguise_generator(undo: ExitStack) -> None:
+    """`torch` itself must keep its class, or Triton would not know it for a module where a kernel names it.
+
+    So the name is taken out, and the module's own `__getattr__` gives it.
+    """
+    original, get_missing = vars(torch).pop("Generator"), torch.__getattr__
+    undo.callback(setattr, torch, "Generator", original)
+
+    def __getattr__(name: str) -> Any:
+        if name != "Generator":
+            return get_missing(name)
+        caller = sys._getframe(1)
+        return _Generator if is_outsider(caller) or _is_tracing(caller, name) else original
+
+    replace(undo, torch, "__getattr__", __getattr__)
 
 
 def _is_tracing(frame: FrameType, name: str) -> bool:

@@ -1,30 +1,33 @@
 """Tensors on "cuda". They are ordinary CPU tensors, whose storage we remember as being the GPU's.
 
 That memory makes `.cuda()` and `.cpu()` copy exactly when they would on a GPU, so a kernel that works in place leaves
-the script's host tensor alone. The script sees `cuda:0` as such a tensor's device. Libraries see `cpu`, because torch
-calls them where no function mode is in force.
+the script's host tensor alone. Scripts and libraries see `cuda:0` as such a tensor's device, and torch sees `cpu`.
+A function mode does all this. torch switches a mode off while it handles a call, so ours is switched on again wherever
+torch calls back into a library: in a backward pass, and in a custom op.
 """
 
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch._C._dynamo import eval_frame
+from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
-from tritonrv.adapters.callers import is_outsider, is_script
+from tritonrv.adapters import cuda_ops, triton_cpu
+from tritonrv.adapters.callers import is_outsider, sees_gpu
 from tritonrv.plugin.driver import RiscvDriver
 from tritonrv.plugin.patching import replace
 
-_GPU = torch.device("cuda", 0)
+GPU = torch.device("cuda", 0)
 _MARK = "_tritonrv_on_gpu"
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
 _ABOUT_DEVICES = (torch.device, torch._C._nn._parse_to)
-_GET_DEVICE = torch._C.TensorBase.device.__get__
+_ANSWERS_ON_GPU = {torch.Tensor.device.__get__: GPU, torch.Tensor.is_cpu.__get__: False, torch.Tensor.get_device: 0}
 _CUDA, _CPU, _TO, _PIN = torch.Tensor.cuda, torch.Tensor.cpu, torch.Tensor.to, torch.Tensor.pin_memory
 
 
@@ -36,7 +39,9 @@ def is_gpu(device: object) -> bool:
 
 def _storage(value: Any) -> Any:
     """None unless it is a tensor with memory of its own."""
-    if type(value) in _PLAIN and torch._C._has_storage(value):
+    kind = type(value)
+    is_real = issubclass(kind, torch.Tensor) and kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    if is_real and torch._C._has_storage(value):
         with torch._C.DisableTorchFunction():
             return value.untyped_storage()
     return None
@@ -63,8 +68,10 @@ def _on_cpu(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> t
     keywords = {name: value for name, value in keywords.items() if name != "pin_memory"}
     if is_gpu(named):
         keywords["device"] = "cpu"
+    if keywords.get("out_dtype") and function in cuda_ops.MATRIX_PRODUCTS:
+        return function, *cuda_ops.without_out_dtype(args, keywords), named
     if function is _CUDA:
-        return _TO, args[:1], {"memory_format": keywords.get("memory_format", torch.preserve_format)}, _GPU
+        return _TO, args[:1], {"memory_format": keywords.get("memory_format", torch.preserve_format)}, GPU
     if function is _PIN:
         return torch.clone, args[:1], {}, None
     if function is _TO and len(args) > 1 and isinstance(args[1], str | torch.device | int):
@@ -81,8 +88,8 @@ def _caller() -> Any:
 
 
 class _Redirection(TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, tell: Callable[[], None]) -> None:
-        self.tell = tell
+    def __init__(self, tell: Callable[[], None], undo: ExitStack) -> None:
+        self.tell, self.undo = tell, undo
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
         if function in _ABOUT_DEVICES:
@@ -93,14 +100,23 @@ class _Redirection(TorchFunctionMode):  # type: ignore[misc]
             if function is torch.Tensor.unflatten:
                 return torch.unflatten(*args, **keywords)  # it can't trace this method's call of `super()`
             return function(*args, **keywords)
-        if function == _GET_DEVICE and on_gpu(args[0]) and is_script(_caller()):
-            return _GPU
-        return self._call(*call)
+        if function in _ANSWERS_ON_GPU and on_gpu(args[0]) and sees_gpu(_caller()):
+            return _ANSWERS_ON_GPU[function]
+        return self._call(types, *call)
 
-    def _call(self, function: Any, args: Any, keywords: Any, device: object) -> Any:
-        result = function(*args, **keywords)
+    def _run(self, types: Any, function: Any, args: Any, keywords: Any) -> Any:
+        if not cuda_ops.is_custom(function) or torch.compiler.is_compiling():
+            return function(*args, **keywords)
+        cuda_ops.admit_cpu_tensors(self.undo, function)
+        if set(types) - {torch.Tensor}:  # a subclass has yet to see the call
+            return function(*args, **keywords)
+        with self:
+            return torch.overrides.redispatch_function(function, types, args, keywords)
+
+    def _call(self, types: Any, function: Any, args: Any, keywords: Any, device: object) -> Any:
+        result = self._run(types, function, args, keywords)
         if function is _TO and len(args) > 1 and isinstance(args[1], torch.Tensor):
-            device = _GPU if on_gpu(args[1]) else "cpu"
+            device = GPU if on_gpu(args[1]) else "cpu"
         sources = [_storage(item) for value in (*args, *keywords.values()) for item in _items(value)]
         if device is None:
             if any(hasattr(source, _MARK) for source in sources):
@@ -118,8 +134,27 @@ class _Redirection(TorchFunctionMode):  # type: ignore[misc]
         return result
 
 
+def _mark_gradients(undo: ExitStack) -> None:
+    """torch makes gradients in C++, where no mode sees them. They lie where the backward pass started."""
+    started_on_gpu = ContextVar("started_on_gpu", default=False)
+    run_backward, apply = torch.autograd._engine_run_backward, BackwardCFunction.apply
+
+    def _engine_run_backward(outputs: Any, *args: Any, **keywords: Any) -> Any:
+        token = started_on_gpu.set(on_gpu(outputs))
+        try:
+            return run_backward(outputs, *args, **keywords)
+        finally:
+            started_on_gpu.reset(token)
+
+    def apply_to_marked(context: Any, *gradients: Any) -> Any:
+        return apply(context, *(mark_on_gpu(gradients) if started_on_gpu.get() else gradients))
+
+    replace(undo, torch.autograd, "_engine_run_backward", _engine_run_backward)
+    replace(undo, BackwardCFunction, "apply", apply_to_marked)
+
+
 def redirect(undo: ExitStack, tell: Callable[[], None]) -> None:
-    mode = _Redirection(tell)
+    mode = _Redirection(tell, undo)
     undo.enter_context(mode)
     # Between the graphs of a compiled model, torch would take our handler for more of the model.
     skip = eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP)
@@ -132,6 +167,7 @@ def redirect(undo: ExitStack, tell: Callable[[], None]) -> None:
                 stack.enter_context(mode)
             yield
 
+    _mark_gradients(undo)
     # A mode belongs to one thread, and is off while it handles a call, as it does `backward()`.
     for owner, name in ((threading.Thread, "_bootstrap_inner"), (torch.autograd, "_engine_run_backward")):
         replace(undo, owner, name, in_force()(getattr(owner, name)))
@@ -141,11 +177,11 @@ def redirect(undo: ExitStack, tell: Callable[[], None]) -> None:
 
     def __torch_function__(context: Any, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
         if is_gpu(context.device) and function in _device_constructors() and (keywords or {}).get("device") is None:
-            return mode.__torch_function__(function, types, args, {**(keywords or {}), "device": _GPU})
+            return mode.__torch_function__(function, types, args, {**(keywords or {}), "device": GPU})
         return with_default(context, function, types, args, keywords)
 
     def active_device(_: object) -> Any:
-        return _GPU if is_script(sys._getframe(1)) else torch.device("cpu")
+        return GPU if sees_gpu(sys._getframe(1)) and not triton_cpu.cpu_is_chosen() else torch.device("cpu")
 
     replace(undo, DeviceContext, "__torch_function__", __torch_function__)
     replace(undo, RiscvDriver, "get_active_torch_device", active_device)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from tritonrv.adapters import flag_gems
+from tritonrv.adapters import flag_gems, quantisers, triton_cpu
 from tritonrv.plugin.activation import extended_triton
 from tritonrv.plugin.patching import after_import, replace
 
@@ -32,7 +32,9 @@ def redirect_gpu() -> Iterator[None]:
         for name in ("do_bench", "do_bench_cudagraph"):
             replace(undo, triton.testing, name, _without_zeros(getattr(triton.testing, name)))
         after_import(undo, "torch", lambda _: _redirect_torch(undo, tell))
+        triton_cpu.add_driver_switches(undo)
         flag_gems.configure_on_import(undo)
+        quantisers.configure_on_import(undo)
         _redirecting = True
         try:
             yield
@@ -41,10 +43,11 @@ def redirect_gpu() -> Iterator[None]:
 
 
 def _redirect_torch(undo: ExitStack, tell: Callable[[], None]) -> None:
-    from tritonrv.adapters import cuda_module, cuda_tensors
+    from tritonrv.adapters import cuda_module, cuda_tensors, cuda_tracing
 
     cuda_module.redirect(undo, tell)
     cuda_tensors.redirect(undo, tell)
+    cuda_tracing.redirect(undo)
 
 
 def _once(notice: str) -> Callable[[], None]:
