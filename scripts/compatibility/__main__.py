@@ -13,7 +13,13 @@ from compatibility.cases import check
 from tritonrv.adapters import redirect_gpu
 from tritonrv.plugin import autotune
 
-PACKAGES = {"liger": "liger-kernel", "gems": "flag-gems"}
+PACKAGES = {
+    "liger": "liger-kernel",
+    "gems": "flag-gems",
+    "gemlite": "gemlite",
+    "bitsandbytes": "bitsandbytes",
+    "ai_benchmark": None,  # scripts, and no package
+}
 KINDS = {
     "instructions": "",
     "vector": "v",
@@ -45,7 +51,7 @@ def main():
     options = parser.parse_args()
     autotune.MAX_TRIALS = max(options.trials, 2)
     warnings.simplefilter("ignore")
-    results = {}
+    results, kernels = {}, set()
     with tritonrv.device(profile=options.profile) as device, redirect_gpu():
         cases = {case.name: case for case in importlib.import_module(f"compatibility.{options.library}").CASES}
         if unknown := set(options.ops) - set(cases):
@@ -58,13 +64,15 @@ def main():
                 if options.traceback:
                     traceback.print_exc()
             results[case.name] = {"failure": failure, "backward": case.has_backward, "launches": len(launches)}
+            kernels |= {launch.kernel for launch in launches}
             print(f"{case.name}: {f'FAILS: {failure}' if failure else f'ok, {len(launches)} launches'}", flush=True)
             if options.profile:
                 describe(launches)
     passed = [result for result in results.values() if not result["failure"]]
-    versions = {name: version(name) for name in (PACKAGES[options.library], "torch", "triton")}
+    versions = {name: version(name) for name in (PACKAGES[options.library], "torch", "triton") if name}
     print(", ".join(f"{name} {number}" for name, number in versions.items()))
     print(f"{len(passed)} of {len(results)} ops match torch, {sum(r['backward'] for r in passed)} with their gradients")
+    print(f"those that match launched {len(kernels)} different kernels")
     if options.json:
         with open(options.json, "w") as file:
             json.dump({"version": 1, "packages": versions, "ops": results}, file, indent=1)

@@ -33,6 +33,9 @@ class Case:
     reference: Callable  # plain torch
     library: Callable | None = None  # None if the library takes the place of torch's own op
     enabled: Callable[[bool], AbstractContextManager] = nullcontext  # surrounds the forward pass, then the backward
+    kernel: str | None = None  # one that must be among the launches
+    tolerance: float = 1e-4  # for floats, as a share of the largest expected value
+    device: str = "cuda"  # where the inputs lie
 
     @property
     def has_backward(self):
@@ -41,24 +44,28 @@ class Case:
 
 def check(case, device):
     """Give the launches that the case made, or raise if it made none or a result is not torch's."""
-    expected = _outputs(case.reference, inputs := _copies(case.inputs))
-    seeds = [data(*output.shape).to(output.dtype) for output in expected if output.requires_grad]
-    expected_gradients = _gradients(expected, expected, inputs, _copies(seeds)) if case.has_backward else []
-    inputs, start = _copies(case.inputs), len(device.launches)
+    expected = _outputs(case.reference, inputs := _copies(case.inputs, case.device))
+    seeds = [data(*output.shape).to(case.device, output.dtype) for output in expected if output.requires_grad]
+    expected_gradients = (
+        _gradients(expected, expected, inputs, _copies(seeds, case.device)) if case.has_backward else []
+    )
+    inputs, start = _copies(case.inputs, case.device), len(device.launches)
     with case.enabled(True):
         outputs = _outputs(case.library or case.reference, inputs)
     if len(device.launches) == start:
         raise AssertionError("it launched no kernel")
-    _compare(outputs, expected, "output")  # now, because a backward pass may work in place
+    _compare(outputs, expected, "output", case.tolerance)  # now, because a backward pass may work in place
     if case.has_backward:
         with case.enabled(False):
             gradients = _gradients(outputs, expected, inputs, seeds)
-        _compare(gradients, expected_gradients, "gradient")
+        _compare(gradients, expected_gradients, "gradient", case.tolerance)
+    if case.kernel and case.kernel not in {launch.kernel for launch in device.launches[start:]}:
+        raise AssertionError(f"it did not launch {case.kernel}")
     return device.launches[start:]
 
 
-def _copies(tensors):
-    return [tensor.detach().clone().requires_grad_(tensor.requires_grad) for tensor in tensors]
+def _copies(tensors, device):
+    return [tensor.detach().clone().to(device).requires_grad_(tensor.requires_grad) for tensor in tensors]
 
 
 def _outputs(function, inputs):
@@ -71,11 +78,11 @@ def _gradients(outputs, expected, inputs, seeds):
     return torch.autograd.grad(outputs, [tensor for tensor in inputs if tensor.requires_grad], seeds)
 
 
-def _compare(results, expected, kind):
-    """Floats must be within 1e-4 of the largest expected value, and the rest must be equal."""
+def _compare(results, expected, kind, share):
+    """Floats must be within that share of the largest expected value, and the rest must be equal."""
     for number, (got, wanted) in enumerate(zip(results, expected, strict=True)):
         inexact = wanted.is_floating_point() and wanted.numel()
-        tolerance = 1e-4 * float(wanted.detach().nan_to_num(0, 0, 0).abs().max()) if inexact else 0
+        tolerance = share * float(wanted.detach().nan_to_num(0, 0, 0).abs().max()) if inexact else 0
         try:
             torch.testing.assert_close(got, wanted, rtol=0, atol=tolerance, equal_nan=True)
         except AssertionError as error:

@@ -14,6 +14,8 @@ from tritonrv.plugin import autotune
 SAMPLES = {
     "liger": ["rms_norm", "swiglu", "rope", "cross_entropy"],
     "gems": ["add", "where", "flip", "sum", "gelu", "_softmax", "mm"],
+    "gemlite": ["gemv_int4", "gemm_splitk_int2", "nvfp4_v5"],
+    "bitsandbytes": ["quantize_nf4", "adam_8bit", "Linear4bit"],
 }
 
 
@@ -26,6 +28,15 @@ def run(library, device):
 def test_liger():
     with tritonrv.device() as device, redirect_gpu():
         assert run("liger", device) == [2, 2, 2, 2]
+
+
+@pytest.mark.parametrize("library", ["gemlite", "bitsandbytes"])
+def test_quantising_libraries(library, monkeypatch):
+    if not importlib.util.find_spec(library):
+        pytest.skip(f"it needs `pip install --no-deps {library}`")
+    monkeypatch.setattr(autotune, "MAX_TRIALS", 2)
+    with tritonrv.device() as device, redirect_gpu():
+        assert all(run(library, device))
 
 
 def test_flag_gems_runs_on_the_device_and_is_undone(monkeypatch):
