@@ -9,14 +9,13 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from types import FrameType, ModuleType
 from typing import Any
-from unittest import mock
 
 import torch
 
 from tritonrv.adapters import accelerator, cuda
 from tritonrv.adapters.callers import is_outsider, is_script
 from tritonrv.adapters.cuda_tensors import is_gpu
-from tritonrv.plugin.patching import replace
+from tritonrv.plugin.patching import add, replace
 
 
 def redirect(undo: ExitStack, tell: Callable[[], None]) -> None:
@@ -28,7 +27,7 @@ def redirect(undo: ExitStack, tell: Callable[[], None]) -> None:
     _disguise(undo, torch.accelerator, accelerator.STAND_INS, tell)
     _disguise_generator(undo)
     # Libraries take this for granted once there is a GPU, but torch's CPU build lacks it.
-    undo.enter_context(mock.patch.object(torch._C, "_cuda_getCurrentRawStream", lambda device: 0, create=True))
+    add(undo, torch._C, "_cuda_getCurrentRawStream", lambda device: 0)
 
     original = torch.autocast.__init__
 

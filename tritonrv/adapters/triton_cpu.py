@@ -4,6 +4,8 @@ from contextlib import ExitStack
 
 from triton.runtime import driver
 
+from tritonrv.plugin.patching import add
+
 _CPU_IS_CHOSEN = "_tritonrv_cpu_is_chosen"
 
 
@@ -16,8 +18,7 @@ def add_driver_switches(undo: ExitStack) -> None:
         "get_active_gpus": list,  # with none, a script leaves out its comparison with a GPU
     }
     for name, value in additions.items():
-        setattr(driver, name, value)
-        undo.callback(delattr, driver, name)
+        add(undo, driver, name, value)
 
 
 def cpu_is_chosen() -> bool:
