@@ -1,10 +1,13 @@
 """`@triton.autotune` and `do_bench`, ranked by the device's cycles and never by the host's clock."""
 
+import math
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+from tritonrv.errors import KernelFault, KernelTimeout
 from tritonrv.plugin.arrays import call_adapted
 from tritonrv.plugin.current import any_device_open, current_device
 
@@ -63,20 +66,58 @@ def tuning_for_each_device(original: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+@dataclass
+class _Round:
+    """The trials of one autotuner for one key."""
+
+    configs: list[Any]  # the very list that the autotuner is going through, so one added to it is tried too
+    spare: list[Any]  # left out to save time
+    any_ran: bool = False
+    failures: list[tuple[Any, KernelFault | KernelTimeout]] = field(default_factory=list)  # not yet reported
+
+
 def pruning_alike_configs(original: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
     def prune_configs(tuner: Any, keywords: dict[str, Any]) -> list[Any]:
         distinct: dict[str, Any] = {}
         for config in original(tuner, keywords):
             settings = config.all_kwargs()
             distinct.setdefault(repr([settings.get(name) for name in (*tuner.arg_names, "enable_fp_fusion")]), config)
-        configs = list(distinct.values())
-        if len(configs) <= MAX_TRIALS:
-            return configs
-        name = tuner.base_fn.__name__
-        warnings.warn(f"trying {MAX_TRIALS} of the {len(configs)} configs of {name}, evenly spaced", stacklevel=2)
-        return [configs[trial * (len(configs) - 1) // (MAX_TRIALS - 1)] for trial in range(MAX_TRIALS)]
+        chosen = configs = list(distinct.values())
+        if len(configs) > MAX_TRIALS:
+            name = tuner.base_fn.__name__
+            warnings.warn(f"trying {MAX_TRIALS} of the {len(configs)} configs of {name}, evenly spaced", stacklevel=2)
+            chosen = [configs[trial * (len(configs) - 1) // (MAX_TRIALS - 1)] for trial in range(MAX_TRIALS)]
+        tuner._tritonrv_round = _Round(chosen, [config for config in configs if config not in chosen])
+        return chosen
 
     return prune_configs
+
+
+def passing_over_faults(original: Callable[..., list[float]]) -> Callable[..., list[float]]:
+    """A trial that faults or hangs has written nothing back, so it just loses. The launch fails only if all do."""
+
+    def _bench(tuner: Any, /, *args: Any, config: Any, **keywords: Any) -> list[float]:
+        name, trials = tuner.base_fn.__name__, getattr(tuner, "_tritonrv_round", None) or _Round([config], [])
+        try:
+            times = original(tuner, *args, config=config, **keywords)
+        except (KernelFault, KernelTimeout) as failure:
+            times = [math.inf] * 3  # the median and two quantiles
+            trials.failures.append((config, failure))
+        trials.any_ran |= math.isfinite(times[0])
+        if trials.any_ran:
+            while trials.failures:
+                failed, reason = trials.failures.pop(0)
+                warnings.warn(f"passing over the config {failed.kwargs} of {name}: {reason}", stacklevel=2)
+        elif trials.failures and config is trials.configs[-1]:
+            if not trials.spare:
+                failed, reason = trials.failures[0]
+                summary = f"All {len(trials.configs)} configs of {name} failed. This was {failed.kwargs}."
+                kind = KernelFault if isinstance(reason, KernelFault) else KernelTimeout
+                raise kind(f"{reason}\n    {summary}")
+            trials.configs.append(trials.spare.pop(0))
+        return times
+
+    return _bench
 
 
 def skipping_disk_cache(_: object) -> Callable[..., bool]:
