@@ -35,6 +35,7 @@ _REPLACEMENTS: dict[str, Callable[[Any], Any]] = {
     "triton.tools.tensor_descriptor:TensorDescriptor.from_tensor": arrays.describing_whole_arrays,
     "triton.runtime.autotuner:Autotuner.run": autotune.tuning_for_each_device,
     "triton.runtime.autotuner:Autotuner.prune_configs": autotune.pruning_alike_configs,
+    "triton.runtime.autotuner:Autotuner._bench": autotune.passing_over_faults,
     "triton.runtime.autotuner:Autotuner.check_disk_cache": autotune.skipping_disk_cache,
     "triton.runtime.autotuner:Autotuner.do_bench": lambda _: property(lambda _: autotune.do_bench),
     "triton.testing:do_bench": lambda _: autotune.do_bench,
