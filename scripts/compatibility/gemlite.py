@@ -30,6 +30,13 @@ def off_ties(*shape):
     return (data(*shape).half().view(torch.int16) | 1).view(torch.float16)
 
 
+def off_halves(rows):
+    """Scaled to int8, none is near a half. Triton's division is approximate, so there it could round either way."""
+    steps = integers(253, rows, IN) - 126 + positive(rows, IN) - 0.5
+    steps[:, ::128] = 127  # the largest of each block, which sets its scale
+    return steps * positive(rows, 1)
+
+
 def activations(method):
     return data(1 if method.startswith("GEMV") else 16, IN).half()
 
@@ -93,7 +100,7 @@ def dynamic_product(name, dtype):
 
     def reference(x, weights):
         rows, columns = (eagerly(quant_utils.scale_activations_per_token_torch, dtype)(each) for each in (x, weights))
-        return ((rows[0] * rows[1]) @ (columns[0] * columns[1]).T).half()
+        return ((rows[0] * rows[1][:, None]) @ (columns[0] * columns[1][:, None]).T).half()
 
     def library(x, weights):
         return helper.A8W8_dynamic(dtype=torch.float16, fp8=dtype is FP8 and FP8).from_weights(weights)(x)
@@ -118,7 +125,7 @@ def quantisers(kind, versions, *more):
     reference = eagerly(getattr(quant_utils, f"scale_activations_{kind}_torch"), *more)
     for version in versions:
         library = eagerly(getattr(quant_utils, f"scale_activations_{kind}_triton{version}"), *more)
-        yield Case(f"{kind}{version}", [data(32, IN)], reference, library)
+        yield Case(f"{kind}{version}", [off_halves(32) if torch.int8 in more else data(32, IN)], reference, library)
 
 
 def packing(axis):
