@@ -99,6 +99,15 @@ def test_the_back_end_refuses_an_unsupported_torch_before_it_imports_inductor(tm
     assert "needs torch 2.13 or 2.14, but 2.9.1+cpu is installed" in last and "'torch==2.14.*' 'triton==3.8.*'" in last
 
 
+def test_a_command_has_one_line_for_a_script_that_imports_an_unsupported_torch(tmp_path):
+    (tmp_path / "torch.py").write_text('__version__ = "2.15.0"')
+    (tmp_path / "script.py").write_text("import torch")
+    command = [sys.executable, "-m", "tritonrv", "run", tmp_path / "script.py"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert re.fullmatch(r"error: tritonrv needs torch 2\.13 or 2\.14, but 2\.15\.0 .*pip install .*\n", done.stderr)
+
+
 @pytest.mark.parametrize(("torch_requires", "ending"), [
     (["filelock"], " 'triton==3.9.*'"),
     (['triton==3.7.1; platform_system == "Linux"'], " 'torch==2.14.*' 'triton==3.8.*'"),

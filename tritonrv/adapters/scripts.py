@@ -9,6 +9,7 @@ from typing import Any
 from tritonrv.adapters import flag_gems, quantisers, triton_cpu
 from tritonrv.plugin.activation import extended_triton
 from tritonrv.plugin.patching import after_import, replace
+from tritonrv.versions import check_torch
 
 _NOTICE = (
     'tritonrv: redirecting "cuda": Triton kernels run on RISC-V, and torch\'s own ops on this computer. '
@@ -43,6 +44,7 @@ def redirect_gpu() -> Iterator[None]:
 
 
 def _redirect_torch(undo: ExitStack, tell: Callable[[], None]) -> None:
+    check_torch()
     from tritonrv.adapters import cuda_module, cuda_tensors, cuda_tracing
 
     cuda_module.redirect(undo, tell)
