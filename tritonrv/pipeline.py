@@ -28,19 +28,22 @@ from tritonrv.lowering.extremes import recognise_extremes
 from tritonrv.lowering.fusion import form_nests
 from tritonrv.lowering.grid import loop_over_grid
 from tritonrv.lowering.induction import carry_offsets
+from tritonrv.lowering.invariant_loads import hoist_invariant_loads
 from tritonrv.lowering.keeping import keep_tiles
 from tritonrv.lowering.limits import check_limits, room_to_compile
 from tritonrv.lowering.merging import merge_passes
+from tritonrv.lowering.overflow.launch_checks import LaunchChecks
+from tritonrv.lowering.overflow.marking import mark_no_wrap
 from tritonrv.lowering.program import write_loops
 from tritonrv.lowering.records import Options, Remark, Site
 from tritonrv.lowering.strength import reduce_strength
-from tritonrv.lowering.sums import absorb_addends, sink_reductions
+from tritonrv.lowering.sums import absorb_addends, separate_reductions, sink_reductions
 from tritonrv.machine.target import Target
 from tritonrv.rvv.llvm import write_llvm
 from tritonrv.rvv.registers import settle_registers
 from tritonrv.rvv.selection import select_instructions
 
-__all__ = ["Compiled", "Options", "Remark", "Site", "compile_kernel", "print_stage"]
+__all__ = ["Compiled", "LaunchChecks", "Options", "Remark", "Site", "compile_kernel", "print_stage"]
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Compiled:
     scratch_bytes: int
     sites: tuple[Site, ...]
     remarks: tuple[Remark, ...]
+    launch_checks: LaunchChecks = field(default_factory=LaunchChecks)  # see `Options.host_checks`
 
 
 @dataclass
@@ -56,6 +60,7 @@ class _Job:
     target: Target
     options: Options
     remarks: list[Remark] = field(default_factory=list)
+    launch_checks: LaunchChecks = field(default_factory=LaunchChecks)
 
 
 Stage = tuple[str, Callable[[Kernel, _Job], Kernel]]  # one that `Options.disabled` names is left out
@@ -69,8 +74,13 @@ def _legalise(kernel: Kernel, job: _Job) -> Kernel:
     return simplify(kernel)
 
 
+def _mark_no_wrap(kernel: Kernel, job: _Job) -> Kernel:
+    marked, job.launch_checks = mark_no_wrap(kernel, job.options, job.remarks)
+    return marked
+
+
 STAGES: list[Stage] = [
-    ("tile", lambda kernel, _: simplify(kernel)),
+    ("tile", lambda kernel, _: simplify(separate_reductions(kernel))),
     ("addends", lambda kernel, _: absorb_addends(kernel)),
     ("extremes", lambda kernel, _: recognise_extremes(kernel)),
     ("numerics", _legalise),
@@ -78,6 +88,8 @@ STAGES: list[Stage] = [
     ("expand", lambda kernel, job: expand(kernel, job.options)),
     ("grid", lambda kernel, _: simplify(loop_over_grid(kernel))),
     ("offsets", lambda kernel, _: carry_offsets(kernel)),
+    ("invariant_loads", lambda kernel, job: hoist_invariant_loads(kernel, job.options)),
+    ("overflow", _mark_no_wrap),
     ("sink_reductions", lambda kernel, _: sink_reductions(kernel)),
     ("lazy_loops", lambda kernel, _: mark_lazy_loops(kernel)),
     ("merge_passes", lambda kernel, job: merge_passes(kernel, job.options)),
@@ -103,7 +115,7 @@ def compile_kernel(kernel: Kernel, target: Target, options: Options) -> Compiled
     with room_to_compile():
         *_, (_, selected) = _run(kernel, job)
         text, sites = write_llvm(selected, target, options.symbol)
-    return Compiled(text, scratch_bytes(selected), tuple(sites), tuple(job.remarks))
+    return Compiled(text, scratch_bytes(selected), tuple(sites), tuple(job.remarks), job.launch_checks)
 
 
 def print_stage(kernel: Kernel, target: Target, options: Options, stage: str) -> str:

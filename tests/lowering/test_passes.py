@@ -13,6 +13,7 @@ from speed import variants
 
 import tritonrv
 from tritonrv import pipeline
+from tritonrv.lowering.records import OPTIMISATIONS
 from tritonrv.machine import load_target
 
 f32 = np.float32
@@ -47,7 +48,21 @@ PAYS_ON = {
     "hoist_splats": partial(softmax.main, 2, 1000),
     "strength": partial(softmax.main, 64, 16),
     "extremes": argmax,
+    "addends": partial(variants.matmul, "block pointers", tile=(48, 128, 32), m=16, k=64),
+    "invariant_loads": partial(variants.add, "run-time stride", block=64, n=8192),
+    "no_wrap": partial(add.main, 5000),
+    "host_checks": partial(add.main, 5000),
 }
+
+
+def test_every_optimisation_is_tried_here():
+    assert set(PAYS_ON) == set(OPTIMISATIONS)
+
+
+def test_a_misspelt_optimisation_is_an_error(c908x):
+    c908x.disabled = frozenset(["merge_pases"])
+    with pytest.raises(tritonrv.Error, match=r"no optimisation 'merge_pases' to disable\. Did you mean 'merge_passes'"):
+        add.main(100)
 
 
 @pytest.mark.parametrize("name", PAYS_ON)
@@ -63,7 +78,7 @@ def test_a_pass_pays_and_can_be_switched_off(name):
 def stage(workload, name):
     with interpreting() as device:
         workload()
-    return pipeline.print_stage(device.kernel, load_target("c908x"), pipeline.Options(), name)
+    return pipeline.print_stage(device.kernel, load_target("c908x"), pipeline.Options(host_checks=True), name)
 
 
 def test_a_softmax_is_three_nests_and_one_buffer():

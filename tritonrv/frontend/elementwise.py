@@ -109,6 +109,8 @@ def _clamp(b: Builder, op: Operation, x: Value, low: Value, high: Value) -> Valu
 def _extern(b: Builder, op: Operation, *operands: Value) -> Value:
     """A libdevice call. Ours name the function; a GPU vendor's symbol for the same function is understood too."""
     symbol, dtype = op.text("symbol"), op.type.dtype
+    if symbol == "identity":  # hides a loop's bounds from Triton's passes; see `plugin/loops.py`
+        return operands[0]
     if conversion := _EXTERN_CONVERSION.fullmatch(symbol):
         return _to_integer(b, conversion[1], operands[0], dtype, conversion[2])
     vendor = _VENDOR_SYMBOL.fullmatch(symbol)

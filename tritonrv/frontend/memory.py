@@ -47,14 +47,6 @@ def _atomic_store(b: Builder, op: Operation, pointer: Value, value: Value, mask:
     return b.store(pointer, value, mask).results
 
 
-def _any(b: Builder, x: Value) -> Value:
-    if not x.shape:
-        return x
-    with b.region(Type(I1), Type(I1)) as combine:
-        combine.yields = [b.apply("or", *combine.args)]
-    return b.emit("reduce", [b.reshape(x, (x.type.elements,))], [Type(I1)], [combine], axis=0).result
-
-
 def _atomic_poll(b: Builder, op: Operation, pointer: Value, expected: Value, timeout: Value | None = None) -> Value:
     """Read until each element has been seen to hold its expected value. Gives the elements that have."""
     state = [op.type, Type(I64)]
@@ -62,7 +54,7 @@ def _atomic_poll(b: Builder, op: Operation, pointer: Value, expected: Value, tim
         waiting, elapsed = attempt.args
         found = _volatile_load(b, pointer, expected.type, waiting)
         waiting = b.apply("and", waiting, b.apply("icmp", found, expected, predicate="ne"))
-        again = _any(b, waiting)
+        again = b.any_element(waiting)
         if timeout:
             again = b.apply("and", again, b.apply("icmp", elapsed, timeout, predicate="ult"))
         attempt.yields = [again, waiting, elapsed]

@@ -130,6 +130,13 @@ class _Reader(Builder):
         self.values, self.call_site = caller
         return results
 
+    def loop(self, op: Operation, *operands: Value) -> list[Value]:
+        step = operands[2]
+        if not step.constant:
+            moves = self.apply("icmp", step, self.const(0, step.dtype), predicate="ne", checks_step=True)
+            self.emit("assert", [moves], message="the step of a range must not be zero")
+        return self.structured("for", op, operands)
+
     def scan(self, op: Operation, *operands: Value) -> list[Value]:
         axis = op.integer("axis")
         if not op.flag("reverse"):
@@ -165,7 +172,7 @@ _RULES: dict[str, Rule] = {
     **scaled_dot.RULES,
     **memory.RULES,
     **dict.fromkeys(_WITHOUT_EFFECT, lambda *_: []),
-    "scf.for": _control("for"),
+    "scf.for": _Reader.loop,
     "scf.while": _control("while"),
     "scf.if": _control("if"),
     "tt.call": _Reader.call,

@@ -66,6 +66,14 @@ class Builder:
     def permute(self, value: Value, order: Sequence[int]) -> Value:
         return self.view("permute", value, tuple(value.shape[axis] for axis in order), order=tuple(order))
 
+    def any_element(self, mask: Value) -> Value:
+        """A scalar that says whether any element of a tile of i1 is set."""
+        if not mask.shape:
+            return mask
+        with self.region(Type(I1), Type(I1)) as combine:
+            combine.yields = [self.apply("or", *combine.args)]
+        return self.emit("reduce", [self.reshape(mask, (mask.type.elements,))], [Type(I1)], [combine], axis=0).result
+
     def load(self, pointer: Value, dtype: DType, mask: Value | None = None, other: Value | None = None) -> Value:
         operands = [pointer, mask or self.const(1, I1), other or self.const(0, dtype)]
         return self.emit("load", operands, [Type(dtype, pointer.shape)], volatile=False).result

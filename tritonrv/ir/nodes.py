@@ -79,6 +79,10 @@ class Block:
             for region in reversed(op.regions):
                 pending += region.ops[::-1]
 
+    def blocks(self) -> list["Block"]:
+        """This block, then every block inside it."""
+        return [self, *(region for op in self.walk() for region in op.regions)]
+
 
 @dataclass(eq=False)
 class Kernel:

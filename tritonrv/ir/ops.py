@@ -2,7 +2,7 @@
 
 **Elementwise** ops take operands that are scalars or have the result's shape, in any mix.
 
-    add sub mul and or xor smin smax umin umax     integers wrap
+    add sub mul and or xor smin smax umin umax     integers wrap, unless marked {no_wrap}
     smulhi umulhi                                  the high half of the product
     sdiv udiv srem urem                            as on RISC-V: x / 0 is -1, x % 0 is x, and MIN / -1 is MIN
     shl lshr ashr                                  the amount is taken modulo the width
@@ -57,7 +57,7 @@ element touches no memory, and a masked-off atomic gives zero. Atomics go one el
 
 **Control**
 
-    for(start, stop, step, inits...) {(i, carried...) -> carried...}      while i < stop, signed; step > 0
+    for(start, stop, step, inits...) {(i, carried...) -> carried...}      as Python's range, signed; step is not 0
     while(inits...) {carried... -> condition, passed...} {passed... -> carried...}      gives `passed`
     if(condition) {-> results...} {-> results...}
 """

@@ -275,7 +275,7 @@ def _effect(op: Op) -> None:
 def _for(op: Op) -> None:
     start, stop, step, *inits = op.operands
     _require(start.type == stop.type == step.type == Type(start.dtype), "its bounds need one scalar type")
-    _require(start.dtype.kind == "int" and (step.constant is None or step.constant > 0), "it must count upwards")
+    _require(start.dtype.kind == "int", "it must count in integers")
     _region(op.regions[0], _types([start, *inits]), _types(inits))
     _gives(op, *_types(inits))
 

@@ -11,6 +11,7 @@ from tritonrv.lowering.indexing import Indexer
 from tritonrv.lowering.records import Options
 
 ACCESSES = ATOMICS | {"load", "store"}
+ADDRESS_SPACE = 2**64  # addresses that differ by this are the same
 ANYWHERE = Value(Type(PTR))  # the origin of a pointer made from an integer or read from the user's memory
 
 
@@ -40,6 +41,12 @@ class Aliasing:
                 self._passed.setdefault(target, []).append(source)
         self._pass_through_scratch(kernel)
         self._origins: dict[Value, frozenset[Value]] = {}
+        self._writes_to: dict[Value | None, list[Op]] = {}  # by scratch buffer; None is the user's memory
+        for op in kernel.body.walk():
+            if op.name in ACCESSES:
+                buffer = self.buffer(op)  # asking in this order means that no chain of pointers is followed twice
+                self._writes_to.setdefault(buffer, []).extend([] if op.name == "load" else [op])
+        self._writes_near: dict[frozenset[Value], list[Op]] = {}
 
     def _pass_through_scratch(self, kernel: Kernel) -> None:
         """Pointers that wait in scratch still point where they did, or merged tiles would have to wait there too."""
@@ -66,9 +73,12 @@ class Aliasing:
     def origins(self, pointer: Value) -> frozenset[Value]:
         """The scratch buffers, and the parameters (one for each group that overlaps), that it may point into."""
         if pointer not in self._origins:
-            found, seen, pending = set(), {pointer}, [pointer]
+            found, seen, pending = set[Value](), {pointer}, [pointer]
             while pending:
                 value = pending.pop()
+                if value in self._origins:
+                    found |= self._origins[value]
+                    continue
                 sources = self._passed.get(value, [])
                 if op := value.made_by("addptr", "select", *VIEWS):
                     sources = [operand for operand in op.operands if operand.dtype is PTR]
@@ -87,6 +97,14 @@ class Aliasing:
         ours, theirs = self.origins(a.operands[0]), self.origins(b.operands[0])
         return bool(ours & theirs) or (ANYWHERE in ours | theirs and not (self.buffer(a) or self.buffer(b)))
 
+    def writes_near(self, access: Op) -> list[Op]:
+        """The stores and atomics that share memory with an access, in the order of the kernel's text."""
+        origins = self.origins(access.operands[0])
+        if origins not in self._writes_near:
+            candidates = self._writes_to.get(self.buffer(access), [])
+            self._writes_near[origins] = [write for write in candidates if self.share_memory(access, write)]
+        return self._writes_near[origins]
+
     def conflict(self, a: Access, b: Access) -> bool:
         """Whether one may write a byte that the other touches, anywhere in their tiles."""
         if not (a.writes or b.writes) or not self.share_memory(a.op, b.op):
@@ -100,7 +118,8 @@ class Aliasing:
             if is_one_to_one(moving_a + which.form * low, moving_a.variables | {which}, a.size):
                 return False
         low, high = low + moving_a.bounds[0] - moving_b.bounds[1], high + moving_a.bounds[1] - moving_b.bounds[0]
-        return low < b.size and high > -a.size
+        may_wrap_around = max(-low, high) >= ADDRESS_SPACE // 2
+        return may_wrap_around or (low < b.size and high > -a.size)
 
     def in_step(self, a: Access, b: Access, index: Index) -> bool:
         """Whether two accesses in a nest over `index` meet only at the same point of it."""
@@ -123,4 +142,4 @@ def is_one_to_one(address: Form, variables: frozenset[Var], size: int) -> bool:
         if slope < span:
             return False
         span += slope * last
-    return True
+    return span <= ADDRESS_SPACE

@@ -66,16 +66,16 @@ def place_buffers(kernel: Kernel) -> Kernel:
         return touched - set(block.ops)
 
     visit(kernel.body)
-    placed: list[Op] = []
-    for buffer in (op for op in kernel.body.walk() if op.name == "buffer"):
-        first, last = spans.setdefault(buffer, [0, 0])
-        offset = 0
-        for other in sorted(placed, key=lambda op: op.attrs["offset"]):
-            alive = spans[other][0] <= last and first <= spans[other][1]
-            if alive and other.attrs["offset"] < offset + buffer.attrs["bytes"]:
-                offset = max(offset, -(-(other.attrs["offset"] + other.attrs["bytes"]) // ALIGNMENT) * ALIGNMENT)
+    buffers = [op for op in kernel.body.walk() if op.name == "buffer"]
+    alive: list[Op] = []  # in the order of their offsets
+    for buffer in sorted(buffers, key=lambda op: spans.setdefault(op, [0, 0])[0]):
+        alive = [other for other in alive if spans[other][1] >= spans[buffer][0]]
+        offset, gap = 0, 0
+        while gap < len(alive) and alive[gap].attrs["offset"] < offset + buffer.attrs["bytes"]:
+            end = alive[gap].attrs["offset"] + alive[gap].attrs["bytes"]
+            offset, gap = max(offset, -(-end // ALIGNMENT) * ALIGNMENT), gap + 1
         buffer.attrs["offset"] = offset
-        placed.append(buffer)
+        alive.insert(gap, buffer)
     return kernel
 
 

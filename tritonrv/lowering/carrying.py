@@ -25,10 +25,13 @@ MOST_REPEATED_OPS = 8  # a lazy loop computes a broadcast operand again for each
 
 def mark_lazy_loops(kernel: Kernel) -> Kernel:
     """Changes the kernel in place."""
+    indexer = Indexer(kernel)
     for op in reversed(list(kernel.body.walk())):
         if op.name in ("for", "if") and any(result.shape for result in op.results) and _may_be_lazy(op):
             op.attrs["lazy"] = True
-            op.attrs["lazy"] = _lanes_are_independent(op, Indexer(kernel))
+            indexer.refresh(op)
+            op.attrs["lazy"] = _lanes_are_independent(op, indexer)
+            indexer.refresh(op)
     return kernel
 
 
@@ -48,7 +51,7 @@ def _lanes_are_independent(op: Op, indexer: Indexer) -> bool:
     index = indexer.identity(max(result.shape for result in op.results))
     carried = [arg for region in op.regions for arg in region.args if arg.shape]
     repeated = 0
-    for value, place in indexer.reach(indexer.inputs(op, index)):
+    for value, place in indexer.reach_within(op, index):
         if not value.shape or indexer.inner(op) not in indexer.within.get(value, ()):
             continue
         if (value in carried or value.made_by("dot", "for", "if")) and place != index:

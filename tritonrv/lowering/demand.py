@@ -6,10 +6,12 @@ A block of 64 rows that holds three tokens then costs what three do. Sound becau
 if every nest that reads the buffer keeps within that bound, and its scalars are the same for all of them.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tritonrv.ir.nodes import Block, Kernel, Op, Value
 from tritonrv.ir.ops import ATOMICS, CONTROL
+from tritonrv.ir.positions import Positions
 from tritonrv.lowering.aliasing import Access, Aliasing
 from tritonrv.lowering.forms import Element, Form, Var, variables_of
 from tritonrv.lowering.indexing import Condition, Indexer
@@ -24,7 +26,6 @@ class _Nest:
     loads: list[Access]
     stores: list[Access]
     axes: frozenset[Var]  # those that it may leave out parts of
-    scalars: frozenset[Value]  # those made before it
 
 
 def find_bounds(kernel: Kernel, indexer: Indexer, aliasing: Aliasing) -> dict[Op, list[Condition]]:
@@ -39,35 +40,35 @@ class _Demand:
         self.indexer, self.aliasing = indexer, aliasing
         self.nests: list[_Nest] = []
         self.whole: set[Value | None] = {None}  # buffers that are needed whole; None is the user's memory
-        self.steady: dict[Value, set[Value]] = {}  # the scalars that stay the same throughout a buffer's life
-        self._survey(kernel.body, set())
+        self.positions = Positions(kernel)
+        self.nest_of: dict[Value, Op] = {}  # for the result of a reduction, which can be used once its nest has ended
+        self._survey(kernel.body)
+        self.stores_to: dict[Value | None, list[Access]] = {}
+        for store in (store for nest in self.nests for store in nest.stores):
+            self.stores_to.setdefault(aliasing.buffer(store.op), []).append(store)
 
-    def _survey(self, block: Block, scalars: set[Value]) -> None:
-        scalars = scalars | set(block.args)
-        own = scalars | {result for op in block.ops for result in op.results}
+    def _survey(self, block: Block) -> None:
         for op in block.ops:
-            if op.name == "buffer":
-                self.steady[op.result] = own
-            elif op.name == "nest":
-                self._add_nest(op, frozenset(scalars))
+            if op.name == "nest":
+                self._add_nest(op)
             elif op.name in CONTROL and not op.attrs.get("lazy"):
                 for region in op.regions:
-                    self._survey(region, scalars)
+                    self._survey(region)
             elif op.name == "report":
                 self.whole.update(self.aliasing.origins(op.operands[3]))
             elif op.name in ("load", "reshape") and not op.result.shape:
                 self.whole.update(self.aliasing.buffer(access.op) for access in self.aliasing.of_root(op, ()))
-            scalars.update(result for inner in (op.walk() if op.name == "nest" else [op]) for result in inner.results)
 
-    def _add_nest(self, nest: Op, scalars: frozenset[Value]) -> None:
+    def _add_nest(self, nest: Op) -> None:
         index, roots = self.indexer.identity(nest.attrs["shape"]), nest.regions[0].ops
+        self.nest_of.update((result, nest) for root in roots for result in root.results)
         accesses = [access for root in roots for access in self.aliasing.of_root(root, index)]
         axis = next((root.attrs["axis"] for root in roots if "axis" in root.attrs), None)
         free = index if axis is None else index[:axis] + index[axis + 1 :]
         accesses += [Access(store, free) for region in nest.regions[1:] for store in region.ops]
         acts = any(op.name in ATOMICS or op.name == "report" for op in nest.walk())
         loads, stores = ([access for access in accesses if access.writes == writes] for writes in (False, True))
-        self.nests.append(_Nest(nest, loads, stores, frozenset() if acts else variables_of(free), scalars))
+        self.nests.append(_Nest(nest, loads, stores, frozenset() if acts else variables_of(free)))
 
     def _digits(self, access: Access) -> dict[Var, Digit] | None:
         """Which of a buffer's axes each variable runs along, if the access covers the buffer plainly."""
@@ -101,7 +102,7 @@ class _Demand:
                         (digit, slope, form - var.form * slope)
                         for form in limits
                         for var, digit in digits.items()
-                        if (slope := form.slope(var) or 0) and buffer and _uses_only(form, self.steady[buffer])
+                        if (slope := form.slope(var) or 0) and buffer and self._is_steady(form, buffer)
                     }
                     passed &= needs.get(buffer, passed)
                     changed |= passed != needs.get(buffer)
@@ -116,7 +117,7 @@ class _Demand:
     def _is_forwarded(self, load: Access, nest: _Nest) -> bool:
         """Whether the nest reads what it has just stored itself, which then never comes from memory."""
         buffer, address = self.aliasing.buffer(load.op), self.indexer.address(load.op, load.index)
-        stores = [store for each in self.nests for store in each.stores if self.aliasing.buffer(store.op) is buffer]
+        stores = self.stores_to.get(buffer, [])
         return (
             bool(buffer)
             and len(stores) == 1
@@ -145,11 +146,29 @@ class _Demand:
             var.form * slope + rest
             for digit, slope, rest in needs[buffer]
             for var, own in (self._digits(store) or {}).items()
-            if own == digit and _uses_only(rest, nest.scalars)
+            if own == digit and self._is_known_at(rest, nest.op)
         }
 
+    def _is_steady(self, form: Form, buffer: Value) -> bool:
+        """Whether the form's scalars stay the same throughout the buffer's life."""
+        positions = self.positions
 
-def _uses_only(form: Form, scalars: set[Value] | frozenset[Value]) -> bool:
-    """An element of a tile never counts: it is read where it is used, and an earlier nest would read it too soon."""
+        def is_made_outside(scalar: Value) -> bool:
+            return positions.encloses(positions.block_of(self.nest_of.get(scalar, scalar)), buffer)
+
+        return _all_scalars(form, is_made_outside)
+
+    def _is_known_at(self, form: Form, nest: Op) -> bool:
+        positions = self.positions
+
+        def is_made_before(scalar: Value) -> bool:
+            maker = self.nest_of.get(scalar, scalar)
+            return positions.of[maker] < positions.of[nest] and positions.encloses(positions.block_of(maker), nest)
+
+        return _all_scalars(form, is_made_before)
+
+
+def _all_scalars(form: Form, test: Callable[[Value], bool]) -> bool:
+    """An element of a tile never passes: it is read where it is used, and an earlier nest would read it too soon."""
     unknowns = [atom for atom in form.atoms() if not isinstance(atom, Var)]
-    return all(isinstance(atom, Element) and not atom.value.shape and atom.value in scalars for atom in unknowns)
+    return all(isinstance(atom, Element) and not atom.value.shape and test(atom.value) for atom in unknowns)

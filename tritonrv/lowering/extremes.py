@@ -15,7 +15,7 @@ from tritonrv.ir.builder import Builder
 from tritonrv.ir.nodes import Block, Kernel, Op, Value
 from tritonrv.ir.rewrite import Rewriter, rewrite
 from tritonrv.ir.simplify import simplify
-from tritonrv.ir.types import I1, I8, PTR, Type
+from tritonrv.ir.types import I1, I8, INTEGERS, PTR, Type
 from tritonrv.lowering.combiners import identity_of
 from tritonrv.lowering.expansion import combiner
 
@@ -112,11 +112,22 @@ def _replace(b: Builder, op: Op, tiles: list[Value], name: str, nan_wins: bool) 
     if len(tiles) == 1:
         return [best]
     across = b.reshape(best, (*shape[:axis], 1, *shape[axis:])) if shape else best
-    wide = b.broadcast(across, x.shape)
-    hit = b.apply("fcmp", x, wide, predicate="oeq") if x.dtype.is_float else b.apply("icmp", x, wide, predicate="eq")
-    if x.dtype.is_float:
-        hit = b.apply("or", hit, b.apply("and", is_nan(x), is_nan(wide)))
-    return [
-        best,
-        reduced("smin", b.apply("select", hit, tiles[1], b.const(identity_of("smin", tiles[1].dtype), tiles[1].dtype))),
-    ]
+    wide, indices = b.broadcast(across, x.shape), tiles[1]
+
+    def first_where(hit: Value) -> Value:
+        last = b.const(identity_of("smin", indices.dtype), indices.dtype)
+        return reduced("smin", b.apply("select", hit, indices, last))
+
+    if not x.dtype.is_float:
+        return [best, first_where(b.apply("icmp", x, wide, predicate="eq"))]
+    equal = b.apply("fcmp", x, wide, predicate="oeq")
+    index = first_where(b.apply("or", equal, b.apply("and", is_nan(x), is_nan(wide))))
+    # The combiner takes -0 and +0 for a tie, and so keeps the first, but `fmax` and `fmin` order them.
+    is_zero = b.apply("fcmp", best, b.const(0, x.dtype), predicate="oeq")
+    with b.region() as with_zeros:
+        bits = [b.apply("bitcast", value, dtype=INTEGERS[x.dtype.bits]) for value in (x, wide)]
+        first_of_that_sign = first_where(b.apply("icmp", *bits, predicate="eq"))
+        other_zero_wins = b.apply("and", is_zero, b.apply("icmp", first_of_that_sign, index, predicate="ne"))
+        with_zeros.yields = [b.apply("select", other_zero_wins, b.apply("fneg", best), best)]
+    value = b.emit("if", [b.any_element(is_zero)], [best.type], [with_zeros, Block(yields=[best])], rare=True).result
+    return [value, index]

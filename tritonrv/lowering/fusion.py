@@ -20,6 +20,7 @@ from tritonrv.lowering.records import Options
 from tritonrv.lowering.views import ROOTS
 
 MOST_ROOTS = 16  # beyond this, what they share no longer fits in registers
+MOST_STEPS_BACK = 16  # how far a root looks for a nest to join, so that compile time stays linear
 
 
 @dataclass
@@ -116,7 +117,8 @@ class _Fuser:
         return step
 
     def _place(self, step: _Step, steps: list[_Step], after: int) -> int:
-        for at in range(len(steps) - 1, after, -1) if self.fuse and step.shape and not step.barrier else ():
+        furthest = max(after, len(steps) - 1 - MOST_STEPS_BACK)
+        for at in range(len(steps) - 1, furthest, -1) if self.fuse and step.shape and not step.barrier else ():
             other = steps[at]
             clashes = [(a, b) for a in step.accesses for b in other.accesses if self.aliasing.conflict(a, b)]
             if not other.barrier and self._can_share(step, other, clashes):

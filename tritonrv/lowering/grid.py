@@ -6,6 +6,7 @@
 
 `launch {field}` reads the kernel function's own arguments: "first", "last", or an axis of the grid.
 A `natural` result or loop counter is from 0 to 2^31 - 1, and an `exact` trunc loses no bits.
+One with a `grid_axis` gives the program's id on that axis.
 A `for` with `most` goes round at least once, and at most that often.
 """
 
@@ -36,7 +37,7 @@ def loop_over_grid(kernel: Kernel) -> Kernel:
         with b.region(Type(I64)) as program:
             ids = [program.args[0], *(b.apply(name, line, sizes[1], natural=True) for name in ("urem", "udiv"))]
             for axis in range(3):
-                provided["program_id", axis] = b.apply("trunc", ids[axis], dtype=I32, exact=True)
+                provided["program_id", axis] = b.apply("trunc", ids[axis], dtype=I32, exact=True, grid_axis=axis)
                 provided["num_programs", axis] = b.apply("trunc", sizes[axis], dtype=I32, exact=True)
             b.inline(kernel.body, params)
         b.emit("for", bounds, (), [program], natural=True, most=MOST_PROGRAMS)

@@ -37,6 +37,7 @@ SLOW_OPS = {
 }
 SCATTERED_LOAD = 16
 WORTH_KEEPING_ONCE = 2.5  # for a tile that would be computed many times over
+MOST_WRITES_COMPARED = 32  # a load that must wait past more is just kept, so that compile time stays linear
 
 _LINEAR = VIEWS | {"add", "sub", "mul", "shl", "addptr", "sext", "icmp"}
 
@@ -69,7 +70,8 @@ class _Keeper:
         self.end: dict[Op, int] = {}
         self.loops: dict[Op, tuple[Op, ...]] = {}
         self._number(kernel.body, ())
-        self.writes = [op for op in self.ops if op.name in ATOMICS or op.name in ("store", "fence")]
+        # After one of these, another hart may have changed anything.
+        self.barriers = [op for op in self.ops if op.name == "fence" or op.attrs.get("shared")]
         self.indices = self._find_indices()
         self.cost: dict[Value, float] = {}
         for op in self.ops:
@@ -185,22 +187,37 @@ class _Keeper:
     def _may_change(self, op: Op, wanted: Demands) -> bool:
         """Whether a store could come between what the op loads and a root that wants it."""
         loads = [inner for inner in op.walk() if inner.name == "load"]
-        for root, index in wanted if loads else ():
-            around = next((loop for loop in self.loops[root] if loop not in self.loops[op]), None)
-            limit = self.end[around] if around else self.position[root]
-            start = bisect.bisect(self.writes, self.position[op], key=self.position.__getitem__)
-            for write in self.writes[start:]:
-                if self.position[write] > limit:
-                    break
-                if write.name == "fence" or (write.attrs.get("shared") and write is not root):
-                    if not all(map(self.aliasing.buffer, loads)):
-                        return True
-                elif op.name != "load":
-                    if any(self.aliasing.share_memory(load, write) for load in loads):
-                        return True
-                else:
-                    load, store = Access(op, index), self.aliasing.whole(write)
-                    together = write is root and not around and self.aliasing.in_step(load, store, store.index)
-                    if not together and self.aliasing.conflict(load, store):
-                        return True
+        if not loads:
+            return False
+        last_roots: dict[Index, Op] = {}  # whatever comes before an earlier root comes before these too
+        for root, index in sorted(wanted, key=lambda demand: self._last_run(op, demand[0])):
+            last_roots[index] = root
+        return any(self._is_overwritten(op, loads, root, index) for index, root in last_roots.items())
+
+    def _loop_around(self, op: Op, root: Op) -> Op | None:
+        return next((loop for loop in self.loops[root] if loop not in self.loops[op]), None)
+
+    def _last_run(self, op: Op, root: Op) -> int:
+        """The position of the last op that can run between `op` and some run of `root`."""
+        loop = self._loop_around(op, root)
+        return self.end[loop] if loop else self.position[root]
+
+    def _is_overwritten(self, op: Op, loads: list[Op], root: Op, index: Index) -> bool:
+        def between(ops: list[Op]) -> list[Op]:
+            ends = self.position[op], self._last_run(op, root)
+            start, stop = (bisect.bisect(ops, end, key=self.position.__getitem__) for end in ends)
+            return ops[start : min(stop, start + MOST_WRITES_COMPARED + 1)]
+
+        reads_user_memory = not all(map(self.aliasing.buffer, loads))
+        if reads_user_memory and any(barrier is not root for barrier in between(self.barriers)):
+            return True
+        writes = [write for load in loads for write in between(self.aliasing.writes_near(load))]
+        if op.name != "load" or len(writes) > MOST_WRITES_COMPARED:
+            return bool(writes)
+        load = Access(op, index)
+        for store in map(self.aliasing.whole, writes):
+            is_same_nest = store.op is root and not self._loop_around(op, root)
+            together = is_same_nest and self.aliasing.in_step(load, store, store.index)
+            if not together and self.aliasing.conflict(load, store):
+                return True
         return False

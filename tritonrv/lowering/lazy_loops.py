@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tritonrv.ir.nodes import Block, Op, Value
 from tritonrv.ir.types import I1
-from tritonrv.lowering.forms import Index
+from tritonrv.lowering.forms import Index, variables_of
 from tritonrv.lowering.ranges import conditions_under
 from tritonrv.lowering.scope import FIRST, Scope
 from tritonrv.lowering.views import at
@@ -41,6 +41,7 @@ def run_lazily(scope: Scope, op: Op, index: Index, scalar: bool) -> None:
 
     operands = [scope.value((operand, ())) for operand in op.operands[:3]]
     if op.name == "if":
+        _evaluate_captured_tiles(scope, op, index, scalar)
         results = b.branch(operands[0], lambda: side(op.regions[0]), lambda: side(op.regions[1]))
     else:
         scope.load_invariants(scope.indexer.inputs(op, index))
@@ -50,6 +51,19 @@ def run_lazily(scope: Scope, op: Op, index: Index, scalar: bool) -> None:
         else:
             results = b.loop(start, stop, step, inits, body)
     scatter(scope, op.results, results)
+
+
+def _evaluate_captured_tiles(scope: Scope, branch: Op, index: Index, scalar: bool) -> None:
+    """Computes, ahead of a branch, the data from outside that its sides use. The kernel computed it there too.
+
+    What a side computes is forgotten when the side ends. Without this, each `if` of a chain would compute the whole
+    chain before it once for each side, and the code would double with every link.
+    """
+    for value, at_index in scope.indexer.reach_within(branch, index):
+        is_captured = scope.indexer.inner(branch) not in scope.indexer.within.get(value, ())
+        if is_captured and scope.indexer.reads_data(value) and variables_of(at_index) <= scope.bound.keys():
+            for place in scope.places(at_index, scalar):
+                scope.value((value, at_index), place)
 
 
 def _is_tiny(scope: Scope, loop: Op, index: Index) -> bool:

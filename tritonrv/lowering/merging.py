@@ -5,8 +5,10 @@
 
 N is a length that no real tile has, and `extent` gives the true length of every axis that has it. Sound when the
 loop only slides the tile along, its reductions run along that axis, and no pass touches what another one writes.
+No integer may overflow for having been stretched: see `may_read_overflow`.
 """
 
+import bisect
 import math
 from collections import Counter
 
@@ -17,11 +19,13 @@ from tritonrv.ir.types import I64, PTR, Shape, Type
 from tritonrv.lowering.aliasing import Access, Aliasing
 from tritonrv.lowering.carrying import MOST_REPEATED_OPS
 from tritonrv.lowering.combiners import plain_combiner
-from tritonrv.lowering.forms import LONGEST, Index, variables_of
-from tritonrv.lowering.indexing import Indexer
+from tritonrv.lowering.forms import LONGEST, Form, Index, variables_of
+from tritonrv.lowering.indexing import Indexer, fits
 from tritonrv.lowering.records import Options
 from tritonrv.lowering.sliding import Sliding
+from tritonrv.lowering.summation import may_regroup
 from tritonrv.lowering.views import Use
+from tritonrv.lowering.widening import widen_operands
 
 _STRETCHABLE = ELEMENTWISE | VIEWS | {"const", "iota"}
 _ALLOWED = _STRETCHABLE | {"load", "store", "reduce", "for", "if"}
@@ -29,22 +33,33 @@ _ALLOWED = _STRETCHABLE | {"load", "store", "reduce", "for", "if"}
 
 def merge_passes(kernel: Kernel, options: Options) -> Kernel:
     """Changes the kernel in place."""
-    blocks = [kernel.body, *(region for op in kernel.body.walk() for region in op.regions)]
+    indexer = Indexer(kernel)
+    aliasing = Aliasing(kernel, options, indexer)
+
+    def analyse(loop: Op) -> "_Merger | None":
+        merger = _Merger(loop, indexer, aliasing)
+        return merger if merger.is_sound() else None
+
     merged = 0
-    for block in reversed(blocks):
+    for block in reversed(kernel.body.blocks()):
         for loop in [op for op in block.ops if _is_candidate(op)]:
-            indexer = Indexer(kernel)
-            merger = _Merger(loop, indexer, Aliasing(kernel, options, indexer))
-            if merger.is_sound():
+            merger = analyse(loop)
+            if merger and (readers := merger.may_read_overflow()):
+                exact = {op for op in readers if op.name == "addptr" or indexer.is_exact(op)}
+                widen_operands(kernel, exact, indexer)
+                indexer.refresh(loop)
+                merger = analyse(loop)
+            if merger and not merger.may_read_overflow():
                 merged += 1
                 merger.stretch(block, LONGEST + merged)
+                indexer.refresh(loop)
     return kernel
 
 
 def _is_candidate(loop: Op) -> bool:
-    if loop.name != "for" or loop.attrs.get("lazy") or (loop.operands[2].constant or 0) <= 0:
+    if loop.name != "for" or loop.attrs.get("lazy") or not 0 < (loop.operands[2].constant or 0) < LONGEST:
         return False
-    roots = [op for op in loop.regions[0].ops if op.name in ("store", "reduce") and op.operands[0].shape]
+    roots = {op for op in loop.regions[0].ops if op.name in ("store", "reduce") and op.operands[0].shape}
     for op in loop.regions[0].walk():
         if op.name not in _ALLOWED or op.attrs.get("volatile") or (op.name in ("store", "reduce") and op not in roots):
             return False
@@ -94,24 +109,35 @@ class _Merger:
             part = next((value for value in (new.op.operands if new.op else ()) if value is not arg), arg)
             if not new.op or arg not in new.op.operands or reductions.pop(part, None) != new.op.name:
                 return False
-            if not uses[arg] == uses[part] == uses[new] == 1:
+            if not uses[arg] == uses[part] == uses[new] == 1 or not may_regroup(new.op.name, new.dtype):
                 return False
         return not reductions
 
     def _passes_are_apart(self) -> bool:
-        """Also that no load must wait in scratch for a store: there would be no room for it."""
-        accesses = {root: self.aliasing.of_root(root, self.indices[root]) for root in self.roots}
-        scalars = [Access(op, ()) for op in self.body.walk() if op.name == "load" and not op.result.shape]
-        for at, root in enumerate(self.roots):
-            store = Access(root, self.indices[root])
-            for other in self.roots if root.name == "store" else ():
-                for access in accesses[other] + scalars:
-                    if not self.aliasing.share_memory(root, access.op):
+        """Whether the iterations are independent.
+
+        A load that a store overwrites before a later root uses it would need a buffer as long as the whole loop, so
+        that counts as a dependence.
+        """
+        position = {op: at for at, op in enumerate(self.body.ops)}
+        stores = [Access(root, self.indices[root]) for root in self.roots if root.name == "store"]
+        scalars = [op for op in self.body.walk() if op.name == "load" and not op.result.shape]
+        # Stores that go to the same addresses meet the same accesses, so they are tried as one.
+        alike: dict[tuple[Form, int], list[Access]] = {}
+        for store in stores:
+            alike.setdefault((self.indexer.address(store.op, store.index), store.size), []).append(store)
+        for store, *_ in alike.values():
+            if any(self.aliasing.share_memory(store.op, load) for load in scalars):
+                return False
+        for root in self.roots:
+            for access in self.aliasing.of_root(root, self.indices[root]):
+                for group in alike.values():
+                    if not self.aliasing.share_memory(group[0].op, access.op):
                         continue
-                    if access.op not in self.body.ops or not self.aliasing.in_step(store, access, store.index):
+                    if access.op not in position or not self.aliasing.in_step(group[0], access, group[0].index):
                         return False
-                    earlier = self.body.ops.index(access.op) < self.body.ops.index(root)
-                    if earlier and not access.writes and other in self.roots[at + 1 :]:
+                    following = bisect.bisect(group, position[access.op], key=lambda store: position[store.op])
+                    if not access.writes and following < len(group) and position[group[following].op] < position[root]:
                         return False
         return True
 
@@ -141,6 +167,27 @@ class _Merger:
             if repeated > MOST_REPEATED_OPS:
                 return False  # it would be computed again for each row, since it can't be kept
         return True
+
+    def may_read_overflow(self) -> set[Op]:
+        """The ops that would widen or compare an integer which might overflow only because it has been stretched.
+
+        An operand that slides takes just the values that it took in the loop. One that doesn't, like `iota * stride`
+        in `(x + start * stride) + iota * stride`, takes new ones, about which its `no_wrap` mark says nothing.
+        """
+
+        def is_safe(use: Use) -> bool:
+            dtype = use[0].dtype
+            if dtype.kind != "int" or self._axis(use[1]) is None or self.sliding.holds(use):
+                return True
+            return fits(self.indexer.form(*use), dtype)
+
+        uses = [use for root in self.roots for use in self.indexer.inputs(root, self.indices[root])]
+        return {
+            op
+            for op, index in self.indexer.made_by(uses, "sext", "zext", "addptr", "icmp")
+            if not (op.name == "addptr" and op.operands[1].dtype is I64)  # an address wraps as its offset does
+            if not all(map(is_safe, self.indexer.inputs(op, index)))
+        }
 
     def stretch(self, block: Block, length: int) -> None:
         b = Builder(Block(), self.loop.loc)

@@ -11,6 +11,8 @@ from tritonrv.lowering.views import Use
 
 def operands_to_pack(dot: Op, indexer: Indexer) -> dict[Value, str]:
     """Each operand that needs packing, with the reason."""
+    if dot in indexer.fallback:
+        return {}  # it will be scalar code, and is not worth any scratch
     index = indexer.identity(dot.result.shape)
     left, right, _ = indexer.inputs(dot, index)
     depth, lane = indexer.inner(dot), next(iter(index[-1].variables), None)

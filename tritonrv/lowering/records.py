@@ -1,9 +1,17 @@
 """What the compiler is told about a launch, and what it tells about the code."""
 
+import difflib
 from dataclasses import dataclass
 
-from tritonrv.errors import Location
+from tritonrv.errors import Error, Location
 from tritonrv.ir.types import Type
+
+# What `Options.disabled` may name. docs/architecture.md says what each does.
+OPTIMISATIONS = (
+    "addends", "extremes", "offsets", "invariant_loads", "no_wrap", "sink_reductions", "lazy_loops", "merge_passes",
+    "fusion", "demand", "bounds", "runs", "merge_axes", "segments", "outer_products", "strength", "hoist_splats",
+    "host_checks",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -15,7 +23,15 @@ class Options:
     identical: tuple[tuple[int, ...], ...] = ()  # groups, within those, that hold the very same address
     fp_fusion: bool = True
     concurrent: bool = False  # other harts may run programs at the same time, so atomics must be real
+    host_checks: bool = False  # the caller makes `Compiled.launch_checks` before each launch, so the kernel need not
+    may_wrap: tuple[str, ...] = ()  # the labels of the ops whose launch checks have failed
     disabled: frozenset[str] = frozenset()  # optimisations to leave out, for tests
+
+    def __post_init__(self) -> None:
+        for name in sorted(self.disabled.difference(OPTIMISATIONS)):
+            alike = difflib.get_close_matches(name, OPTIMISATIONS, n=1)
+            advice = f"Did you mean {alike[0]!r}?" if alike else f"The names are {', '.join(OPTIMISATIONS)}."
+            raise Error(f"there is no optimisation {name!r} to disable. {advice}")
 
 
 @dataclass(frozen=True)
@@ -35,5 +51,5 @@ class Remark:
     """Why the compiler had to use a slow form on a source line."""
 
     loc: Location
-    kind: str  # "strided", "indexed", "scalar", "packed" or "scratch"
+    kind: str  # "strided", "indexed", "scalar", "packed", "scratch" or "overflow"
     reason: str

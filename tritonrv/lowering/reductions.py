@@ -12,6 +12,7 @@ from tritonrv.lowering.indexing import Condition
 from tritonrv.lowering.loop_ir import LoopBuilder, held_as
 from tritonrv.lowering.plans import Plan
 from tritonrv.lowering.scope import FIRST, Place, Scope
+from tritonrv.lowering.summation import LONGEST_CHAIN, in_blocks
 from tritonrv.lowering.views import Use
 
 SHORT_ROW = 2  # registers; up to this, one reduction instruction on the row itself is the cheapest
@@ -68,8 +69,9 @@ def reduce_in_lanes(scope: Scope, nest: Op, plan: Plan) -> None:
                 *span, b.i64(1), totals, lambda at, totals: _accumulate(outer.fork(along, at), plan, place, totals)
             )
 
+        add_up = in_blocks(piece, LONGEST_CHAIN, _combiners(plan)) if _is_long_sum(plan, LONGEST_CHAIN) else piece
         starts = [b.conform(start, not place.scalar) for start in _identities(scope, plan)]
-        totals = ranges.split(scope, along, _conditions(scope, plan), starts, piece, piece)
+        totals = ranges.split(scope, along, _conditions(scope, plan), starts, add_up, add_up)
     if root.name != "scan":
         _finish(scope, nest, plan, place, totals)
 
@@ -83,6 +85,15 @@ def reduce_across_lanes(scope: Scope, nest: Op, plan: Plan) -> None:
 
 def _reductions(plan: Plan) -> list[tuple[Op, str]]:
     return [(root, plain_combiner(root) or "") for root in plan.roots if root.name == "reduce"]
+
+
+def _combiners(plan: Plan) -> list[str]:
+    return [name for _, name in _reductions(plan)]
+
+
+def _is_long_sum(plan: Plan, block_length: int) -> bool:
+    assert plan.along
+    return "fadd" in _combiners(plan) and plan.along.extent > block_length
 
 
 def _identities(scope: Scope, plan: Plan) -> list[Value]:
@@ -116,10 +127,13 @@ def _accumulate(scope: Scope, plan: Plan, place: Place, totals: list[Value]) -> 
 
 
 def _plain_row(scope: Scope, plan: Plan) -> list[Value]:
+    """The row's totals, as scalars. On the way they are vectors, unless the row is very short or very long."""
     b, steps, along = scope.b, plan.steps, plan.along
     assert steps and along
     lanes, seeds, conditions = Lanes(plan.useful, plan.limit), _identities(scope, plan), _conditions(scope, plan)
-    short = along.extent * max(seed.dtype.bits for seed in seeds) <= SHORT_ROW * scope.context.target.vlen
+    in_two_registers = SHORT_ROW * scope.context.target.vlen // max(seed.dtype.bits for seed in seeds)
+    short = along.extent <= in_two_registers
+    block_length = LONGEST_CHAIN * min(plan.useful, in_two_registers)  # LMUL is not known yet, but is seldom under 2
     operands = [(root.operands[0], plan.index) for root in plan.roots if root.name == "reduce"]
     only_reduces = len(operands) == len(plan.roots)
 
@@ -129,29 +143,38 @@ def _plain_row(scope: Scope, plan: Plan) -> list[Value]:
             return results
         return [b.vector("tail", pair, pair[0].dtype) for pair in zip(results, totals, strict=True)]
 
-    def piece(outer: Scope, span: ranges.Span, totals: list[Value]) -> list[Value]:
+    def go_on(outer: Scope, span: ranges.Span, totals: list[Value]) -> list[Value]:
         return outer.strips(steps, lanes, span, totals, body)
 
-    def main(outer: Scope, span: ranges.Span, _: list[Value]) -> list[Value]:
-        if short:
-            return piece(outer, span, seeds)
-        if not only_reduces or steps.runs or not _is_small(outer, operands):
-            return piece(outer, span, _splat_all(outer, lanes, seeds))
+    def begin(outer: Scope, span: ranges.Span, _: list[Value]) -> list[Value]:
+        if not only_reduces or steps.runs or outer.not_all or not _is_small(outer, operands):
+            return go_on(outer, span, _splat_all(outer, lanes, seeds))
         start, *totals = _first_strip(outer, plan, lanes, span, operands, seeds)
-        return piece(outer, (start, span[1]), totals)
+        return go_on(outer, (start, span[1]), totals)
 
-    outside = scope.assuming(conditions, hold=False)
-    if conditions and _is_alike(outside, plan):
-        span = ranges.narrow(scope, along, conditions, ranges.whole(scope, along))
-        totals = _fold_in_rest(outside, plan, span, main(scope.assuming(conditions), span, []))
-    else:
-        totals = ranges.split(scope, along, conditions, [], main, piece)
+    def across_lanes(vectors: list[Value]) -> list[Value]:
+        return [
+            b.scalar("fold", [vector, seed, b.i64(0)], seed.dtype, op=name, whole=True)
+            for name, vector, seed in zip(_combiners(plan), vectors, seeds, strict=True)
+        ]
+
+    def add_block(outer: Scope, span: ranges.Span, totals: list[Value]) -> list[Value]:
+        parts = across_lanes(begin(outer, span, []))
+        return [b.op(name, total, part) for name, total, part in zip(_combiners(plan), totals, parts, strict=True)]
+
+    def cover(main: ranges.Piece, rest: ranges.Piece) -> list[Value]:
+        outside = scope.assuming(conditions, hold=False)
+        if conditions and _is_alike(outside, plan):
+            span = ranges.narrow(scope, along, conditions, ranges.whole(scope, along))
+            return _fold_in_rest(outside, plan, span, main(scope.assuming(conditions), span, seeds))
+        return ranges.split(scope, along, conditions, seeds, main, rest)
+
     if short:
-        return totals
-    return [
-        b.scalar("fold", [total, seed, b.i64(0)], seed.dtype, op=name, whole=True)
-        for (_, name), total, seed in zip(_reductions(plan), totals, seeds, strict=True)
-    ]
+        return cover(go_on, go_on)
+    if _is_long_sum(plan, block_length):
+        blocked = in_blocks(add_block, block_length, _combiners(plan))
+        return cover(blocked, blocked)
+    return across_lanes(cover(begin, go_on))
 
 
 def _is_alike(scope: Scope, plan: Plan) -> bool:

@@ -19,7 +19,9 @@ class Sliding:
         self.moves: dict[Atom, Form] = {indexer.element(body.args[0], ()): Form.of(loop.operands[2].constant)}
         for arg, new in zip(body.args[1:], body.yields, strict=True):
             if not arg.shape and not arg.dtype.is_float and arg.dtype.bits >= 32:
-                move = indexer.form(new, ()) - indexer.form(arg, ())
+                # An i32 will be sign-extended, so it must move without wrapping.
+                form_of = indexer.residue if arg.dtype.bits == 64 else indexer.form
+                move = form_of(new, ()) - form_of(arg, ())
                 if not any(isinstance(atom, Element) and atom.value in self.inside for atom in move.atoms()):
                     self.moves[indexer.element(arg, ())] = move
         self._answers: dict[Use, bool] = {}
@@ -37,7 +39,7 @@ class Sliding:
             elif value.dtype.is_float:
                 self._answers[use] = self._inputs_hold(value, index)
             else:
-                self._answers[use] = self._form_holds(self.indexer.form(value, index))
+                self._answers[use] = self._form_holds(self.indexer.residue(value, index))
         return self._answers[use]
 
     def _form_holds(self, form: Form) -> bool:
@@ -52,7 +54,9 @@ class Sliding:
 
     def _atom_holds(self, atom: Atom) -> bool:
         if isinstance(atom, Element):
-            return self._inputs_hold(atom.value, atom.index)
+            use = atom.value, atom.index
+            is_opaque = self.indexer.residue(*use) is self.indexer.element(*use).form
+            return self._inputs_hold(*use) if is_opaque else self.holds(use)
         return self.element not in atom.variables
 
     def _inputs_hold(self, value: Value, index: Index) -> bool:

@@ -79,7 +79,7 @@ class Steps:
                 return None
             divisor = number + 1 if op.name == "and" else 1 << number % value.dtype.bits
         usable = SHORTEST_RUN <= divisor < 1 << 31 if isinstance(divisor, int) else self.is_uniform(*divisor)
-        if not usable or self.of(self.indexer.form(*dividend)) != ONE:
+        if not usable or self.of(self.indexer.residue(*dividend)) != ONE:
             return None
         return self.runs.setdefault(atom, Run(dividend, divisor, op.name in ("srem", "urem", "and")))
 

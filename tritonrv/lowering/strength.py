@@ -11,8 +11,7 @@ from tritonrv.ir.nodes import Block, Kernel, Op, Value
 
 def reduce_strength(kernel: Kernel) -> Kernel:
     """Changes a loop IR kernel in place."""
-    blocks = [kernel.body, *(region for op in kernel.body.walk() for region in op.regions)]
-    for block in blocks:
+    for block in kernel.body.blocks():
         for loop in [op for op in block.ops if op.name == "for" and any(inner.regions for inner in op.regions[0].ops)]:
             at = block.ops.index(loop)
             block.ops[at:at] = _carry_products(loop)

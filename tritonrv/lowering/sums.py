@@ -4,18 +4,21 @@
     reduce(for (sums) { yield sums + chunk })     ->    for (total) { yield total + reduce(chunk) }
 
 The second is made only where the chunk slides along the reduced axis, so that `merging.py` can then drop the loop.
+It trades many partial sums for one, which `summation.py` makes up for.
 """
 
 from collections import Counter
 from dataclasses import dataclass
 
 from tritonrv.ir.nodes import Kernel, Op, Value
+from tritonrv.ir.ops import has_effects
 from tritonrv.ir.rewrite import Rewriter, rewrite
 from tritonrv.ir.simplify import simplify
-from tritonrv.lowering.combiners import identity_of, plain_combiner
+from tritonrv.lowering.combiners import PLAIN, identity_of, plain_combiner
 from tritonrv.lowering.expansion import combiner
 from tritonrv.lowering.indexing import Indexer
 from tritonrv.lowering.sliding import Sliding
+from tritonrv.lowering.summation import may_regroup
 from tritonrv.lowering.views import at
 
 
@@ -35,6 +38,32 @@ def absorb_addends(kernel: Kernel) -> Kernel:
         return None
 
     return simplify(rewrite(kernel, rule)) if any(op.name == "dot" for op in kernel.body.walk()) else kernel
+
+
+def separate_reductions(kernel: Kernel) -> Kernel:
+    """A reduction of several tiles that have nothing to do with each other becomes one reduction for each.
+
+    Only those get the instructions for a plain sum or maximum, and the accuracy of `summation.py`.
+    """
+
+    def rule(b: Rewriter, op: Op, operands: list[Value]) -> list[Value] | None:
+        if not (names := _separate_combiners(op)):
+            return None
+        return [
+            b.emit("reduce", [tile], [result.type], [combiner(b, name, tile.dtype)], **op.attrs).result
+            for name, tile, result in zip(names, operands, op.results, strict=True)
+        ]
+
+    return rewrite(kernel, rule) if any(map(_separate_combiners, kernel.body.walk())) else kernel
+
+
+def _separate_combiners(op: Op) -> list[str] | None:
+    if op.name != "reduce" or len(op.results) < 2 or has_effects(op):
+        return None
+    (region,), count = op.regions, len(op.results)
+    steps = [value.made_by(*PLAIN) for value in region.yields]
+    names = [step.name for at, step in enumerate(steps) if step and set(step.operands) == set(region.args[at::count])]
+    return names if len(names) == count else None
 
 
 @dataclass(frozen=True)
@@ -65,7 +94,7 @@ def sink_reductions(kernel: Kernel) -> Kernel:
 def _find_sum(reduction: Op, uses: Counter[Value], indexer: Indexer) -> _Sum | None:
     tile, name = reduction.operands[0], plain_combiner(reduction)
     loop = tile.made_by("for")
-    if not loop or not name or (loop.operands[2].constant or 0) <= 0:
+    if not loop or not name or not may_regroup(name, tile.dtype) or (loop.operands[2].constant or 0) <= 0:
         return None
     position, (body,) = loop.results.index(tile), loop.regions
     arg, new, start = body.args[1 + position], body.yields[position], loop.operands[3 + position].constant

@@ -1,7 +1,7 @@
 """A tile is a function of its indices. This file says which elements each op reads to make one of its own."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from tritonrv.ir.nodes import Kernel, Op, Value
 from tritonrv.ir.ops import ATOMICS, CONTROL, VIEWS
@@ -17,6 +17,11 @@ def at(value: Value, index: Index) -> Use:
     return value, index if value.shape else ()
 
 
+def _defined_inside(op: Op) -> list[Value]:
+    blocks = [block for region in op.regions for block in region.blocks()]
+    return [value for block in blocks for value in (*block.args, *(v for inner in block.ops for v in inner.results))]
+
+
 class Views:
     """A *lazy* op runs not where it stands but wherever one of its elements is wanted."""
 
@@ -27,17 +32,31 @@ class Views:
         self._quotients: dict[tuple[Form, int], Quotient] = {}
         self._inputs: dict[tuple[Op, Index], list[Use]] = {}
         self._reached: dict[tuple[Use, ...], list[Use]] = {}
+        self._reads_data: dict[Value, bool] = {}
+        self.fallback: set[Op] = set()  # the ops that run only if a check of `overflow/` fails
         for op in kernel.body.walk():
+            if op.attrs.get("fallback"):
+                self.fallback.update(op.regions[0].walk())
+        self._find_lazy_regions(kernel.body.walk())
+
+    def refresh(self, changed: Op) -> None:
+        """Forgets all that may be out of date after a change to one op that is in no lazy op, or to those inside it.
+
+        A pass that changes many ops calls this, since to survey the whole kernel again for each would be quadratic.
+        """
+        for value in _defined_inside(changed):
+            self.within.pop(value, None)
+        self._find_lazy_regions(changed.walk())
+        for cache in (self._inputs, self._reached, self._reads_data):
+            cache.clear()
+
+    def _find_lazy_regions(self, ops: Iterable[Op]) -> None:
+        """Notes that what a lazy `for` or `if` holds is evaluated only as part of it."""
+        for op in ops:
             # One that gives only scalars has no mark, but is lazy too if it stands in one that has.
             if op.name in ("for", "if") and self.is_lazy(op):
-                self._enclose(op)
-
-    def _enclose(self, op: Op) -> None:
-        """Note that what a `for` or an `if` holds is evaluated only as part of it."""
-        for inner in op.walk():
-            args = [arg for region in inner.regions for arg in region.args]
-            for value in args + (inner.results if inner is not op else []):
-                self.within[value] = self.within.get(value, frozenset()) | {self.inner(op)}
+                for value in _defined_inside(op):
+                    self.within[value] = self.within.get(value, frozenset()) | {self.inner(op)}
 
     def is_lazy(self, op: Op) -> bool:
         if not op.results or op.name in ROOTS:
@@ -71,7 +90,21 @@ class Views:
             self._reached[start] = self._search(start)
         return self._reached[start]
 
-    def _search(self, start: tuple[Use, ...]) -> list[Use]:
+    def reach_within(self, control: Op, index: Index) -> list[Use]:
+        """As `reach`, for the results of a lazy `for` or `if`. Values from outside it end the search."""
+        inside = self.inner(control)
+        return self._search(tuple(self.inputs(control, index)), lambda value: inside in self.within.get(value, ()))
+
+    def reads_data(self, value: Value) -> bool:
+        """Whether the value is a tile that depends on more than its indices and on scalars."""
+        if value not in self._reads_data:
+            op = value.op
+            is_source = op is None or op.name == "load" or bool(op.regions)
+            from_operands = (self.reads_data(operand) for operand in (op.operands if op else ()))
+            self._reads_data[value] = bool(value.shape) and (is_source or True in from_operands)
+        return self._reads_data[value]
+
+    def _search(self, start: tuple[Use, ...], may_enter: Callable[[Value], bool] = lambda _: True) -> list[Use]:
         seen: dict[Use, None] = {}
         pending = list(start)[::-1]
         while pending:
@@ -79,7 +112,7 @@ class Views:
             if use not in seen:
                 seen[use] = None
                 op = use[0].op
-                if op and self.is_lazy(op):
+                if op and self.is_lazy(op) and may_enter(use[0]):
                     pending += self.inputs(op, use[1])[::-1]
         return list(seen)
 

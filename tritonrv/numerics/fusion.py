@@ -2,12 +2,8 @@
 
 from collections import Counter
 
-from tritonrv.ir.nodes import Block, Kernel, Op, Value
+from tritonrv.ir.nodes import Kernel, Op, Value
 from tritonrv.ir.rewrite import Rewriter, rewrite
-
-
-def _blocks(kernel: Kernel) -> list[Block]:
-    return [kernel.body, *(region for op in kernel.body.walk() for region in op.regions)]
 
 
 def fuse_multiply_adds(kernel: Kernel) -> Kernel:
@@ -15,7 +11,7 @@ def fuse_multiply_adds(kernel: Kernel) -> Kernel:
 
     The product must have no other use, and must run as often as the sum: in its block, and in its shape.
     """
-    blocks = _blocks(kernel)
+    blocks = kernel.body.blocks()
     uses = Counter(value for block in blocks for value in block.yields)
     uses.update(operand for op in kernel.body.walk() for operand in op.operands)
     home = {op: block for block in blocks for op in block.ops}

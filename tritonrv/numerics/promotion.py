@@ -3,6 +3,7 @@
     %c: bf16 = fadd %a, %b        becomes        %c: bf16 = ftrunc(fadd(fext %a, fext %b))
 
 f32 has more than twice their precision, so a sum, product, quotient or root is rounded as if only once.
+Nearly every reduction or scan that adds in fp16 moves to f32 on every target, for its accuracy.
 """
 
 from dataclasses import replace
@@ -10,10 +11,12 @@ from dataclasses import replace
 from tritonrv.ir.nodes import Block, Kernel, Op, Value
 from tritonrv.ir.ops import CASTS, FLOAT_ARITHMETIC
 from tritonrv.ir.rewrite import Rewriter, rewrite
-from tritonrv.ir.types import BF16, F16, F32, I8, I32, DType, Type
+from tritonrv.ir.types import BF16, DTYPES, F16, F32, I8, I32, DType, Type
 from tritonrv.machine.target import Target
 from tritonrv.numerics.formats import FORMATS, lacks_arithmetic
 from tritonrv.numerics.number import Num, where
+
+LONGEST_F16_ROW = 32  # registers; at LMUL 8, each lane then adds just four terms before the lanes meet in f32
 
 
 def promote_narrow_floats(kernel: Kernel, target: Target) -> Kernel:
@@ -23,6 +26,11 @@ def promote_narrow_floats(kernel: Kernel, target: Target) -> Kernel:
         args = [Num(rewriter, operand) for operand in operands]
         if op.name == "dot":
             return _dot(op, args, target).value
+        if op.name in ("reduce", "scan"):
+            narrow = {dtype for dtype in DTYPES.values() if lacks_arithmetic(dtype, target)}
+            narrow |= {F16} if _loses_terms(op, target) else set()
+            can_widen = any(x.dtype in narrow for x in args) and _ignores_format(op.regions[0], narrow)
+            return _combine_in_f32(rewriter, op, operands, narrow) if can_widen else None
         if not any(lacks_arithmetic(x.dtype, target) for x in args):
             return None
         if op.name in ("fneg", "fabs", "copysign"):
@@ -31,8 +39,6 @@ def promote_narrow_floats(kernel: Kernel, target: Target) -> Kernel:
             first, *others = (x.convert(F32) for x in args)
             result = first.apply(op.name, *others, **op.attrs)
             return (result if op.name == "fcmp" else result.convert(op.result.dtype)).value
-        if op.name in ("reduce", "scan") and _ignores_format(op.regions[0], target):
-            return _combine_in_f32(rewriter, op, operands, target)
         return None
 
     return rewrite(kernel, rule)
@@ -49,17 +55,29 @@ def _change_sign(name: str, args: list[Num]) -> Num:
     return changed.bitcast(x.dtype)
 
 
-def _ignores_format(region: Block, target: Target) -> bool:
+def _loses_terms(op: Op, target: Target) -> bool:
+    """Whether a reduction or a scan adds so many terms in a row that fp16 would lose them: 2048 + 1 is 2048 there.
+
+    Only a single row of a few registers does not. One of up to two is summed by one instruction, lane after lane.
+    """
+    if not any(step.name in ("fadd", "fma") for step in op.regions[0].ops):
+        return False
+    tile = op.operands[0].type
+    is_one_row = op.name == "reduce" and len(op.results) == 1 and tile.elements == tile.shape[op.attrs["axis"]]
+    return not (is_one_row and 2 * target.vlen < tile.elements * F16.bits <= LONGEST_F16_ROW * target.least_vlen)
+
+
+def _ignores_format(region: Block, narrow: set[DType]) -> bool:
     """Whether the region would mean the same in a wider type."""
     return not any(
-        op.regions or (op.name in CASTS and any(lacks_arithmetic(v.dtype, target) for v in (*op.operands, op.result)))
+        op.regions or (op.name in CASTS and any(value.dtype in narrow for value in (*op.operands, op.result)))
         for op in region.ops
     )
 
 
-def _combine_in_f32(rewriter: Rewriter, op: Op, operands: list[Value], target: Target) -> list[Value]:
+def _combine_in_f32(rewriter: Rewriter, op: Op, operands: list[Value], narrow: set[DType]) -> list[Value]:
     def wide_type(value: Value) -> Type:
-        return replace(value.type, dtype=F32) if lacks_arithmetic(value.dtype, target) else value.type
+        return replace(value.type, dtype=F32) if value.dtype in narrow else value.type
 
     def widen(value: Value) -> Value:
         return Num(rewriter, value).convert(wide_type(value).dtype).value

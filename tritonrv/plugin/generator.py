@@ -13,13 +13,13 @@ from triton.language.semantic import TritonSemantic
 
 from tritonrv.errors import Location
 from tritonrv.frontend.locations import position
-from tritonrv.plugin import block_pointers, libdevice, sizes
+from tritonrv.plugin import block_pointers, libdevice, loops, sizes
 from tritonrv.plugin.compiler import Unverified
 from tritonrv.plugin.errors import locate
 from tritonrv.plugin.patching import missing, require
 
 require(TritonSemantic, "scalar_constant")
-require(CodeGenerator, "visit_Module", "call_Function", "call_JitFunction")
+require(CodeGenerator, "visit_Module", "visit_For", "call_Function", "call_JitFunction")
 
 
 class _Semantic(sizes.Semantic):
@@ -62,6 +62,12 @@ class Generator(CodeGenerator):  # type: ignore[misc]
                 what = f"a kernel with tensor descriptors can't have a tile of shape {irregular[0]}"
                 raise CompilationError(self.jit_fn.src, node.body[0], what + ": use powers of two, or block pointers")
             self.module = Unverified(self.module)
+
+    def visit_For(self, node: ast.For) -> None:
+        super().visit_For(loops.with_hidden_bounds(self, node))
+
+    def visit_Evaluated(self, node: loops.Evaluated) -> Any:
+        return node.value
 
     def call_Function(self, node: ast.AST, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         function = block_pointers.replacement(function) or libdevice.replacement(function) or function

@@ -1,16 +1,17 @@
 """A request made ready to run: checked, compiled, and with its memory copied."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tritonrv.errors import Error
 from tritonrv.image.binary import Binary
 from tritonrv.image.loader import Code
 from tritonrv.ir.nodes import Kernel
 from tritonrv.machine.board import Board
+from tritonrv.machine.target import Target
 from tritonrv.pipeline import Options
 from tritonrv.runtime.layout import Layout
-from tritonrv.runtime.program import Program, compile_program, parse
+from tritonrv.runtime.program import Program, compile_for_launch, parse
 from tritonrv.runtime.request import Request
 from tritonrv.runtime.settings import Settings
 from tritonrv.runtime.snapshot import Snapshot
@@ -48,6 +49,12 @@ class Job:
         x, y, _ = self.grid
         return number % x, number // x % y, number // (x * y)
 
+    def compiled_for(self, target: Target) -> "Job":
+        """The same launch, with code for another target."""
+        arguments, tools = self.snapshot.arguments, self.binary.tools
+        options, binary = compile_for_launch(self.program, self.options, target, tools, arguments, self.grid)
+        return replace(self, options=options, binary=binary)
+
     def lay_out(self, board: Board, code: Code) -> Layout:
         scratch_bytes = self.binary.compiled.scratch_bytes
         try:
@@ -73,9 +80,10 @@ def prepare(request: Request, settings: Settings, disabled: frozenset[str] = fro
         concurrent=settings.harts > 1,
         disabled=disabled,
     )
-    return Job(
-        program, request.grid, snapshot, options, compile_program(program, options, settings.target, settings.tools)
+    options, binary = compile_for_launch(
+        program, options, settings.target, settings.tools, snapshot.arguments, request.grid
     )
+    return Job(program, request.grid, snapshot, options, binary)
 
 
 def _check(request: Request, program: Program, board: Board) -> None:

@@ -1,6 +1,7 @@
 """A kernel's text, parsed once and compiled once for each set of features and overlaps."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 
 from tritonrv import frontend, pipeline
@@ -11,6 +12,7 @@ from tritonrv.ir.nodes import Kernel
 from tritonrv.ir.ops import ATOMICS
 from tritonrv.machine.target import Target
 from tritonrv.runtime.pointers import PointerUse, pointer_use
+from tritonrv.runtime.request import Argument
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,3 +45,25 @@ def compile_program(program: Program, options: pipeline.Options, target: Target,
         lambda: pipeline.compile_kernel(program.kernel, target, options),
     )
     return Binary(program.kernel.name, options.symbol, compiled, target, tools)
+
+
+def compile_for_launch(
+    program: Program, options: pipeline.Options, target: Target, tools: Tools, arguments: Sequence[Argument],
+    grid: tuple[int, int, int],
+) -> tuple[pipeline.Options, Binary]:  # fmt: skip
+    """Code that is right for these arguments, and the options that made it.
+
+    The compiler assumes that indices don't overflow, and says how to check that. An op that fails its check is
+    compiled again without the assumption.
+    """
+    options = replace(options, host_checks="host_checks" not in options.disabled)
+    while True:
+        binary = compile_program(program, options, target, tools)
+        checks = binary.compiled.launch_checks
+        failed = _failed_checks(checks, tuple(int(arguments[at].value) for at in checks.parameters), grid)
+        if not failed:
+            return options, binary
+        options = replace(options, may_wrap=tuple(sorted(failed.union(options.may_wrap))))
+
+
+_failed_checks = functools.lru_cache(maxsize=1024)(pipeline.LaunchChecks.failures)

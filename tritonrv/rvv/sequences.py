@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tritonrv.ir.nodes import Op
-from tritonrv.ir.types import Lanes
+from tritonrv.ir.types import F16, F32, Lanes
 from tritonrv.lowering.vtypes import group, vtype
 from tritonrv.machine.costs import CostTable
 from tritonrv.rvv.instructions import ROUNDING_MODES
@@ -34,32 +34,46 @@ def fold(b: LLVMBuilder, op: Op, operands: Sequence[LLVMValue], costs: CostTable
     vector, start, length = operands
     name, dtype, lanes = op.attrs["op"], op.result.dtype, op.operands[0].type.lanes
     assert lanes
-    count, single = lanes.count, 64 // dtype.bits
+    count, whole = lanes.count, op.attrs.get("whole", False)
     step, reduction = BINARY.get(name, f"v{name}"), REDUCTIONS[name]
     mode = [INT64(ROUNDING_MODES["rne"])] if name == "fadd" else []
 
+    def in_one_register() -> int:
+        return 64 // dtype.bits
+
     def cost(count: int) -> float:
-        whole = costs.cost(f"{reduction}.vs", vtype(dtype.bits, count))
-        return min(whole, halving(count)) if count > single else whole
+        at_once = costs.cost(f"{reduction}.vs", vtype(dtype.bits, count))
+        return min(at_once, halving(count)) if count > in_one_register() else at_once
 
     def halving(count: int) -> float:
         return costs.cost("vsetvli") + costs.cost(f"{step}.vv", vtype(dtype.bits, count // 2)) + cost(count // 2)
 
-    if op.attrs.get("whole"):
+    def halved() -> tuple[LLVMValue, int]:
+        half = vector_type(dtype, count // 2)
+        low, high = (b.intrinsic("vector.extract", half, vector, INT64(at)) for at in (0, count // 2))
+        return b.intrinsic(f"riscv.{step}", half, undefined(half), low, high, *mode, VLMAX), count // 2
+
+    # A core may add the lanes one after another, and a register can have hundreds: too many for a total in fp16.
+    widens = whole and name == "fadd" and dtype is F16
+    if widens:
+        while count > in_one_register():
+            vector, count = halved()
+        dtype, wide = F32, vector_type(F32, count)
+        vector = b.intrinsic("riscv.vfwcvt.f.f.v", wide, undefined(wide), vector, VLMAX)
+        start = b.fpext(start, scalar_type(F32))
+    if whole:
         length = VLMAX
-        while count > single and cost(count) == halving(count):
-            count //= 2
-            half = vector_type(dtype, count)
-            low, high = (b.intrinsic("vector.extract", half, vector, INT64(at)) for at in (0, count))
-            vector = b.intrinsic(f"riscv.{step}", half, undefined(half), low, high, *mode, VLMAX)
-    one = vector_type(dtype, single)
+        while count > in_one_register() and cost(count) == halving(count):
+            vector, count = halved()
+    one = vector_type(dtype, in_one_register())
     seed = (
         vector
-        if op.attrs.get("whole") and count == single and name in _IDEMPOTENT
+        if whole and count == in_one_register() and name in _IDEMPOTENT
         else b.intrinsic("riscv.vfmv.s.f" if dtype.is_float else "riscv.vmv.s.x", one, undefined(one), start, length)
     )
     total = b.intrinsic(f"riscv.{reduction}", one, undefined(one), vector, seed, *mode, length)
-    return b.intrinsic("riscv.vfmv.f.s" if dtype.is_float else "riscv.vmv.x.s", scalar_type(dtype), total)
+    result = b.intrinsic("riscv.vfmv.f.s" if dtype.is_float else "riscv.vmv.x.s", scalar_type(dtype), total)
+    return b.fptrunc(result, scalar_type(F16)) if widens else result
 
 
 def store_segments(b: LLVMBuilder, op: Op, operands: Sequence[LLVMValue]) -> None:

@@ -57,7 +57,7 @@ class _CountingRecorder(Recorder):
             binary = recorded.job.binary
             # The simulator may lack a feature of the board, and then it ran other code.
             executed = launch.executed if binary.asm == launch.asm else None
-            self.variants.append(Variant(recorded.name, job.program, job.options, binary, recorded, executed))
+            self.variants.append(Variant(recorded.name, job.program, recorded.job.options, binary, recorded, executed))
         return launch
 
 

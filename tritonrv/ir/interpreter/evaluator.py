@@ -95,7 +95,7 @@ class Evaluator:
         # Python's integers, so that the counter can't wrap on its way past `stop`.
         index, stop, step = (signed(bound).astype(object) for bound in (start, stop, step))
         carried = list(inits)
-        while ((running := np.asarray(index < stop, bool)) & self.active).any():
+        while ((running := np.asarray((stop - index) * step > 0, bool)) & self.active).any():
             self.on_iteration(op)
             counter = np.where(running, index, 0).astype(start.dtype)
             carried = _merge(running, self._run_where(running, op.regions[0], [counter, *carried]), carried)

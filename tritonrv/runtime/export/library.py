@@ -58,7 +58,7 @@ def build_library(name: str, exports: Sequence[Export], target: Target, board: B
     members, kernels = dict[str, bytes](), list[dict[str, Any]]()
     for export in exports:
         function = f"{name}_{c_name(export.name)}"
-        options = replace(export.options, symbol=f"{function}_code", concurrent=True)
+        options = replace(export.options, symbol=f"{function}_code", concurrent=True, host_checks=False)
         binary = compile_program(export.program, options, target, tools)
         for site in binary.compiled.sites:
             if site.kind == "print":

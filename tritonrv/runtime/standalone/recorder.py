@@ -4,7 +4,7 @@ import re
 import sys
 import threading
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Unpack
 
 from tritonrv.errors import KernelFault
@@ -12,7 +12,6 @@ from tritonrv.machine.board import Board
 from tritonrv.runtime.device import Device
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.launch import Launch
-from tritonrv.runtime.program import compile_program
 from tritonrv.runtime.settings import Choices, settings_for_build
 
 
@@ -61,6 +60,6 @@ class Recorder(Device):
         variant, variants = (job.program.ttir, job.options, job.grid, shapes), self._variants.setdefault(name, set())
         if variant not in variants:
             variants.add(variant)
-            job = replace(job, binary=compile_program(job.program, job.options, self._target, self.settings.tools))
+            job = job.compiled_for(self._target)
             name += f".{len(variants)}" if len(variants) > 1 else ""
             self.recorded.append(Recorded(name, job, self._board, self.settings.timeout))

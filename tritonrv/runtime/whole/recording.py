@@ -5,7 +5,7 @@ It also keeps each argument alive. No address is then used twice, so an address 
 
 import threading
 import zlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Unpack
 
 import numpy as np
@@ -16,7 +16,6 @@ from tritonrv.runtime.device import Device
 from tritonrv.runtime.discovery import live_extents
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.launch import Launch
-from tritonrv.runtime.program import compile_program
 from tritonrv.runtime.request import Extent
 from tritonrv.runtime.settings import Choices, settings_for_build
 from tritonrv.runtime.snapshot import Block, Contents, host_bytes
@@ -97,7 +96,7 @@ class Recording(Device):
             before[:] = map(self._shared, blocks, before)
             launch = super()._launch(job, trial)
             after = [self._shared(block, host_bytes(block.start, block.size)) for block in blocks]
-            built = replace(job, binary=compile_program(job.program, job.options, self.built_for, self.settings.tools))
+            built = job.compiled_for(self.built_for)
             self.steps.append(Step(len(self.steps) + 1, built, after, late, self.caller() or job.kernel.loc))
         return launch
 
