@@ -1,6 +1,7 @@
 """Random Triton kernels, compared exactly with the interpreter. `__main__.py` says how to make a long run.
 
-`writer`, `addresses`, `values` and `statements` write a kernel, each on top of the one before. They work from the
-stores backwards, so little of a kernel is dead. Floats hold small integers, which makes every order of a sum exact.
+`writer`, `extremes`, `addresses`, `values` and `statements` write a kernel, each on top of the one before. They work
+from the stores backwards, so little of a kernel is dead. Floats hold small integers, which makes every order of a sum
+exact; only the kernels of `long_sums` are judged by an error bound.
 `judge` turns away the few kernels that still have more than one right answer, and `shrink` shortens a failing one.
 """

@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from fuzz.judge import MACHINES, Unfit, judge
+from fuzz.judge import MACHINES, Machine, Unfit, judge
 from fuzz.shrink import shrink
 from fuzz.statements import write_kernel
 
@@ -28,12 +28,13 @@ def main():
     options.out.mkdir(parents=True, exist_ok=True)
 
     passed, unfit, failures = 0, collections.Counter(), collections.defaultdict(list)
+    machines = [None] if options.interpret else [Machine(choices) for choices in MACHINES]
     deadline = time.monotonic() + options.seconds
     for seed in itertools.count(options.seed):
         compared = passed + sum(map(len, failures.values()))
         if compared == options.count or time.monotonic() > deadline:
             break
-        case, machine = write_kernel(seed), None if options.interpret else MACHINES[seed % len(MACHINES)]
+        case, machine = write_kernel(seed), machines[seed % len(machines)]
         try:
             failure = judge(case, machine)
         except Unfit as reason:
@@ -48,6 +49,8 @@ def main():
         failures[failure.cause].append((len(case.lines), seed))
         print(f"{path}: {failure.cause}", flush=True)
 
+    for machine in filter(None, machines):
+        machine.close()
     print(f"{passed} of {compared} kernels passed, from seeds {options.seed} to {seed - 1}")
     for reason, count in unfit.most_common():
         print(f"{count} more were left out because {reason}")

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from fuzz.writer import Writer
+from fuzz.extremes import Extremes
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def along(text, axis, rank):
     return text if rank == 1 else f"{text}[{', '.join(':' if k == axis else 'None' for k in range(rank))}]"
 
 
-class Addresses(Writer):
+class Addresses(Extremes):
     def program(self):
         """A scalar that tells programs apart, and how many values it takes."""
         axis = self.between(0, len(self.case.grid) - 1)
@@ -51,6 +51,10 @@ class Addresses(Writer):
         loops = [scope.loop.counter for scope in self.scopes if scope.loop]
         if self.chance(self.oddness / 2):
             return f"({self.value('int32', (), 1)} & 3)"
+        if self.chance(self.extremity / 4):
+            return self.detour("tl.program_id(0)", 8)
+        if self.chance(self.from_memory / 2):
+            return self.loaded(self.between(0, 4), "int32")
         return self.pick(*loops, *loops, self.program()[0], f"tl.cast({self.parameter(self.between(0, 4))}, tl.int32)")
 
     def condition(self):
@@ -91,6 +95,8 @@ class Addresses(Writer):
 
     def test_of_axis(self, coordinate, index):
         n, small = coordinate.bound, self.between(1, 4)
+        if self.daring():
+            return self.wrapping_test(index, coordinate.span)
         if not self.odd():
             return f"({index} < {n})"
         inside = self.between(0, coordinate.span - 1)
@@ -179,6 +185,8 @@ class Addresses(Writer):
                 all_distinct &= distinct
             elif span * abs(stride) > 4 * self.room:
                 span = coordinate.length  # programs will overlap, but memory stays small
+            if self.chance(self.extremity / 2):
+                index, span = self.detour(index, span), span + 3
             if self.chance(self.wide_indices / 2):
                 index += ".to(tl.int64)"
             terms.insert(0, index if stride == 1 and self.chance(0.8) else f"{index} * {self.number(stride)}")

@@ -54,7 +54,8 @@ def launch(spans={spans}):
 
 
 if __name__ == "__main__":
-    with tritonrv.device(check=True, **{machine}):
+    with tritonrv.device(check=True, **{machine}) as device:
+        device.disabled = frozenset({disabled})
         launch()
 '''
 
@@ -75,6 +76,8 @@ class Case:
     seed: int
     grid: tuple
     fusion: bool = True
+    disabled: list = field(default_factory=list)  # the optimisations to leave out
+    tolerance: float = 0  # relative, for floats
     lines: list = field(default_factory=list)
     memories: list = field(default_factory=list)
     pointers: dict = field(default_factory=dict)  # parameter: (index of its memory, offset from the origin)
@@ -91,7 +94,7 @@ class Case:
         return SCRIPT.format(
             title=title,
             helpers="".join(f"\n@triton.jit\ndef {name}{text}\n\n" for name, text in HELPERS.items() if name in used),
-            opaque=[name for name in self.opaque if name in used],
+            opaque=[*pointers, *(name for name in self.opaque if name in used)],
             params=", ".join([*pointers, *numbers]),
             body="\n".join("    " + line for line in self.lines),
             spans=spans or dict.fromkeys(memories, (-REACH, REACH)),
@@ -104,4 +107,5 @@ class Case:
             arguments=", ".join([*arguments, *map(str, numbers.values()), f"enable_fp_fusion={self.fusion}"]),
             results=", ".join(f"{index}: m{index}" for index in memories),
             machine=machine or {},
+            disabled=self.disabled,
         )

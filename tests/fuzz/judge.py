@@ -14,10 +14,11 @@ import numpy as np
 import tritonrv
 from fuzz.case import REACH, names_in
 from fuzz.guards import guarded
-from tritonrv.frontend import read_ttir
 from tritonrv.ir.interpreter import AccessFault, AssertionFault, Buffer, Memory, interpret
 from tritonrv.ir.interpreter.arrays import bits
 from tritonrv.plugin.activation import activate
+from tritonrv.runtime.device import Device
+from tritonrv.runtime.program import parse
 
 # QEMU sets every agnostic lane to ones, so code that leans on one goes wrong there.
 MACHINES = [
@@ -42,13 +43,14 @@ class Failure:
 
     def script(self, case, machine):
         title = f"Seed {case.seed}: {self.cause}\n\n{self.details}\n".replace("\\", "/").replace('"', "'")
-        return case.script(self.spans, machine, title)
+        return case.script(self.spans, machine and machine.choices, title)
 
 
 class Probe:
     """Stands in for a device. It interprets the launch, and notes the addresses that it touches."""
 
-    def __init__(self):
+    def __init__(self, exact):
+        self.exact = exact  # whether floats must hold whole numbers, so that every order of a sum agrees
         self.touched = []
         self.changed = False
 
@@ -60,7 +62,8 @@ class Probe:
             for x in request.arguments
             if (extent := x.extent)
         ]
-        kernel, memory = guarded(read_ttir(request.ttir)), WatchedMemory(buffers, self)
+        kernel, memory = parse(request.ttir).kernel, WatchedMemory(buffers, self)
+        kernel = guarded(kernel) if self.exact else kernel
         try:
             interpret(
                 kernel, request.grid, [x.value for x in request.arguments], memory, deadline=time.monotonic() + 20
@@ -94,12 +97,20 @@ class WatchedMemory(Memory):
             raise Unfit("lanes of a store collide")
 
 
+class Machine(Device):
+    """A device that stays up from one kernel to the next, and remembers what it was made from."""
+
+    def __init__(self, choices):
+        super().__init__(**choices, timeout=20)
+        self.choices = choices
+
+
 def judge(case, machine):
-    """A `Failure`, or None if the device agrees with the interpreter. With no machine, only the interpreter runs."""
+    """A `Failure`, or None if the machine agrees with the interpreter. With no machine, only the interpreter runs."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.py")
         path.write_text(case.script())
-        launch, probe, spans = runpy.run_path(str(path))["launch"], Probe(), None
+        launch, probe, spans = runpy.run_path(str(path))["launch"], Probe(exact=not case.tolerance), None
         try:
             with activate(probe):
                 expected = launch()
@@ -110,7 +121,8 @@ def judge(case, machine):
             spans = {m: probe.span(array, [at for index, at in places if index == m]) for m, array in expected.items()}
             if machine is None:
                 return None
-            with tritonrv.device(**machine, timeout=20):
+            machine.disabled, machine.launches = frozenset(case.disabled), []
+            with activate(machine):
                 results = launch(spans)
         except Unfit:
             raise
@@ -119,8 +131,8 @@ def judge(case, machine):
             return Failure(cause if spans else f"{cause}, before the device", traceback.format_exc(-4)[-1500:], spans)
     for index, got in results.items():
         start, stop = spans[index]
-        if difference := first_difference(got, expected[index][REACH + start : REACH + stop]):
-            return Failure("wrong value", f"m{index}{difference}", spans)
+        if difference := first_difference(got, expected[index][REACH + start : REACH + stop], case.tolerance):
+            return Failure("inaccurate sum" if case.tolerance else "wrong value", f"m{index}{difference}", spans)
     return None
 
 
@@ -132,13 +144,14 @@ def cause_of(error):
     return f"{type(error).__name__} in {Path(place.filename).stem}.{place.name}"
 
 
-def first_difference(got, want):
+def first_difference(got, want, tolerance):
     if got.dtype.kind == "b":
         got, want = bits(got), bits(want)
     elif got.dtype.kind not in "iu":  # by value: the sign of a zero sum depends on how it is started
         with np.errstate(invalid="ignore"):
             got, want = got.astype(np.float64), want.astype(np.float64)
-    (wrong,) = np.nonzero((got != want) & ((got == got) | (want == want)))
+    differs = ~np.isclose(got, want, tolerance, 0) if tolerance else (got != want) & ((got == got) | (want == want))
+    (wrong,) = np.nonzero(differs)
     if len(wrong):
         return f"[{wrong[0]}] is {got[wrong[0]]}, not {want[wrong[0]]}; {len(wrong)} of {len(got)} elements differ"
     return None

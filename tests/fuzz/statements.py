@@ -3,23 +3,30 @@
 from contextlib import contextmanager
 
 from fuzz.addresses import Pointer, along
+from fuzz.long_sums import LongSums
 from fuzz.values import POINTWISE, WEIGHTS, Values, masked, replaced
 from fuzz.writer import STORAGE_ONLY, Loop, Variable
 
 
 def write_kernel(seed):
     writer = Statements(seed)
-    for _ in range(writer.pick(0, 0, 1, 1, 1, 2, 3)):
-        writer.statement(3)
-    if writer.chance(0.15):
-        writer.sweep()
+    if writer.chance(0.02):
+        writer.long_sum()
     else:
-        writer.store(4)
+        writer.program_body()
     writer.case.lines = writer.scopes[0].lines
     return writer.case
 
 
-class Statements(Values):
+class Statements(Values, LongSums):
+    def program_body(self):
+        for _ in range(self.pick(0, 0, 1, 1, 1, 2, 3)):
+            self.statement(3)
+        if self.chance(0.15):
+            self.sweep()
+        else:
+            self.store(4)
+
     def statement(self, depth):
         kind = self.pick("store", "store", "store", "update", "hazard", "hazard", "atomic", "loop", "branch", "return")
         nests = len(self.scopes) < 3 and depth > 0
@@ -119,8 +126,12 @@ class Statements(Values):
         kind = self.pick("while", "while", "down", "late") if self.chance(0.15 + self.oddness) else "up"
         start = f"{self.uniform()} % 3" if kind == "late" else 0
         header = f"for {counter} in range({start}, {stop}, {self.number(step, 0.15)}):"
+        first_lines = []
         if kind == "down":
-            header = f"for {counter} in range({stop} - 1, -1, -{step}):"
+            header = f"for {counter} in range({stop} - 1, -1, {self.number(-step)}):"
+        elif kind == "up" and self.daring():
+            header, first_line = self.loop_near_a_limit(counter, step, span)
+            first_lines.append(first_line)
         elif kind == "while":
             self.emit(f"{counter} = 0")
             header = f"while {counter} < {stop}:"
@@ -128,11 +139,20 @@ class Statements(Values):
         for name in swapped or []:
             self.remember(Pointer(name, dtype))
         with self.block(header, Loop(counter, step, stop, max(span, 1))):
+            self.scopes[-1].lines += first_lines
             yield
             if swapped:
                 self.scopes[-1].last_lines.append("{0}, {1} = {1}, {0}".format(*swapped))
             if kind == "while":
                 self.scopes[-1].last_lines.append(f"{counter} += {step}")
+
+    def loop_near_a_limit(self, counter, step, span):
+        """A loop that ends just short of where its type wraps, and the line that gives `counter` its usual values."""
+        dtype, direction = self.pick("int32", "int32", "int64"), self.pick(1, 1, -1)
+        stop = direction * (2 ** (int(dtype[3:]) - 1) - 1 - self.between(0, step))
+        start, shifted = self.assign("k", self.typed(stop - direction * span, dtype)), self.name("k")
+        header = f"for {shifted} in range({start}, {self.typed(stop, dtype)}, {self.number(direction * step, 0.3)}):"
+        return header, f"{counter} = (({shifted} - {start}) * {direction}).to(tl.int32)"
 
     def variables(self, dtype, shape, depth):
         """Variables for a loop or a branch to change. The first has the type asked for."""
@@ -192,4 +212,16 @@ class Statements(Values):
         for header in [f"if {self.condition()}:", "else:"][: self.between(1, 2)]:
             with self.block(header):
                 self.change(variables, depth)
+        return variables[0].name
+
+    def make_chain(self, dtype, shape, depth):
+        """Branches in a row, each of which may change what the one before it left."""
+        if len(self.scopes) > 2:
+            return None
+        variables = self.variables(dtype, shape, 0)
+        for _ in range(self.between(3, 8)):
+            for header in [f"if {self.condition()}:", "else:"][: self.pick(1, 1, 2)]:
+                with self.block(header):
+                    news = [self.define(self.next_value(v, 0), v.dtype, v.shape) for v in variables]
+                    self.emit(f"{', '.join(map(str, variables))} = {', '.join(map(str, news))}")
         return variables[0].name

@@ -8,9 +8,9 @@ from fuzz.writer import FLOATS, INTEGERS, STORAGE_ONLY, Variable
 WEIGHTS = {
     "arithmetic": 10, "unary": 2, "where": 3, "cast": 3, "costly": 2, "broadcast": 4, "reshape": 2, "permute": 3,
     "join": 1, "split": 1, "cat": 1, "reorder": 1, "gather": 1, "histogram": 1, "map": 1,
-    "reduction": 6, "normalised": 3, "scan": 2, "dot": 5, "atomic": 1, "loop": 5, "branch": 2,
+    "reduction": 6, "normalised": 3, "scan": 2, "dot": 5, "atomic": 1, "loop": 5, "branch": 2, "chain": 1,
 }  # fmt: skip
-POINTWISE = ["arithmetic", "unary", "where", "cast", "costly", "map", "loop", "branch"]
+POINTWISE = ["arithmetic", "unary", "where", "cast", "costly", "map", "loop", "branch", "chain"]
 DOT_OPERANDS = {
     "float32": ["float32", "float32", "float32", "float16", "float16", "bfloat16", "float8e5"],
     "float16": ["float16"],
@@ -73,6 +73,10 @@ class Values(Addresses):
         return f"{value}.to(tl.{dtype})"
 
     def leaf(self, dtype, shape):
+        if len(shape) == 1 and dtype in INTEGERS and self.chance(self.extremity / 2):
+            loop = self.scopes[-1].loop
+            start = loop.counter if loop and loop.step == shape[0] else f"tl.program_id(0) * {shape[0]}"
+            return f"{self.ramp(start, shape[0])}.to(tl.{dtype})"
         if dtype in STORAGE_ONLY or self.chance(0.8):
             return self.load(dtype, shape)
         if dtype == "int1":

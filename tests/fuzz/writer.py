@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from fuzz.case import Case, Memory
+from tritonrv.lowering.records import OPTIMISATIONS
 
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
@@ -51,6 +52,10 @@ class Writer:
         self.oddness = rng.choice([0.02, 0.05, 0.1, 0.2, 0.35])
         self.aliasing = rng.choice([0, 0, 0.4, 0.9])
         self.wide_indices = rng.choice([0, 0, 0.5, 1])
+        self.extremity = rng.choice([0, 0, 0, 0.1, 0.3, 0.6])  # how often integers come near their limits
+        self.from_memory = rng.choice([0, 0, 0, 0.3, 1])  # how often a size or a stride is loaded, not passed
+        if rng.random() < 0.3:
+            self.case.disabled = sorted(rng.sample(OPTIMISATIONS, rng.choice([1, 1, 2, 4, 8])))
         self.room = rng.choice([64, 512, 2048, 4096])
         self.powers_of_two = rng.random() < 0.6
         lengths = [1, 2, 4, 4, 8, 8, 16, 16, 32, 32, 64, 128, 512, 2048]
@@ -131,6 +136,7 @@ class Writer:
         """A pointer parameter: a fresh one, an earlier one, or one into the same memory as an earlier one."""
         pointers, memories = self.case.pointers, self.case.memories
         alike = [name for name, (index, _) in pointers.items() if memories[index].dtype == dtype]
+        alike = [name for name in alike if memories[pointers[name][0]].count != 1]  # those hold sizes and strides
         if alike and (self.chance(self.aliasing) if alias is None else alias):
             earlier = alike[-1] if alias else self.pick(*alike)
             if self.chance(0.4):
