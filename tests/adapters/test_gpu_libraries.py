@@ -123,3 +123,8 @@ def test_a_compiled_function_sees_the_gpu(gpu):
 
     result = torch.compile(shifted, backend="tritonrv", fullgraph=True)(torch.ones(4, device="cuda"))
     assert result.tolist() == [11, 12, 13, 14] and result.device.type == "cuda" and gpu.launches
+
+
+def test_torch_s_own_use_of_deprecated_names_stays_quiet(gpu, recwarn):
+    assert torch.overrides.get_ignored_functions.__wrapped__()
+    assert not [warning for warning in recwarn if "tritonrv" in warning.filename]

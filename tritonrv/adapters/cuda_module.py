@@ -70,10 +70,12 @@ def _disguise_generator(undo: ExitStack) -> None:
     undo.callback(setattr, torch, "Generator", original)
 
     def __getattr__(name: str) -> Any:
-        if name != "Generator":
-            return get_missing(name)
         caller = sys._getframe(1)
-        return _Generator if is_outsider(caller) or _is_tracing(caller, name) else original
+        if name == "Generator":
+            return _Generator if is_outsider(caller) or _is_tracing(caller, name) else original
+        if name in torch._deprecated_attrs and not is_outsider(caller):
+            return torch._deprecated_attrs[name]()  # torch hides its own warnings only if they come from its frames
+        return get_missing(name)
 
     replace(undo, torch, "__getattr__", __getattr__)
 
