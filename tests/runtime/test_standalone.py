@@ -138,6 +138,17 @@ def 核(main):
     tl.store(main, 1)
 
 
+@triton.jit
+def look_up(out, table, indices):
+    tl.store(out, tl.load(table + tl.load(indices)))
+
+
+def test_a_wild_index_is_not_blamed_on_whichever_buffer_is_nearest(tmp_path):
+    arguments = np.zeros(1, np.int8), np.zeros(16, np.int8), np.array([2**37 + 2**20])
+    console = run_elf(built(tmp_path, lambda: look_up[(1,)](*arguments))).console
+    assert ", outside `table` or `indices` in look_up" in console.partition("When this was built")[0]
+
+
 def test_names_stay_text(tmp_path):
     assert run_elf(built(tmp_path, lambda: 核[(1,)](np.zeros(1, np.int32)))).console.startswith("核, grid")
     assert (tmp_path / "核.elf").exists()

@@ -11,6 +11,7 @@ from tritonrv.ir.types import I1, PTR, DType
 from tritonrv.pipeline import Site
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.layout import Layout
+from tritonrv.runtime.pointers import parameters_behind
 from tritonrv.runtime.reference import Output, Reference
 
 Row = dict[str, object]
@@ -77,9 +78,17 @@ class Tables:
         return [0, 0, slots, grid], harts
 
     def _buffers(self) -> Iterator[Row]:
+        kernel, is_untraceable = self._job.kernel, self._job.program.pointers.makes_pointers
+        loaded, stored = (parameters_behind(kernel, access) for access in ("load", "store"))
         for buffer, extent in self._layout.buffers():
-            type_ = self._type(buffer.argument.dtype, buffer.argument.signed)
-            yield {"name": buffer.argument.name, "type": type_, "start": extent.start, "bytes": len(extent)}
+            yield {
+                "name": buffer.argument.name,
+                "type": self._type(buffer.argument.dtype, buffer.argument.signed),
+                "start": extent.start,
+                "bytes": len(extent),
+                "loads": is_untraceable or buffer.index in loaded,
+                "stores": is_untraceable or buffer.index in stored,
+            }
 
     def _output(self, output: Output, reference: Reference) -> Row:
         return {
