@@ -116,6 +116,7 @@ def test_a_reverse_scan_keeps_the_order_of_its_operands():
     assert shift.tolist() == [(31 * 6 + 2) * 5 + 1, 31 * 6 + 2, 4 * 7 + 3, 4]
 
 
+@pytest.mark.skipif(not hasattr(tl, "atomic_poll"), reason="it came with Triton 3.9")
 def test_a_poll_says_whether_it_saw_the_value():
     @triton.jit
     def kernel(flag, out):

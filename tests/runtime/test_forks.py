@@ -17,6 +17,8 @@ from runtime.samples import RUNNERS, add, simulator_of, spin, wait_until, wrappe
 
 import tritonrv
 from tritonrv import forks
+from tritonrv.plugin.activation import activate
+from tritonrv.runtime.whole import Recording
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is multi-threaded:DeprecationWarning")
 
@@ -77,6 +79,17 @@ def test_a_fork_while_another_thread_waits_for_the_simulator(runner):
 
         with stuck(device, lambda: spin[(1,)](np.zeros(1, np.int32))):
             assert succeeds_in_a_fork(work)
+
+
+def test_a_fork_while_another_thread_is_inside_an_autotuner(c908x):
+    tuned = triton.autotune([triton.Config({})], key=[])(spin)
+    with stuck(c908x, lambda: tuned[(1,)](np.zeros(1, np.int32))):
+        assert succeeds_in_a_fork(lambda: tuned[(1,)](np.ones(1, np.int32)))
+
+
+def test_a_fork_while_another_thread_records_a_whole_program():
+    with Recording() as device, activate(device), stuck(device, lambda: spin[(1,)](np.zeros(1, np.int32))):
+        assert succeeds_in_a_fork(add)
 
 
 def test_a_fork_while_another_thread_waits_for_the_compiler(tmp_path):

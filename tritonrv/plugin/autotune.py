@@ -1,12 +1,12 @@
 """`@triton.autotune` and `do_bench`, ranked by the device's cycles and never by the host's clock."""
 
 import math
-import threading
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tritonrv import forks
 from tritonrv.errors import KernelFault, KernelTimeout
 from tritonrv.plugin.arrays import call_adapted
 from tritonrv.plugin.current import any_device_open, current_device
@@ -58,7 +58,7 @@ class _Winners(dict[Any, Any]):
 def tuning_for_each_device(original: Callable[..., Any]) -> Callable[..., Any]:
     def run(tuner: Any, /, *args: Any, **keywords: Any) -> Any:
         # An autotuner keeps the current launch's arguments in itself, so threads must take turns.
-        with vars(tuner).setdefault("_tritonrv_lock", threading.RLock()):
+        with vars(tuner).setdefault("_tritonrv_lock", forks.Lock()):
             if type(tuner.cache) is dict:
                 tuner.cache = _Winners(tuner.cache)
             return call_adapted(original, tuner, *args, **keywords)

@@ -2,12 +2,12 @@
 
 import inspect
 import os
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tritonrv import forks
 from tritonrv.errors import Error
 from tritonrv.machine.files import NameOrPath
 from tritonrv.workbench.scripts import import_script, users_code
@@ -16,7 +16,7 @@ TRITON = "Triton"  # the label of the kernel's side
 
 Shape = tuple[Any, ...]
 
-_importing = threading.RLock()
+_importing = forks.Lock()
 
 
 @dataclass(frozen=True)

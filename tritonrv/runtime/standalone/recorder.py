@@ -2,11 +2,11 @@
 
 import re
 import sys
-import threading
 from collections import Counter
 from dataclasses import dataclass
 from typing import Unpack
 
+from tritonrv import forks
 from tritonrv.errors import KernelFault
 from tritonrv.machine.board import Board
 from tritonrv.runtime.device import Device
@@ -37,7 +37,7 @@ class Recorder(Device):
         self.seen: Counter[str] = Counter()  # launches of each kernel, kept or not
         self._kernel, self._number = kernel, launch
         self._variants: dict[str, set[object]] = {}
-        self._recording = threading.Lock()
+        self._recording = forks.Lock()
 
     def _launch(self, job: Job, trial: bool) -> Launch:
         if trial:

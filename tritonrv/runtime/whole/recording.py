@@ -3,13 +3,13 @@
 It also keeps each argument alive. No address is then used twice, so an address says which array is meant.
 """
 
-import threading
 import zlib
 from dataclasses import dataclass, field
 from typing import Unpack
 
 import numpy as np
 
+from tritonrv import forks
 from tritonrv.errors import Error, Location
 from tritonrv.ir.interpreter import Array
 from tritonrv.runtime.device import Device
@@ -76,7 +76,7 @@ class Recording(Device):
         self.calls: list[Call] = []
         self._at_start: dict[Extent, int] = {}  # a checksum of each array that was alive at the first launch
         self._latest: dict[tuple[int, int], Array] = {}
-        self._recording = threading.Lock()
+        self._recording = forks.Lock()
 
     def caller(self) -> Location | None:
         """The line of the script that is making a launch."""
