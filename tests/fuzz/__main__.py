@@ -42,6 +42,8 @@ def main():
             continue
         if failure is None:
             passed += 1
+            if passed % 500 == 0:
+                print(f"{passed} have passed, up to seed {seed}", flush=True)
             continue
         case, failure = shrink(case, machine, failure, options.shrink)
         path = options.out / f"seed_{seed}.py"

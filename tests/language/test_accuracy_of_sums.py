@@ -12,7 +12,7 @@ from language.support import bf16, f16, f32, f64, i32, same
 
 @triton.jit
 def sum_and_max(total, top, other_total, other_top):
-    return total + other_total, tl.maximum(top, other_top)
+    return total + other_total, tl.where(top > other_top, top, other_top)
 
 
 @triton.jit
@@ -53,6 +53,18 @@ def test_a_long_sum(device, form, dtype, rtol):
 def test_a_row_of_fp16(each_device, length):
     x = np.full(length, 0.1, f16)
     assert total_of(x, "one tile", length) == pytest.approx(float(x[0]) * length, rel=2e-3)
+
+
+@triton.jit
+def sum_in_runs(out, x, width):
+    j = tl.arange(0, 256)
+    tl.store(out, tl.sum(tl.load(x + j // width * width + j % width)))
+
+
+def test_a_row_of_fp16_that_is_read_in_short_runs(each_device):
+    x, out = np.r_[2048, [1] * 255].astype(f16), np.zeros(1, f16)
+    sum_in_runs[(1,)](out, x, 2)
+    assert out[0] == pytest.approx(2303, abs=1)
 
 
 def test_partial_sums_in_fp16_do_not_overflow(device):

@@ -210,6 +210,29 @@ def test_a_negative_step_between_constant_ends(device):
     same(out, sum(range(20, 2, -3)) + 6 * LANES + 1000 * sum(range(20, 2, -5)))
 
 
+@triton.jit
+def unsigned_range(out, bounds):
+    trail, count = tl.cast(0, tl.int64), 0
+    for i in range(tl.load(bounds), tl.load(bounds + 1), tl.load(bounds + 2)):
+        tl.static_assert(i.dtype == bounds.dtype.element_ty)
+        trail, count = trail * 3 + i, count + 1
+    for _ in range(tl.load(bounds + 2), -1, -(2**29)):
+        count += 1000
+    tl.store(out, trail)
+    tl.store(out + 1, count)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bounds"),
+    [(np.uint8, (100, 200, 30)), (np.uint8, (0, 100, 200)), (np.uint32, (2**31 - 2, 2**31 + 2, 1)),
+     (np.uint32, (0, 2**32 - 1, 2**31))],
+)  # fmt: skip
+def test_a_range_of_unsigned_integers(device, dtype, bounds):
+    out = unset(2, i64)
+    unsigned_range[(1,)](out, np.array(bounds, dtype))
+    same(out, trail_of(range(*bounds)) + np.array([0, 1000 * len(range(bounds[2], -1, -(2**29)))]))
+
+
 def test_a_step_of_zero_is_a_fault(checked):
     with pytest.raises(tritonrv.KernelFault, match=r"(?s)test_overflow\.py:\d+.*the step of a range must not be zero"):
         walk[(1,)](unset(2, i64), 2, 9, 0)

@@ -30,10 +30,15 @@ def copy_rows(out, x, table, width, FORM: tl.constexpr):
             at = row * width + start + j
             tl.store(out + at, tl.load(x + at, start + j < width), start + j < width)
             start += 1024
-    elif FORM == "tile of loaded rows" and row == 0:
+    elif row == 0:
         rows, inside = tl.arange(0, 4)[:, None], j[None, :] < width
-        values = tl.load(x + (tl.load(table + rows) * width + j[None, :]), inside)
-        tl.store(out + (rows * width + j[None, :]), values, inside)
+        if FORM == "tile of loaded rows":
+            at = tl.load(table + rows) * width + j[None, :]
+        elif FORM == "tile of divided starts":
+            at = tl.load(table + 4 + rows) // 1000 * width + j[None, :]
+        else:
+            at = (tl.load(table + 4 + rows) + j[None, :]).to(tl.int64)
+        tl.store(out + (rows * width + j[None, :]), tl.load(x + at, inside), inside)
 
 
 def copied(device, form):
@@ -45,14 +50,41 @@ def copied(device, form):
 
 @pytest.mark.parametrize("exported", [False, True])
 @pytest.mark.parametrize(
-    "form", ["loaded row", "loaded bounds", "loop between loaded bounds", "while", "tile of loaded rows"]
+    "form",
+    [
+        "loaded row",
+        "loaded bounds",
+        "loop between loaded bounds",
+        "while",
+        "tile of loaded rows",
+        "tile of divided starts",
+        "tile of widened offsets",
+    ],
 )
 def test_an_index_that_the_arguments_do_not_bound_stays_contiguous(c908x, form, exported):
     plain = copied(c908x, "plain")
     c908x.disabled = frozenset(["host_checks"] if exported else [])
     launch = copied(c908x, form)
     assert not launch.remarks
-    assert launch.instructions < plain.instructions + 250  # the scalar fallback would take over 10,000
+    assert launch.instructions < plain.instructions + 250
+
+
+@triton.jit
+def before_the_limit(out, x, limits):
+    i = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    inside = i - tl.load(limits + tl.program_id(0)) < 7
+    tl.store(out + i, tl.load(x + i, inside), inside)
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_a_fallback_is_still_vector_code(c908x, exported):
+    c908x.disabled = frozenset(["host_checks"] if exported else [])
+    for limit in (5000, 2**31 - 1):
+        x, out = np.arange(4096, dtype=f32), np.zeros(4096, f32)
+        before_the_limit[(4,)](out, x, np.full(4, limit, i32))
+        np.testing.assert_array_equal(out, x)
+    fast, fallback = (launch.instructions for launch in c908x.launches)
+    assert fast < fallback < 3 * fast
 
 
 def test_a_launch_of_an_ordinary_kernel_checks_nothing_itself(c908x):

@@ -2,10 +2,10 @@
 
 import gc
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tritonrv import forks
 from tritonrv.errors import CompileError
 from tritonrv.ir.nodes import Kernel, Value
 
@@ -13,7 +13,7 @@ MOST_NESTING = 64
 LONGEST_CHAIN = 10_000  # of ops that each need the one before, once math functions are expanded
 RECURSION_LIMIT = 12 * LONGEST_CHAIN
 
-_lock = threading.Lock()
+_lock = forks.Lock()
 _before: list[tuple[int, bool]] = []  # an entry for each compile under way; the first has the settings to go back to
 
 

@@ -5,7 +5,7 @@
 
 N is a length that no real tile has, and `extent` gives the true length of every axis that has it. Sound when the
 loop only slides the tile along, its reductions run along that axis, and no pass touches what another one writes.
-No integer may overflow for having been stretched: see `may_read_overflow`.
+No integer may overflow for having been stretched: see `overflow_readers`.
 """
 
 import bisect
@@ -44,12 +44,12 @@ def merge_passes(kernel: Kernel, options: Options) -> Kernel:
     for block in reversed(kernel.body.blocks()):
         for loop in [op for op in block.ops if _is_candidate(op)]:
             merger = analyse(loop)
-            if merger and (readers := merger.may_read_overflow()):
+            if merger and (readers := merger.overflow_readers()):
                 exact = {op for op in readers if op.name == "addptr" or indexer.is_exact(op)}
                 widen_operands(kernel, exact, indexer)
                 indexer.refresh(loop)
                 merger = analyse(loop)
-            if merger and not merger.may_read_overflow():
+            if merger and not merger.overflow_readers():
                 merged += 1
                 merger.stretch(block, LONGEST + merged)
                 indexer.refresh(loop)
@@ -168,7 +168,7 @@ class _Merger:
                 return False  # it would be computed again for each row, since it can't be kept
         return True
 
-    def may_read_overflow(self) -> set[Op]:
+    def overflow_readers(self) -> set[Op]:
         """The ops that would widen or compare an integer which might overflow only because it has been stretched.
 
         An operand that slides takes just the values that it took in the loop. One that doesn't, like `iota * stride`

@@ -18,10 +18,15 @@ Action = Callable[[Scope], None]
 
 
 def lower_nest(scope: Scope, nest: Op) -> None:
-    plan = plan_nest(scope.context, nest)
+    context = scope.context
+    plan = plan_nest(context, nest)
+    remarks = context.remarks
+    if nest in context.indexer.fallback:
+        context.remarks = {}  # its slow forms are expected, and say nothing of the code that usually runs
     if plan.scalar_reason:
-        scope.context.remarks[Remark(nest.loc, "scalar", plan.scalar_reason)] = None
+        context.remarks[Remark(nest.loc, "scalar", plan.scalar_reason)] = None
     _NestWriter(nest, plan).write(scope.fork())
+    context.remarks = remarks
 
 
 class _NestWriter:

@@ -48,13 +48,13 @@ def plan_nest(context: Context, nest: Op) -> Plan:
     along = None if axis is None else index[axis].variable
     uses = [use for root in roots for use in context.indexer.inputs(root, index)]
     plan = Plan(roots, index, uses, [var for var in variables if var is not along], along, needed)
-    if roots[0] in context.indexer.fallback:
-        return plan
     plan.scalar_reason = _why_scalar(context, plan, variables)
     if plan.scalar_reason or not variables:
         return plan
 
     dots = context.indexer.made_by(uses, "dot")
+    if dots and roots[0] in context.indexer.fallback:
+        return plan
     if dots and (lane := dots[0][1][-1].variable) in variables:
         plan.jam = dots[0][1][-2].variable
         _vectorise(context, plan, lane)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tritonrv.ir.nodes import Op, Value
-from tritonrv.ir.types import F32, I64, Lanes
+from tritonrv.ir.types import F16, F32, I64, DType, Lanes
 from tritonrv.lowering import memory, ranges
 from tritonrv.lowering.combiners import RegionRunner, identity_of, plain_combiner
 from tritonrv.lowering.elements import is_settled
@@ -12,7 +12,7 @@ from tritonrv.lowering.indexing import Condition
 from tritonrv.lowering.loop_ir import LoopBuilder, held_as
 from tritonrv.lowering.plans import Plan
 from tritonrv.lowering.scope import FIRST, Place, Scope
-from tritonrv.lowering.summation import LONGEST_CHAIN, in_blocks
+from tritonrv.lowering.summation import MOST_TERMS_IN_A_ROW, in_blocks
 from tritonrv.lowering.views import Use
 
 SHORT_ROW = 2  # registers; up to this, one reduction instruction on the row itself is the cheapest
@@ -69,7 +69,11 @@ def reduce_in_lanes(scope: Scope, nest: Op, plan: Plan) -> None:
                 *span, b.i64(1), totals, lambda at, totals: _accumulate(outer.fork(along, at), plan, place, totals)
             )
 
-        add_up = in_blocks(piece, LONGEST_CHAIN, _combiners(plan)) if _is_long_sum(plan, LONGEST_CHAIN) else piece
+        add_up = (
+            in_blocks(piece, MOST_TERMS_IN_A_ROW, _combiners(plan))
+            if _is_long_sum(plan, MOST_TERMS_IN_A_ROW)
+            else piece
+        )
         starts = [b.conform(start, not place.scalar) for start in _identities(scope, plan)]
         totals = ranges.split(scope, along, _conditions(scope, plan), starts, add_up, add_up)
     if root.name != "scan":
@@ -96,8 +100,20 @@ def _is_long_sum(plan: Plan, block_length: int) -> bool:
     return "fadd" in _combiners(plan) and plan.along.extent > block_length
 
 
+def _type_of_total(plan: Plan, root: Op, name: str) -> DType:
+    """`numerics` leaves a sum in fp16 only if it is a few full strips long. In short strips it needs f32."""
+    has_full_strips = plan.steps and not plan.steps.runs
+    return F32 if name == "fadd" and root.result.dtype is F16 and not has_full_strips else held_as(root.result.dtype)
+
+
+def _term(scope: Scope, root: Op, plan: Plan, place: Place, total: Value) -> Value:
+    """The reduction's operand, in the type of its running total."""
+    value = scope.value((root.operands[0], plan.index), place)
+    return value if value.dtype is total.dtype else scope.b.op("fext", value, dtype=total.dtype)
+
+
 def _identities(scope: Scope, plan: Plan) -> list[Value]:
-    dtypes = [(name, held_as(root.result.dtype)) for root, name in _reductions(plan)]
+    dtypes = [(name, _type_of_total(plan, root, name)) for root, name in _reductions(plan)]
     return [scope.b.const(identity_of(name, dtype), dtype) for name, dtype in dtypes]
 
 
@@ -115,7 +131,7 @@ def _accumulate(scope: Scope, plan: Plan, place: Place, totals: list[Value]) -> 
             memory.store(scope, root, plan.index, place)
             continue
         name, total = plain_combiner(root) or "", totals[len(results)]
-        value = scope.value((root.operands[0], plan.index), place)
+        value = _term(scope, root, plan, place, total)
         b.loc = root.loc
         product = value.made_by("fmul") if name == "fadd" and scope.context.options.fp_fusion else None
         if not place.scalar and not total.type.lanes:
@@ -133,7 +149,9 @@ def _plain_row(scope: Scope, plan: Plan) -> list[Value]:
     lanes, seeds, conditions = Lanes(plan.useful, plan.limit), _identities(scope, plan), _conditions(scope, plan)
     in_two_registers = SHORT_ROW * scope.context.target.vlen // max(seed.dtype.bits for seed in seeds)
     short = along.extent <= in_two_registers
-    block_length = LONGEST_CHAIN * min(plan.useful, in_two_registers)  # LMUL is not known yet, but is seldom under 2
+    block_length = MOST_TERMS_IN_A_ROW * min(
+        plan.useful, in_two_registers
+    )  # LMUL is not known yet, but is seldom under 2
     operands = [(root.operands[0], plan.index) for root in plan.roots if root.name == "reduce"]
     only_reduces = len(operands) == len(plan.roots)
 
@@ -233,7 +251,7 @@ def _fold_in_rest(scope: Scope, plan: Plan, span: ranges.Span, totals: list[Valu
         for store in [root for root in plan.roots if root.name == "store"]:
             memory.store(scope, store, plan.index, FIRST)
         for (root, name), total in zip(_reductions(plan), totals, strict=True):
-            value = _repeated(b, name, scope.value((root.operands[0], plan.index)), count)
+            value = _repeated(b, name, _term(scope, root, plan, FIRST, total), count)
             if total.type.lanes:  # into its first lane
                 with b.over(total.type.lanes, b.i64(1)):
                     results.append(b.vector("tail", [b.op(name, total, value), total], total.dtype))
@@ -293,6 +311,8 @@ def _finish(scope: Scope, nest: Op, plan: Plan, place: Place, totals: Sequence[V
     axis = _reductions(plan)[0][0].attrs["axis"]
     index = plan.index[:axis] + plan.index[axis + 1 :]
     for result, total in zip(results, totals, strict=True):
+        if total.dtype is not held_as(result.dtype):
+            total = scope.b.op("ftrunc", total, dtype=result.dtype, rounding="rne")
         if result.shape:
             scope.define((result, index), place, total)
         else:

@@ -2,8 +2,8 @@
 
 A running total loses about one rounding error for each term, so a lane that adds a million terms is far less accurate
 than the tree that `tl.sum` stands for, or than a loop with thousands of partial sums. Here no lane adds more than
-`LONGEST_CHAIN` terms in a row. Each block's sum then goes into a grand total, and what that addition rounds away starts
-off the next block, as in Kahan's summation. The error is that of one block, however many blocks there are.
+`MOST_TERMS_IN_A_ROW` terms in a row. Each block's sum then goes into a grand total, and what that addition rounds away
+starts off the next block, as in Kahan's summation. The error is that of one block, however many blocks there are.
 """
 
 import math
@@ -15,7 +15,7 @@ from tritonrv.lowering.loop_ir import LoopBuilder
 from tritonrv.lowering.ranges import Piece, Span
 from tritonrv.lowering.scope import Scope
 
-LONGEST_CHAIN = 128
+MOST_TERMS_IN_A_ROW = 128
 
 
 def may_regroup(combiner: str | None, dtype: DType) -> bool:

@@ -1,4 +1,4 @@
-"""Moves sums to where they cost least. Both rewrites only reassociate.
+"""Moves sums to where they cost least. These rewrites only reassociate.
 
     c + dot(a, b, 0)                              ->    dot(a, b, c)
     reduce(for (sums) { yield sums + chunk })     ->    for (total) { yield total + reduce(chunk) }
@@ -11,7 +11,6 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tritonrv.ir.nodes import Kernel, Op, Value
-from tritonrv.ir.ops import has_effects
 from tritonrv.ir.rewrite import Rewriter, rewrite
 from tritonrv.ir.simplify import simplify
 from tritonrv.lowering.combiners import PLAIN, identity_of, plain_combiner
@@ -41,29 +40,32 @@ def absorb_addends(kernel: Kernel) -> Kernel:
 
 
 def separate_reductions(kernel: Kernel) -> Kernel:
-    """A reduction of several tiles that have nothing to do with each other becomes one reduction for each.
+    """Where one result of a reduction of several tiles is a plain sum or maximum, it gets a reduction of its own.
 
-    Only those get the instructions for a plain sum or maximum, and the accuracy of `summation.py`.
+    Only such a one has RVV's instructions, and the accuracy of `summation.py`. The old reduction stays for any other
+    results, and then only the sums of floats are worth taking out.
     """
 
     def rule(b: Rewriter, op: Op, operands: list[Value]) -> list[Value] | None:
-        if not (names := _separate_combiners(op)):
+        if not (plain := _plain_results(op)):
             return None
-        return [
-            b.emit("reduce", [tile], [result.type], [combiner(b, name, tile.dtype)], **op.attrs).result
-            for name, tile, result in zip(names, operands, op.results, strict=True)
-        ]
+        results = list(b.copy(op, operands).results)
+        for position, name in plain.items():
+            tile, type_ = operands[position], results[position].type
+            results[position] = b.emit("reduce", [tile], [type_], [combiner(b, name, tile.dtype)], **op.attrs).result
+        return results
 
-    return rewrite(kernel, rule) if any(map(_separate_combiners, kernel.body.walk())) else kernel
+    return rewrite(kernel, rule) if any(map(_plain_results, kernel.body.walk())) else kernel
 
 
-def _separate_combiners(op: Op) -> list[str] | None:
-    if op.name != "reduce" or len(op.results) < 2 or has_effects(op):
-        return None
+def _plain_results(op: Op) -> dict[int, str]:
+    """The combiner of each result that is to be separated, by its position."""
+    if op.name != "reduce" or len(op.results) < 2:
+        return {}
     (region,), count = op.regions, len(op.results)
-    steps = [value.made_by(*PLAIN) for value in region.yields]
-    names = [step.name for at, step in enumerate(steps) if step and set(step.operands) == set(region.args[at::count])]
-    return names if len(names) == count else None
+    steps = enumerate(value.made_by(*PLAIN) for value in region.yields)
+    plain = {at: step.name for at, step in steps if step and set(step.operands) == set(region.args[at::count])}
+    return {at: name for at, name in plain.items() if name == "fadd" or len(plain) == count}
 
 
 @dataclass(frozen=True)

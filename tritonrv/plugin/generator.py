@@ -64,7 +64,7 @@ class Generator(CodeGenerator):  # type: ignore[misc]
             self.module = Unverified(self.module)
 
     def visit_For(self, node: ast.For) -> None:
-        super().visit_For(loops.with_hidden_bounds(self, node))
+        super().visit_For(loops.with_python_meaning(self, node))
 
     def visit_Evaluated(self, node: loops.Evaluated) -> Any:
         return node.value

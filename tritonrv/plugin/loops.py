@@ -1,15 +1,20 @@
-"""Lets a `range` have a step that is negative at run time.
+"""Gives a `range` the meaning that it has in Python, where Triton would lose it before our compiler sees the loop.
 
-Triton's own passes take every step to be positive, so they would delete `for i in range(20, 2, step)` as empty. Where
-the step is not a constexpr, it and the start pass through a function that those passes can't see into. Our front end
-reads that function as the identity.
+- Triton's passes take every step to be positive, so they would delete `for i in range(20, 2, step)` as empty. Where the
+  step is not a constexpr, it and the start pass through a function that those passes can't see into. Our front end
+  reads that function as the identity.
+- Triton's loops compare their bounds as signed. If a bound is unsigned, the loop counts in int64, and its body starts
+  by converting the counter back.
 """
 
 import ast
 import copy
+import functools
 from typing import Any
 
 import triton.language as tl
+
+_BOUNDS = ("arg1", "arg2", "step")  # as `tl.range` names them
 
 
 class Evaluated(ast.expr):
@@ -18,36 +23,58 @@ class Evaluated(ast.expr):
     value: Any
 
 
-def with_hidden_bounds(generator: Any, loop: ast.For) -> ast.For:
-    """The loop, or a copy in which the arguments of `range` are evaluated, and hidden if need be."""
-    call = loop.iter
+def with_python_meaning(generator: Any, loop: ast.For) -> ast.For:
+    """The loop, or a copy in which the arguments of `range` have been evaluated, and changed if need be."""
+    call, semantic = loop.iter, generator.semantic
     if not isinstance(call, ast.Call) or any(isinstance(argument, ast.Starred) for argument in call.args):
         return loop
-    given = call.args[2:3] or [keyword.value for keyword in call.keywords if keyword.arg == "step"]
-    if not given:
+    if generator.visit(call.func) not in (range, tl.range) or not isinstance(loop.target, ast.Name):
         return loop
-    values = {node: generator.visit(node) for node in dict.fromkeys([*call.args, *given])}
-    if isinstance(values[given[0]], tl.tensor):
-        for node in (*call.args[:1], given[0]):
-            values[node] = _hidden(generator.semantic, values[node])
-
-    def replaced(node: ast.expr) -> ast.expr:
-        if node not in values:
-            return node
-        evaluated = ast.copy_location(Evaluated(), node)
-        evaluated.value = values[node]
-        return evaluated
-
-    keywords = [ast.keyword(keyword.arg, replaced(keyword.value)) for keyword in call.keywords]
+    nodes = dict(zip(_BOUNDS, call.args, strict=False))
+    nodes |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg in _BOUNDS}
+    bounds = {name: generator.visit(node) for name, node in nodes.items()}
     result = copy.copy(loop)
-    result.iter = ast.copy_location(ast.Call(call.func, [replaced(node) for node in call.args], keywords), call)
+
+    types = [_type_of(semantic, bound) for bound in bounds.values() if tl.core._unwrap_if_constexpr(bound) is not None]
+    if all(dtype and dtype.is_int() for dtype in types):  # Triton will refuse any other loop
+        if any(dtype.is_int_unsigned() and dtype.int_bitwidth > 1 for dtype in types):
+            implied = [tl.int32] * (len(types) < len(_BOUNDS))
+            result.body = [_conversion(loop.target, functools.reduce(semantic.integer_promote_impl, types + implied))]
+            result.body += loop.body
+            bounds = {name: _widened(semantic, bound) for name, bound in bounds.items()}
+        if isinstance(bounds.get("step"), tl.tensor):
+            bounds |= {name: _hidden(semantic, bounds[name]) for name in ("arg1", "step")}
+
+    evaluated = {node: _evaluated(bounds[name], node) for name, node in nodes.items()}
+    arguments = [evaluated.get(node, node) for node in call.args]
+    keywords = [ast.keyword(keyword.arg, evaluated.get(keyword.value, keyword.value)) for keyword in call.keywords]
+    result.iter = ast.copy_location(ast.Call(call.func, arguments, keywords), call)
     return result
+
+
+def _evaluated(value: Any, place: ast.AST) -> ast.expr:
+    node = ast.copy_location(Evaluated(), place)
+    node.value = value
+    return node
+
+
+def _type_of(semantic: Any, bound: Any) -> Any:
+    is_number = isinstance(tl.core._unwrap_if_constexpr(bound), int | tl.tensor)
+    return semantic.to_tensor(bound).dtype if is_number else None
+
+
+def _widened(semantic: Any, bound: Any) -> Any:
+    return semantic.cast(semantic.to_tensor(bound), tl.int64) if _type_of(semantic, bound) else bound
+
+
+def _conversion(counter: ast.Name, dtype: Any) -> ast.stmt:
+    """The statement `counter = tl.cast(counter, dtype)`."""
+    call = ast.Call(_evaluated(tl.cast, counter), [ast.Name(counter.id, ast.Load()), _evaluated(dtype, counter)], [])
+    return ast.fix_missing_locations(ast.copy_location(ast.Assign([counter], call), counter))
 
 
 def _hidden(semantic: Any, bound: Any) -> Any:
     bound = semantic.to_tensor(bound)
-    if not bound.dtype.is_int():
-        return bound  # Triton will refuse it
     builder = semantic.builder
     handle = builder.create_extern_elementwise("", "", "identity", [bound.handle], bound.type.to_ir(builder), True)
     return tl.tensor(handle, bound.type)

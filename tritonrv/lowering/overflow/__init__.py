@@ -13,7 +13,10 @@ that it loads, and checks that the bound fits the op's type. For `pid * 1024 + i
 - A check that needs only the arguments and the grid is made by the host before the launch, so it costs the kernel
   nothing. If it fails, the kernel is compiled again without that mark.
 - A check that needs a loaded scalar is made by the kernel, which then holds two versions of the code that follows:
-  the marked one, and a scalar fallback without marks. An exported kernel has no host, so it makes every check itself.
+  the marked one, and a fallback without those marks. An exported kernel has no host, so it makes every check itself.
+
+What has no bound, such as a loaded tile, gets no mark. `offsets.py` keeps the accesses that use it contiguous, and is
+the one place that relies on something being undefined.
 
 Read `magnitudes.py` for the bounds, `assumptions.py` for what is checked, and `marking.py` for the rewrite.
 """

@@ -1,8 +1,10 @@
 """Finds the ops that the index analysis would like to read as exact, and the check that each of them needs."""
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import cast
 
+from tritonrv.errors import Location
 from tritonrv.ir.builder import Builder
 from tritonrv.ir.liveness import flows
 from tritonrv.ir.nodes import Kernel, Op, Value
@@ -10,9 +12,9 @@ from tritonrv.ir.ops import VIEWS
 from tritonrv.ir.positions import Positions
 from tritonrv.ir.types import I32
 from tritonrv.lowering.overflow.bounds import Bound, BoundWriter, limit_of
-from tritonrv.lowering.overflow.magnitudes import Magnitudes
+from tritonrv.lowering.overflow.magnitudes import MAY_WRAP, Magnitudes
+from tritonrv.lowering.records import Options
 
-MAY_WRAP = frozenset({"add", "sub", "mul", "shl", "trunc"})
 _HANDS_ON_INDICES = VIEWS | MAY_WRAP | {"sext", "zext", "select", "smin"}
 
 
@@ -29,12 +31,25 @@ class Assumption:
 
     @property
     def needs_check(self) -> bool:
-        return not self.bound.is_constant or (self.positive is not None and self.positive.constant is None)
+        return not self.bound.is_constant or self.positive is not None
 
 
 def label_of(op: Op) -> str:
     """Names an op by its place in the source, which is the same from one compilation to the next."""
-    return f"{op.name} at {op.loc}:{op.loc.column}"
+    label, loc = op.name, cast(Location | None, op.loc)
+    while loc:
+        label, loc = f"{label} at {loc}:{loc.column}", loc.caller
+    return label
+
+
+@dataclass(frozen=True)
+class _Index:
+    """An integer on its way to an address, or to a comparison of tiles."""
+
+    value: Value
+    must_be_exact: bool  # else it is part of an address, which wraps at 64 bits just as an i64 does
+    in_tile: bool = False  # it is a tile, or feeds an op on tiles that may wrap
+    is_addend: bool = False  # only additions and views lie between it and an `addptr`, so `offsets.py` can split it
 
 
 class CheckWriter:
@@ -65,13 +80,11 @@ class CheckWriter:
 
 
 class AssumptionFinder:
-    """`refused` has the labels of the ops whose checks have failed for the launch at hand."""
-
-    def __init__(self, kernel: Kernel, positions: Positions, refused: Collection[str]) -> None:
-        self.kernel, self.refused = kernel, refused
+    def __init__(self, kernel: Kernel, positions: Positions, options: Options) -> None:
+        self.kernel, self.options = kernel, options
+        self.refused = frozenset(options.may_wrap)
         self.by_arguments = Magnitudes(kernel, positions, use_data=False)
         self.by_data = Magnitudes(kernel, positions, use_data=True)
-        self._magnitudes = self.by_arguments, self.by_data
         self._sources: dict[Value, list[Value]] = {}
         for op in kernel.body.walk():
             for target, source in flows(op):
@@ -81,28 +94,25 @@ class AssumptionFinder:
         """An assumption for each op that could do with one, unless it has no hope of holding."""
         found = {op: self._about_loop(op) for op in self.kernel.body.walk() if op.name == "for"}
         found |= {op: self._about_step(op) for op in self.kernel.body.walk() if op.attrs.get("checks_step")}
-        for op, in_tile, is_addend in self._index_arithmetic():
-            worth_a_fallback = bool(op.result.shape) and not is_addend
-            coarse, exact = (known.of(op.result) for known in self._magnitudes)
-            assumption = self._choose(op, coarse, exact, worth_a_fallback)
+        for op, index in self._index_arithmetic():
+            worth_a_fallback = bool(op.result.shape) and not index.is_addend
+            assumption = self._choose(op, self.by_arguments.of(op.result), self.by_data.of(op.result))
             # A loaded scalar is as good when computed as written, and may well be a sentinel that fails the check.
-            if assumption and (in_tile or assumption.known_after < 0) and (worth_a_fallback or op not in found):
-                found[op] = assumption
+            if assumption and (index.in_tile or assumption.known_after < 0) and (worth_a_fallback or op not in found):
+                found[op] = replace(assumption, worth_a_fallback=worth_a_fallback)
         return {op: assumption for op, assumption in found.items() if assumption}
 
-    def _choose(self, op: Op, coarse: Bound, exact: Bound, worth_a_fallback: bool) -> Assumption | None:
-        """The host can check the coarse bound, so that is preferred to one that reads data, if it is likely to fit."""
+    def _choose(self, op: Op, by_arguments: Bound, by_data: Bound) -> Assumption | None:
+        """A check by the host costs nothing, so a bound by the arguments is preferred if it is likely to fit."""
         limit = limit_of((op.operands[0] if op.name == "for" else op.result).dtype)
         is_refused = label_of(op) in self.refused
-        if coarse.is_constant and coarse.optimistic <= limit:
-            bound = coarse
-        elif exact.known_after < 0:
-            bound = exact
-        else:
-            bound = coarse if coarse.typical <= limit and not is_refused else exact
+        if by_arguments.is_constant and by_arguments.optimistic <= limit:
+            return Assumption(op, by_arguments, limit)
+        is_likely = by_arguments.typical <= limit and not is_refused
+        bound = by_arguments if is_likely and by_data.known_after >= 0 else by_data
         if bound.optimistic > limit or (is_refused and bound.known_after < 0 and not bound.is_constant):
             return None
-        return Assumption(op, bound, limit, None, bound.known_after, worth_a_fallback)
+        return Assumption(op, bound, limit, known_after=bound.known_after)
 
     def _about_loop(self, loop: Op) -> Assumption | None:
         """A loop may keep its counter if that counts upwards, and can't wrap on its last step past `stop`."""
@@ -111,50 +121,45 @@ class AssumptionFinder:
             return Assumption(loop, Bound.of(0), 0)
         if step.dtype.bits < 32:
             return None  # unrolling would multiply its step
-        coarse, exact = (known.of(start).at_least(known.of(stop)) + known.of(step) for known in self._magnitudes)
-        fits = self._choose(loop, coarse, exact, worth_a_fallback=False)
-        if fits is None or step not in self.by_data.fixed or (step.constant is not None and step.constant <= 0):
-            return None
-        known_after = max(fits.known_after, self.by_data.fixed[step])
-        if step.constant is None and known_after < 0 and label_of(loop) in self.refused:
-            return None
-        return Assumption(loop, fits.bound, fits.limit, step, known_after)
+        bounds = (
+            known.of(start).at_least(known.of(stop)) + known.of(step) for known in (self.by_arguments, self.by_data)
+        )
+        fits = self._choose(loop, *bounds)
+        if step.constant is not None:
+            return fits if step.constant > 0 else None
+        return replace(fits, positive=step) if fits and fits.known_after < 0 and self._host_knows(step, loop) else None
 
     def _about_step(self, check: Op) -> Assumption | None:
         """The front end checks that a loop's step is not zero, which is needless where the step is positive."""
         step = check.operands[0]
-        if step not in self.by_arguments.fixed or label_of(check) in self.refused:
-            return None
-        return Assumption(check, Bound.of(0), 0, step)
+        return Assumption(check, Bound.of(0), 0, positive=step) if self._host_knows(step, check) else None
 
-    def _index_arithmetic(self) -> Iterator[tuple[Op, bool, bool]]:
-        """Each op that may wrap on the way to an address or a comparison of tiles. It may come more than once.
+    def _host_knows(self, step: Value, op: Op) -> bool:
+        """Without a host, a step's sign is not assumed: counting the iterations costs far less than a fallback."""
+        return self.options.host_checks and step in self.by_arguments.fixed and label_of(op) not in self.refused
 
-        With it come two flags: whether it is a tile or feeds one of these ops that is, and whether it is just one of
-        the additions that make up an offset. 64-bit ops on the way to an address are passed over, since the machine's
-        addresses wrap exactly as they do.
-        """
-        # Each entry has the value, whether it is compared, and the two flags.
-        pending: list[tuple[Value, bool, bool, bool]] = []
+    def _index_arithmetic(self) -> Iterator[tuple[Op, _Index]]:
+        """Each op that may wrap where an index must be exact. It comes once for each way in which it is used."""
+        pending: list[_Index] = []
         for op in self.kernel.body.walk():
             if op.name == "addptr":
-                pending.append((op.operands[1], False, False, op.operands[1].dtype is I32))
+                pending.append(_Index(op.operands[1], must_be_exact=False, is_addend=True))
             elif op.name == "icmp" and op.result.shape and op.attrs["predicate"] not in ("eq", "ne"):
-                pending += [(side, True, False, False) for side in op.operands]
+                pending += [_Index(side, must_be_exact=True) for side in op.operands]
         seen = set(pending)
         while pending:
-            value, compared, in_tile, is_addend = pending.pop()
-            if value.dtype.kind != "int" or value.dtype.bits < 32:
+            index = pending.pop()
+            value, maker = index.value, index.value.made_by(*_HANDS_ON_INDICES)
+            if value.dtype.kind != "int" or value.dtype.bits < 32 or (maker and maker.attrs.get("exact")):
                 continue
-            maker = value.made_by(*_HANDS_ON_INDICES)
-            if maker and maker.attrs.get("exact"):
-                continue
-            is_addend = is_addend and bool(value.made_by("add", "sub", *VIEWS))
-            if maker and maker.name in MAY_WRAP and (compared or value.dtype is I32):
-                in_tile = in_tile or bool(value.shape)
-                yield maker, in_tile, is_addend
-                compared = compared or maker.name == "trunc"  # the wider operand must then be exact too
+            if value.dtype is I32:  # it will be sign-extended
+                index = replace(index, must_be_exact=True)
+            if not value.made_by(*VIEWS, *(("add", "sub") if value.dtype is I32 else ("sext",))):
+                index = replace(index, is_addend=False)
+            if maker and maker.name in MAY_WRAP and index.must_be_exact:
+                index = replace(index, in_tile=index.in_tile or bool(value.shape))
+                yield maker, index
             sources = maker.operands if maker else self._sources.get(value, [])
-            further = [(source, compared, in_tile, is_addend) for source in sources]
+            further = [replace(index, value=source) for source in sources]
             pending += [each for each in further if each not in seen]
             seen.update(further)

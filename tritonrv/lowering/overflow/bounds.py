@@ -42,10 +42,16 @@ class Bound:
     scalar: Value | None = None
     # The position of the last scalar in it that the host does not know, or -1. It can't be checked before that point.
     known_after: int = -1
+    of_any_value: bool = False  # it stems from the whole range of an i32 or i64, so it says nothing of real values
 
     @staticmethod
     def of(number: float) -> "Bound":
         return Bound("constant", float(number), float(number))
+
+    @staticmethod
+    def of_type(dtype: DType) -> "Bound":
+        largest = 2.0 ** (dtype.bits - 1)
+        return Bound("constant", largest, largest, of_any_value=dtype.bits >= 32)
 
     @staticmethod
     def reading(kind: str, scalar: Value, known_after: int) -> "Bound":
@@ -59,10 +65,11 @@ class Bound:
         other = other if isinstance(other, Bound) else Bound.of(other)
         apply = _OPERATORS[kind]
         optimistic = apply(self.optimistic, other.optimistic)
+        of_any_value = (all if kind == "fmin" else any)([self.of_any_value, other.of_any_value])
         if self.is_constant and other.is_constant:
-            return Bound.of(optimistic)
-        known_after = max(self.known_after, other.known_after)
-        return Bound(kind, optimistic, apply(self.typical, other.typical), (self, other), None, known_after)
+            return Bound("constant", optimistic, optimistic, of_any_value=of_any_value)
+        typical, known_after = apply(self.typical, other.typical), max(self.known_after, other.known_after)
+        return Bound(kind, optimistic, typical, (self, other), None, known_after, of_any_value)
 
     def __add__(self, other: "Bound | float") -> "Bound":
         return self._combine("fadd", other)

@@ -12,7 +12,8 @@ from tritonrv.lowering.overflow.bounds import Bound
 
 # Scalar ops that have no effect and can't trap, so that a check may compute them again at an earlier point.
 REPEATABLE = INTEGER_BINARY | {"const", "launch", "sext", "zext", "trunc", "icmp", "select"}
-_CARRIES_BOUNDS = frozenset({"add", "sub", "mul", "shl", "sext", "trunc"})
+MAY_WRAP = frozenset({"add", "sub", "mul", "shl", "trunc"})
+# A negative operand makes the results of these huge, and a magnitude can't rule one out.
 _READS_UNSIGNED = frozenset({"udiv", "urem", "lshr", "zext", "umin", "umax", "umulhi", "smulhi"})
 
 
@@ -27,13 +28,13 @@ class Magnitudes:
         self.positions, self.use_data = positions, use_data
         self.fixed: dict[Value, int] = {param: -1 for param in kernel.params if param.dtype.kind == "int"}
         self._bounds = {param: self._reading("signed", param) for param in self.fixed}
-        self._grid = {op.attrs["field"]: op.result for op in kernel.body.ops if op.name == "launch"}
+        self._grid = {op.attrs["field"]: op.result for op in kernel.body.walk() if op.name == "launch"}
         for op in kernel.body.walk():
             self._visit(op)
 
     def of(self, value: Value) -> Bound:
         """The bound on any integer, scalar or tile."""
-        return self._bounds.get(value) or _any_value_of(value.dtype)
+        return self._bounds.get(value) or Bound.of_type(value.dtype)
 
     def _reading(self, kind: str, scalar: Value) -> Bound:
         if scalar.constant is None:
@@ -50,12 +51,13 @@ class Magnitudes:
             if value.dtype.kind != "int" or value in self._bounds:
                 continue
             bound = self._bound(op) if value.op and not op.regions else None
-            if bound is None and not value.shape and value not in self.fixed and self.use_data:
-                self.fixed[value] = self.positions.of[value]
-            if bound is None and value in self.fixed:
-                bound = self._reading("signed", value)
-            if bound is not None and bound.optimistic < _any_value_of(value.dtype).optimistic:
+            if bound and _is_useful(bound, value.dtype):
                 self._bounds[value] = bound
+            elif not value.shape and not value.made_by(*MAY_WRAP):  # reading one of those would hide that it wrapped
+                if self.use_data:
+                    self.fixed.setdefault(value, self.positions.of[value])
+                if value in self.fixed:
+                    self._bounds[value] = self._reading("signed", value)
 
     def _is_repeatable(self, op: Op) -> bool:
         if op.name == "launch":
@@ -75,16 +77,16 @@ class Magnitudes:
             return Bound.of(result.shape[0] - 1)
         if op.name in VIEWS:
             return self.of(op.operands[0])
-        if result in self.fixed and op.name not in _CARRIES_BOUNDS:
+        if result in self.fixed and op.name not in {*MAY_WRAP, "sext"}:
             return None
         if op.name in _READS_UNSIGNED and self.use_data and not result.shape:
-            return None  # a negative operand would make these huge, and magnitudes can't rule one out
+            return None
         if op.name in INTEGER_BINARY:
             return self._binary(op.name, *op.operands)
         if op.name in ("sext", "trunc"):
             return self.of(op.operands[0])
         if op.name == "zext":
-            return Bound.of(2 ** op.operands[0].dtype.bits - 1)
+            return Bound.of_type(op.operands[0].dtype) * 2
         if op.name == "select":
             return self.of(op.operands[1]).at_least(self.of(op.operands[2]))
         return None
@@ -105,7 +107,7 @@ class Magnitudes:
             case "ashr":
                 return first * (1 / shift) + 1 if shift else first
             case "lshr" if shift:
-                return Bound.of(2**bits / shift)
+                return Bound.of_type(left.dtype) * (2 / shift)
             case "sdiv":  # dividing by zero gives -1
                 return (first / self._reading("signed", right).at_least(1) if is_fixed else first) + 1
             case "srem":  # the remainder by zero is the dividend
@@ -113,9 +115,9 @@ class Magnitudes:
             case "urem" if (right.constant or 0) > 0:
                 return second
             case "udiv" if (right.constant or 0) > 0:
-                return Bound.of(2**bits / right.constant)
-            case "and" | "umin" if is_fixed:
-                return self._reading("unsigned", right)
+                return Bound.of_type(left.dtype) * (2 / int(right.constant))
+            case "and" | "umin" if is_fixed and (right.constant or 0) >= 0:
+                return self._reading("unsigned", right).at_most(first.at_least(second) * 2)
             case "and" | "or" | "xor":  # the result has no more significant bits than the longer operand
                 return first.at_least(second) * 2
         return None
@@ -163,25 +165,34 @@ class Magnitudes:
         return distance
 
     def _while_counter(self, loop: Op) -> dict[Value, Bound]:
-        """Recognises `while i < stop: ...; i += step`. A negative step reads as a huge one, so it fails every check."""
+        """Recognises `while i < stop: ...; i += step`, and its mirror image.
+
+        A step in the wrong direction is read as a huge one, so it fails every check.
+        """
         head, body = loop.regions
         comparison = head.yields[0].made_by("icmp")
-        if not comparison or comparison.attrs["predicate"] not in ("slt", "sle") or head.yields[1:] != head.args:
+        if not comparison or comparison.attrs["predicate"][0] != "s" or head.yields[1:] != head.args:
             return {}
         counter, stop = comparison.operands
         if counter not in head.args or not self._is_before(stop, loop):
             return {}
         position = head.args.index(counter)
-        increment = body.yields[position].made_by("add")
-        steps = set(increment.operands) - {body.args[position]} if increment else set()
-        if len(steps) != 1 or not increment or body.args[position] not in increment.operands:
+        update = body.yields[position].made_by("add" if comparison.attrs["predicate"][1] == "l" else "sub")
+        if not update or update.operands[0] is not body.args[position]:
             return {}
-        (step,) = steps
+        step = update.operands[1]
         if step not in self.fixed or not self._is_before(step, loop):
             return {}
         bound = self.of(loop.operands[position]).at_least(self.of(stop) + self._reading("unsigned", step))
         return dict.fromkeys([counter, body.args[position], loop.results[position]], bound)
 
 
-def _any_value_of(dtype: DType) -> Bound:
-    return Bound.of(2 ** (dtype.bits - 1))
+def _is_useful(bound: Bound, dtype: DType) -> bool:
+    """Whether there is a fair hope that a bound is tighter than the type's.
+
+    For a loaded i32, `row // 16 * stride` has a bound that fits if the stride is 1, but a real stride would fail it.
+    """
+    largest = Bound.of_type(dtype).optimistic
+    if bound.of_any_value and not bound.is_constant:
+        return dtype.bits == 64 and bound.typical < largest
+    return bound.optimistic < largest or dtype is I1

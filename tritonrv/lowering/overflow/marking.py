@@ -8,9 +8,10 @@ from tritonrv.ir.positions import Positions
 from tritonrv.ir.rewrite import Rewriter, rewrite
 from tritonrv.ir.simplify import simplify
 from tritonrv.ir.types import I1, I64, Type
-from tritonrv.lowering.overflow.assumptions import MAY_WRAP, Assumption, AssumptionFinder, label_of
+from tritonrv.lowering.overflow.assumptions import Assumption, AssumptionFinder, label_of
 from tritonrv.lowering.overflow.launch_checks import LaunchChecks
 from tritonrv.lowering.overflow.loops import count_iterations
+from tritonrv.lowering.overflow.magnitudes import MAY_WRAP, Magnitudes
 from tritonrv.lowering.overflow.offsets import OffsetSplitter
 from tritonrv.lowering.overflow.versioning import Version, add_fallback, plan_versions
 from tritonrv.lowering.records import Options, Remark
@@ -22,32 +23,34 @@ def mark_no_wrap(kernel: Kernel, options: Options, remarks: list[Remark]) -> tup
     Afterwards every `for` counts upwards, and its counter can't wrap.
     """
     _read_whole_grid(kernel)
-    positions = Positions(kernel)
-    finder = AssumptionFinder(kernel, positions, options.may_wrap)
-    assumptions = list(finder.find().values())
-    if "no_wrap" in options.disabled:
-        assumptions = [each for each in assumptions if each.op.name == "for" and not each.needs_check]
     remarks += _remarks(kernel, options)
+    positions = Positions(kernel)
+    finder = AssumptionFinder(kernel, positions, options)
+    assumptions = list(finder.find().values())
+    is_enabled = "no_wrap" not in options.disabled
+    if not is_enabled:
+        assumptions = [each for each in assumptions if each.op.name == "for" and not each.needs_check]
 
-    versions = plan_versions(kernel, positions, [each for each in assumptions if each.known_after >= 0])
     at_launch = [each for each in assumptions if each.known_after < 0]
-    exact = {each.op for each in at_launch} | {each.op for version in versions for each in version.assumptions}
-    splitter = OffsetSplitter(finder, exact.__contains__)
-    pointer_sums = [] if "no_wrap" in options.disabled else [op for op in kernel.body.walk() if op.name == "addptr"]
-    at_launch += filter(None, map(splitter.assumption, pointer_sums))
+    versions = plan_versions(kernel, positions, [each for each in assumptions if each.known_after >= 0])
+    marked = {each.op for each in at_launch} | {each.op for version in versions for each in version.assumptions}
+    splitter = OffsetSplitter(finder.by_arguments, marked, options.may_wrap, may_check=True)
+    splits = splitter.assumptions(kernel) if is_enabled else []
 
-    _mark(each for each in at_launch if not each.needs_check)
-    at_launch = [each for each in at_launch if each.needs_check]
-    launch_checks = LaunchChecks.of(kernel, at_launch if options.host_checks else [])
-    current: dict[Block, Block] = {}  # where the code of each block has gone that has been versioned
-    if at_launch and not options.host_checks:
-        current[kernel.body] = add_fallback(kernel.body, Version(kernel.body, at_launch, [], kernel.body.ops))
-    _mark(at_launch)
+    checks = [each for each in at_launch + splits if each.needs_check]
+    launch_checks = LaunchChecks.of(kernel, checks if options.host_checks else [])
+    if checks and not options.host_checks:
+        versions.insert(0, Version(kernel.body, checks, head=[], tail=kernel.body.ops))
+    # A fallback is copied with the marks made so far, so each mark is made once its check is in place.
+    _mark(each for each in at_launch if options.host_checks or not each.needs_check)
+    fast_blocks: dict[Block, Block] = {}
     for version in versions:
-        current[version.block] = add_fallback(current.get(version.block, version.block), version)
+        fast_blocks[version.block] = add_fallback(fast_blocks.get(version.block, version.block), version)
         _mark(version.assumptions)
 
-    _split_offsets(kernel, splitter, {op for op in pointer_sums if op.attrs.get("no_wrap")})
+    splitter.split(kernel, {each.op for each in splits})
+    if versions:
+        _split_what_needs_no_check(kernel)
     return simplify(rewrite(kernel, _use_marks)), launch_checks
 
 
@@ -61,27 +64,24 @@ def _read_whole_grid(kernel: Kernel) -> None:
 
 
 def _mark(assumptions: Iterable[Assumption]) -> None:
-    for assumption in assumptions:
-        assumption.op.attrs["no_wrap"] = True
+    for op in (assumption.op for assumption in assumptions):
+        if op.attrs.get("checks_step"):
+            op.attrs["passes"] = True
+        elif op.name != "addptr":  # an offset is split instead
+            op.attrs["no_wrap"] = True
 
 
-def _split_offsets(kernel: Kernel, splitter: OffsetSplitter, chosen: set[Op]) -> None:
-    for block in kernel.body.blocks():
-        b = Builder(Block(), kernel.loc)
-        for op in block.ops:
-            if op.name == "addptr":
-                op.attrs.pop("no_wrap", None)
-            if op in chosen:
-                b.loc = op.loc
-                splitter.split(b, op)
-            b.block.ops.append(op)
-        block.ops = b.block.ops
+def _split_what_needs_no_check(kernel: Kernel) -> None:
+    """Keeps most accesses contiguous in the fallbacks too."""
+    marked = {op for op in kernel.body.walk() if op.attrs.get("no_wrap")}
+    splitter = OffsetSplitter(Magnitudes(kernel, Positions(kernel), use_data=False), marked, (), may_check=False)
+    splitter.split(kernel, {assumption.op for assumption in splitter.assumptions(kernel)})
 
 
 def _use_marks(b: Rewriter, op: Op, operands: list[Value]) -> list[Value] | Value | None:
     if op.name == "for" and not op.attrs.get("no_wrap"):
         return count_iterations(b, op, operands)
-    if op.attrs.get("checks_step") and op.attrs.get("no_wrap"):
+    if op.attrs.get("passes"):
         return b.const(1, I1)
     return None
 

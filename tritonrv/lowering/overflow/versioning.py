@@ -5,7 +5,8 @@
         if |start| + 63 > 2**31 - 1 {fallback}: the rest of the block as it was
         else: the rest of the block, with `start + iota` marked
 
-The fallback is compiled to scalar code, because it should be small rather than fast.
+The fallback computes its masks lane by lane. A dot in it is scalar code, since a vector one would need much code and
+scratch.
 """
 
 from collections.abc import Collection, Iterator, Sequence
