@@ -1,6 +1,6 @@
 """Stores, loops and branches, and so the whole kernel."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from fuzz.addresses import Pointer, along
 from fuzz.long_sums import LongSums
@@ -12,6 +12,8 @@ def write_kernel(seed):
     writer = Statements(seed)
     if writer.chance(0.02):
         writer.long_sum()
+    elif writer.chance(0.06):
+        writer.merged_extremes()
     else:
         writer.program_body()
     writer.case.lines = writer.scopes[0].lines
@@ -26,6 +28,19 @@ class Statements(Values, LongSums):
             self.sweep()
         else:
             self.store(4)
+
+    def merged_extremes(self):
+        """A kernel so plain that its programs or its loop will be merged, but whose integers are near their limits."""
+        length, count, in_loop = self.pick(4, 16, 64, 256), self.between(2, 20), self.chance(0.4)
+        self.case.grid = (1,) if in_loop else (count,)
+        start, lanes = "k0" if in_loop else f"tl.program_id(0) * {length}", f"tl.arange(0, {length})"
+        header = f"for k0 in range(0, {self.number(count * length)}, {length}):"
+        with self.block(header) if in_loop else nullcontext():
+            index, stride = self.assign("i", f"{start} + {lanes}"), self.number(self.pick(1, 2, -3), 0.8)
+            value = self.pick(self.ramp(start, length), self.ramp(start, length), index)
+            mask = self.pick(None, self.wrapping_test(index, count * length), self.wrapping_test(lanes, length))
+            offsets = self.pick(index, f"{start} * {stride} + {lanes} * {stride}")
+            self.emit(f"tl.store({self.buffer('int64', alias=False)} + {offsets}, {value}{masked(mask)})")
 
     def statement(self, depth):
         kind = self.pick("store", "store", "store", "update", "hazard", "hazard", "atomic", "loop", "branch", "return")
