@@ -8,7 +8,7 @@ from fuzz.case import Memory
 from fuzz.writer import Writer
 
 ROUNDING_ERROR = {"float16": 2**-11, "bfloat16": 2**-8, "float32": 2**-24, "float64": 2**-53}
-SPARE_ROUNDINGS = {"float16": 12, "bfloat16": 4, "float32": 200, "float64": 200}
+SPARE_ROUNDINGS = {"float16": 20, "bfloat16": 4, "float32": 200, "float64": 200}
 
 
 class LongSums(Writer):

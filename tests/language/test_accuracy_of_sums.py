@@ -49,10 +49,10 @@ def test_a_long_sum(device, form, dtype, rtol):
     assert total_of(x, form, 2**15 if "sum" in form else 2**18) == pytest.approx(exact, rel=rtol)
 
 
-@pytest.mark.parametrize("length", [64, 256, 2048, 8192, 16384])
+@pytest.mark.parametrize("length", [64, 256, 1024, 8192, 32768])
 def test_a_row_of_fp16(each_device, length):
     x = np.full(length, 0.1, f16)
-    assert total_of(x, "one tile", length) == pytest.approx(float(x[0]) * length, rel=2e-3)
+    assert total_of(x, "one tile", length) == pytest.approx(float(x[0]) * length, rel=4e-3)
 
 
 @triton.jit

@@ -37,7 +37,8 @@ def test_instructions_fall_with_the_width_and_grow_with_the_work(name):
 
 @pytest.mark.parametrize("example", [partial(softmax.main, 1), partial(layernorm.main, 1), partial(row_sum.main, 1)])
 def test_code_does_not_grow_with_the_block(c908x, example):
-    example(4096)
-    example(1 << 17)
-    small, large = c908x.launches
-    assert large.code_bytes <= 1.1 * small.code_bytes
+    for width in (4096, 1 << 14, 1 << 19):
+        example(width)
+    small, large, huge = (launch.code_bytes for launch in c908x.launches)
+    assert large <= small + 200  # a long sum has one more loop, to add it up in blocks
+    assert huge <= 1.1 * large

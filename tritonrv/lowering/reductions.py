@@ -101,7 +101,7 @@ def _is_long_sum(plan: Plan, block_length: int) -> bool:
 
 
 def _type_of_total(plan: Plan, root: Op, name: str) -> DType:
-    """`numerics` leaves a sum in fp16 only if it is a few full strips long. In short strips it needs f32."""
+    """`numerics` leaves a sum in fp16 only if it is at most 16 full strips long. Short strips need f32."""
     has_full_strips = plan.steps and not plan.steps.runs
     return F32 if name == "fadd" and root.result.dtype is F16 and not has_full_strips else held_as(root.result.dtype)
 

@@ -16,7 +16,9 @@ from tritonrv.machine.target import Target
 from tritonrv.numerics.formats import FORMATS, lacks_arithmetic
 from tritonrv.numerics.number import Num, where
 
-LONGEST_F16_ROW = 32  # registers; at LMUL 8, each lane then adds just four terms before the lanes meet in f32
+# The longest rows, in registers, that are summed in fp16 until their lanes meet. A row that is only loaded gets LMUL 8,
+# and one that is computed seldom less than 2, so a lane adds 16 terms: about as many as a tree of sums has levels.
+LONGEST_LOADED_F16_ROW, LONGEST_COMPUTED_F16_ROW = 128, 32
 
 
 def promote_narrow_floats(kernel: Kernel, target: Target) -> Kernel:
@@ -58,13 +60,15 @@ def _change_sign(name: str, args: list[Num]) -> Num:
 def _loses_terms(op: Op, target: Target) -> bool:
     """Whether a reduction or a scan adds so many terms in a row that fp16 would lose them: 2048 + 1 is 2048 there.
 
-    Only a single row of a few registers does not. One of up to two is summed by one instruction, lane after lane.
+    Only a single row that is short enough does not. But one of up to two registers is summed by one instruction, lane
+    after lane.
     """
     if not any(step.name in ("fadd", "fma") for step in op.regions[0].ops):
         return False
     tile = op.operands[0].type
     is_one_row = op.name == "reduce" and len(op.results) == 1 and tile.elements == tile.shape[op.attrs["axis"]]
-    return not (is_one_row and 2 * target.vlen < tile.elements * F16.bits <= LONGEST_F16_ROW * target.least_vlen)
+    registers = LONGEST_LOADED_F16_ROW if op.operands[0].made_by("load") else LONGEST_COMPUTED_F16_ROW
+    return not (is_one_row and 2 * target.vlen < tile.elements * F16.bits <= registers * target.least_vlen)
 
 
 def _ignores_format(region: Block, narrow: set[DType]) -> bool:
