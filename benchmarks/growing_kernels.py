@@ -28,6 +28,18 @@ def masked_ifs_with_else(x, y, table, n, N: tl.constexpr):
 
 
 @triton.jit
+def optional_layers(x, y, table, n, N: tl.constexpr):
+    rows, columns = tl.arange(0, 8)[:, None], tl.arange(0, 32)[None, :]
+    state = tl.load(x + rows * 32 + columns)
+    for i in tl.static_range(N):
+        change = tl.zeros([8, 32], tl.float32)
+        if n > i:
+            change = tl.exp(state) * tl.load(x + i + columns)
+        state = change + state
+    tl.store(y + rows * 32 + columns, state)
+
+
+@triton.jit
 def stores_in_place(x, y, table, n, N: tl.constexpr):
     j = tl.arange(0, 64)
     for i in tl.static_range(N):
@@ -152,6 +164,7 @@ def guarded_atomics(x, y, table, n, N: tl.constexpr):
 FAMILIES = {
     chain_of_ifs: 40,
     masked_ifs_with_else: 20,
+    optional_layers: 10,
     stores_in_place: 40,
     stores_to_one_place: 40,
     loads_then_stores: 40,

@@ -196,7 +196,12 @@ def _outer_product_axis(context: Context, plan: Plan, steps: Steps) -> Var | Non
     indexer = context.indexer
     if any(root.name != "store" for root in plan.roots) or "outer_products" in context.options.disabled:
         return None
-    loads = [variables_of(index) for op, index in indexer.made_by(plan.uses, "load") if op.result in indexer.within]
+    loops = {indexer.inner(loop) for loop, _ in indexer.made_by(plan.uses, "for")}
+    loads = [
+        variables_of(index)
+        for op, index in indexer.made_by(plan.uses, "load")
+        if loops & indexer.within.get(op.result, frozenset())
+    ]
     vectors = [variables for variables in loads if steps.lane in variables]
     taken = frozenset().union(*vectors, *(atom.variables for atom in steps.runs))
     return next((var for var in reversed(plan.loops) if vectors and var not in taken), None)

@@ -39,6 +39,8 @@ ATOMIC_INSTRUCTIONS = {
 }
 LIGHT_STRIP = 8  # vector instructions
 RARE_WEIGHTS = [1, 2000]
+# LLVM walks all the uses of a vector length once for each of them, so a very long strip takes fresh copies of it.
+MOST_USES_OF_A_LENGTH = 500
 
 
 def write_llvm(kernel: Kernel, target: Target, symbol: str) -> tuple[str, list[Site]]:
@@ -82,9 +84,14 @@ class _Writer:
 
     def _block(self, block: Block, args: Sequence[LLVMValue]) -> list[LLVMValue]:
         self.values.update(zip(block.args, args, strict=True))
+        length = block.yields[0] if block.yields and block.yields[0].made_by("setvl") else None  # of a strip
+        uses_of_length = 0
         for op in block.ops:
-            operands = [self.values[value] for value in op.operands]
             self.b.locate(op.loc)
+            if length and uses_of_length > MOST_USES_OF_A_LENGTH and id(self.values[length]) not in self.full:
+                self.values[length], uses_of_length = sequences.copied(self.b, self.values[length]), 0
+            uses_of_length += sum(length in inner.operands for inner in op.walk()) if length else 0
+            operands = [self.values[value] for value in op.operands]
             if op.name in ("for", "while", "if", "strips"):
                 results = getattr(self, f"_{op.name}")(op, operands)
             else:

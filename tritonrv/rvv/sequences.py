@@ -29,6 +29,11 @@ def pinned(b: LLVMBuilder, length: LLVMValue) -> LLVMValue:
     return b.assembly("", "=r,0", INT64, length)
 
 
+def copied(b: LLVMBuilder, length: LLVMValue) -> LLVMValue:
+    """The same length in another register, which LLVM can't merge with the first."""
+    return b.assembly("mv $0, $1", "=r,r", INT64, length)
+
+
 def fold(b: LLVMBuilder, op: Op, operands: Sequence[LLVMValue], costs: CostTable) -> LLVMValue:
     """A reduction to a scalar. A full group is first halved with plain arithmetic, for as long as that is cheaper."""
     vector, start, length = operands
