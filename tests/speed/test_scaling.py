@@ -4,6 +4,8 @@ from functools import partial
 
 import numpy as np
 import pytest
+import triton
+import triton.language as tl
 from operators import activations, add, column_sum, layernorm, matmul, row_sum, softmax
 
 import tritonrv
@@ -42,3 +44,17 @@ def test_code_does_not_grow_with_the_block(c908x, example):
     small, large, huge = (launch.code_bytes for launch in c908x.launches)
     assert large <= small + 200  # a long sum has one more loop, to add it up in blocks
     assert huge <= 1.1 * large
+
+
+@triton.jit
+def fp16_row_sum(x, out, pitch, size, BLOCK: tl.constexpr):
+    row = tl.program_id(0)
+    window = tl.make_block_ptr(x, [size], [1], [row * pitch], [BLOCK], [0])
+    tl.store(out + row, tl.sum(tl.load(window, boundary_check=[0])))
+
+
+def test_a_short_row_of_fp16_takes_few_instructions(c908x):
+    x, out = np.ones((256, 1024), np.float16), np.zeros(256, np.float16)
+    fp16_row_sum[(256,)](x, out, 1024, x.size, 1024)
+    assert (out == 1024).all()
+    assert c908x.launches[0].instructions < 39 * 256

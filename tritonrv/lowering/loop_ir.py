@@ -209,7 +209,8 @@ class LoopBuilder(SharingBuilder):
             return list(then() if condition.constant else otherwise())
         loc, blocks = self.loc, []
         for side in (then, otherwise):
-            with self.region(sealed=True) as block:
+            # What the usual side computes from outer values may as well come first, where later code can share it.
+            with self.region(sealed=side is then or not rare) as block:
                 block.yields = list(side())
             blocks.append(block)
         if blocks[0].yields == blocks[1].yields and not any(map(_acts, blocks)):

@@ -233,7 +233,9 @@ def _first_strip(
         strip = scope.fork(plan.steps.lane, start)
         strip.steps = plan.steps
         with b.over(lanes, full):
-            return [b.op("add", start, full), *(b.conform(strip.value(use, Place())) for use in operands)]
+            totals = [b.conform(strip.value(use, Place())) for use in operands]
+        # Moving on only after the loads lets the position stay in one register.
+        return [b.op("add", start, b.scalar("capacity", (), I64, lanes=lanes)), *totals]
 
     too_short = b.compare("slt", b.op("sub", stop, start), full)
     return b.branch(too_short, lambda: [start, *_splat_all(scope, lanes, seeds)], take, rare=True)

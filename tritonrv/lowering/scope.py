@@ -110,7 +110,7 @@ class Scope:
         """The form's value in the first lane, as an i64.
 
         Terms are added from the outermost loop inwards, so that partial sums leave the loops they don't depend
-        on, and the constant comes last, where it can become an access's offset.
+        on. The strip's position is the last variable, and then comes the constant, where it can become an access's offset.
         """
         b = self.b
         terms: dict[tuple[Value, ...], int] = {}
@@ -121,8 +121,13 @@ class Scope:
                 for part in parts:
                     scale *= 1 if part.constant is None else part.constant
                 terms[values] = terms.get(values, 0) + scale
+        positions = [self.bound[var] for var in form.variables if self.steps and var is self.steps.lane]
+
+        def order(values: tuple[Value, ...]) -> tuple[int, bool]:
+            return b.depth(values[-1]) if values else 1 << 30, any(value in positions for value in values)
+
         total = b.i64(0)
-        for values in sorted(terms, key=lambda values: b.depth(values[-1]) if values else 1 << 30):
+        for values in sorted(terms, key=order):
             term = b.i64(abs(terms[values]))
             for value in values:
                 term = b.op("mul", term, value)

@@ -53,19 +53,26 @@ def fold(b: LLVMBuilder, op: Op, operands: Sequence[LLVMValue], costs: CostTable
     def halving(count: int) -> float:
         return costs.cost("vsetvli") + costs.cost(f"{step}.vv", vtype(dtype.bits, count // 2)) + cost(count // 2)
 
+    def halves() -> list[LLVMValue]:
+        half = vector_type(dtype, count // 2)
+        return [b.intrinsic("vector.extract", half, vector, INT64(at)) for at in (0, count // 2)]
+
     def halved() -> tuple[LLVMValue, int]:
         half = vector_type(dtype, count // 2)
-        low, high = (b.intrinsic("vector.extract", half, vector, INT64(at)) for at in (0, count // 2))
-        return b.intrinsic(f"riscv.{step}", half, undefined(half), low, high, *mode, VLMAX), count // 2
+        return b.intrinsic(f"riscv.{step}", half, undefined(half), *halves(), *mode, VLMAX), count // 2
 
     # A core may add the lanes one after another, and a register can have hundreds: too many for a total in fp16.
     widens = whole and name == "fadd" and dtype is F16
     if widens:
-        while count > in_one_register():
+        while count > 2 * in_one_register():
             vector, count = halved()
-        dtype, wide = F32, vector_type(F32, count)
-        vector = b.intrinsic("riscv.vfwcvt.f.f.v", wide, undefined(wide), vector, VLMAX)
-        start = b.fpext(start, scalar_type(F32))
+        if count > in_one_register():
+            wide = vector_type(F32, count // 2)
+            vector, count = b.intrinsic("riscv.vfwadd", wide, undefined(wide), *halves(), *mode, VLMAX), count // 2
+        else:
+            wide = vector_type(F32, count)
+            vector = b.intrinsic("riscv.vfwcvt.f.f.v", wide, undefined(wide), vector, VLMAX)
+        dtype, start = F32, b.fpext(start, scalar_type(F32))
     if whole:
         length = VLMAX
         while count > in_one_register() and cost(count) == halving(count):
