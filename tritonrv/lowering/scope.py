@@ -110,7 +110,8 @@ class Scope:
         """The form's value in the first lane, as an i64.
 
         Terms are added from the outermost loop inwards, so that partial sums leave the loops they don't depend
-        on. The strip's position is the last variable, and then comes the constant, where it can become an access's offset.
+        on. The strip's position is the last variable, and then comes the constant, where it can become an
+        access's offset.
         """
         b = self.b
         terms: dict[tuple[Value, ...], int] = {}
