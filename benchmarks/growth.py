@@ -3,7 +3,7 @@
     python benchmarks/growth.py [--tutorial path/to/triton/python/tutorials/06-fused-attention.py]
 
 Each figure is from one launch in a new process with empty caches, after another kernel has warmed that process up.
-Time is the CPU time of Python and of the C compiler. Memory is the growth of Python's peak, plus the C compiler's peak.
+Time is the CPU time of Python and of the C compiler. Memory is the peak of whichever of them needs more.
 """
 
 import argparse
@@ -44,7 +44,7 @@ def measure(workload):
         seconds = sum(
             new.ru_utime + new.ru_stime - old.ru_utime - old.ru_stime for old, new in zip(before, after, strict=True)
         )
-        sender.send((seconds, (after[0].ru_maxrss - before[0].ru_maxrss + after[1].ru_maxrss) / 1024))
+        sender.send((seconds, max(usage.ru_maxrss for usage in after) / 1024))
 
     receiver, sender = multiprocessing.Pipe()
     process = multiprocessing.get_context("fork").Process(target=child)
