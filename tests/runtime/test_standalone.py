@@ -146,7 +146,8 @@ def look_up(out, table, indices):
 def test_a_wild_index_is_not_blamed_on_whichever_buffer_is_nearest(tmp_path):
     arguments = np.zeros(1, np.int8), np.zeros(16, np.int8), np.array([2**37 + 2**20])
     console = run_elf(built(tmp_path, lambda: look_up[(1,)](*arguments))).console
-    assert ", outside `table` or `indices` in look_up" in console.partition("When this was built")[0]
+    named = console.partition(", outside ")[2].partition(" in look_up")[0]
+    assert set(named.split(" or ")) == {"`table`", "`indices`"}  # in the order of their addresses
 
 
 def test_names_stay_text(tmp_path):
