@@ -1,5 +1,6 @@
 """The machines that tests run on, and caches that the user's own never see."""
 
+import gc
 import zlib
 
 import pytest
@@ -60,3 +61,11 @@ def c908x():
     """The default target, for tests that count instructions."""
     with tritonrv.device(target="c908x", vlen=1024, runner="spike") as device:
         yield device
+
+
+@pytest.fixture(scope="module")
+def small_heap():
+    """A recording looks through every live object, and other tests have left millions."""
+    gc.freeze()
+    yield
+    gc.unfreeze()

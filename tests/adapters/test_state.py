@@ -1,6 +1,5 @@
 """`export --whole` of models that keep state between calls."""
 
-import gc
 import re
 import subprocess
 
@@ -9,6 +8,8 @@ from adapters.commands import command, write
 from runtime.samples import edited
 
 from tritonrv.image.tools import find_tools
+
+pytestmark = pytest.mark.usefixtures("small_heap")
 
 MODEL = """
 import torch
@@ -97,14 +98,6 @@ class Sum(torch.nn.Module):
 x = torch.arange(8.0)
 """
 IN_PLACE = BY_HAND.format("add[(1,)](out, x, self.total)")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def small_heap():
-    """A recording looks through every live object, and other tests have left millions."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """`build --whole` and `export --whole`."""
 
-import gc
 import itertools
 import re
 import subprocess
@@ -13,6 +12,8 @@ from hypothesis import strategies
 
 from tritonrv.image.tools import find_tools
 from tritonrv.runtime.whole.planning import Lifetime, plan
+
+pytestmark = pytest.mark.usefixtures("small_heap")
 
 PRELUDE = """\
 import numpy as np, triton, triton.language as tl
@@ -31,14 +32,6 @@ rng = np.random.default_rng(0)
 x = rng.random(100, np.float32)
 w = np.arange(100, dtype=np.float32)
 """
-
-
-@pytest.fixture(scope="module", autouse=True)
-def small_heap():
-    """A recording looks through every live object, and other tests have left millions."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture

@@ -25,7 +25,10 @@ from tritonrv import KernelFault, KernelTimeout, device
 from tritonrv.runtime import settings
 from tritonrv.runtime.standalone import run_elf
 
-pytestmark = pytest.mark.skipif(os.environ.get("TRITONRV_TEST_LINUX") != "1", reason="set TRITONRV_TEST_LINUX=1")
+pytestmark = pytest.mark.skipif(
+    os.environ.get("TRITONRV_TEST_LINUX") != "1",
+    reason="it fetches about 130 MB and boots Linux; set TRITONRV_TEST_LINUX=1 to run it",
+)
 
 TARGET = "c908"
 
