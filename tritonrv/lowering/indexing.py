@@ -18,10 +18,10 @@ from tritonrv.ir.ops import VIEWS
 from tritonrv.ir.types import I1, PTR, DType, Type
 from tritonrv.lowering.forms import Clamped, Element, Form, Index, variables_of
 from tritonrv.lowering.overflow.bounds import LARGEST_I64_INDEX, limit_of
+from tritonrv.lowering.overflow.magnitudes import MAY_WRAP
 from tritonrv.lowering.views import Use, Views
 
 MOST_TERMS, HIGHEST_DEGREE = 24, 8  # products of sums grow fast, and no address comes near these
-_ARITHMETIC = frozenset({"add", "sub", "mul", "shl", "trunc"})
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Indexer(Views):
         index = self.identity(op.results[0].shape)
         if op.name == "icmp":
             return self._comparison(op.result, index) is not None and all(map(self._is_small, self.inputs(op, index)))
-        if op.name not in {*_ARITHMETIC, *VIEWS, "sext", "zext"} or op.operands[0].dtype.bits < 32:
+        if op.name not in {*MAY_WRAP, *VIEWS, "sext", "zext"} or op.operands[0].dtype.bits < 32:
             return False
         return self._expand_exactly(op, index) is not None
 
@@ -119,7 +119,7 @@ class Indexer(Views):
         value, (low, high) = use[0], self.form(*use).bounds
         while view := value.made_by(*VIEWS):
             value = view.operands[0]
-        is_marked = bool((op := value.made_by(*_ARITHMETIC)) and op.attrs.get("no_wrap"))
+        is_marked = bool((op := value.made_by(*MAY_WRAP)) and op.attrs.get("no_wrap"))
         return value.dtype.bits < 64 or is_marked or max(-low, high) <= LARGEST_I64_INDEX
 
     def _clamp(self, use: Use) -> Form:
@@ -163,7 +163,7 @@ class Indexer(Views):
         return _polynomial(op, [self.residue(*use) for use in inputs])
 
     def _has_polynomial(self, op: Op) -> bool:
-        if op.name not in {*_ARITHMETIC, "addptr", "sext", "zext", "bitcast", "select"}:
+        if op.name not in {*MAY_WRAP, "addptr", "sext", "zext", "bitcast", "select"}:
             return False
         if op.name == "select" and (op.operands[0].shape or not self.is_lazy(op)):
             return False

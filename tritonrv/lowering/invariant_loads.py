@@ -17,9 +17,9 @@ from tritonrv.lowering.records import Options
 
 def hoist_invariant_loads(kernel: Kernel, options: Options) -> Kernel:
     """The old kernel is used up."""
-    (rows,) = (op for op in kernel.body.ops if op.name == "while") if kernel.body.ops else [None]
-    if rows is None:
+    if not kernel.body.ops:
         return kernel  # the kernel has no effect, so nothing is left of it
+    (rows,) = (op for op in kernel.body.ops if op.name == "while")
     row = rows.regions[1]
     programs = next(op for op in row.ops if op.name == "for")
     (program,) = programs.regions

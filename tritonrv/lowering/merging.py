@@ -49,7 +49,9 @@ def merge_passes(kernel: Kernel, options: Options) -> Kernel:
                 widen_operands(kernel, exact, indexer)
                 indexer.refresh(loop)
                 merger = analyse(loop)
-            if merger and not merger.overflow_readers():
+                if merger and merger.overflow_readers():
+                    continue
+            if merger:
                 merged += 1
                 merger.stretch(block, LONGEST + merged)
                 indexer.refresh(loop)
