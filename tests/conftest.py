@@ -16,6 +16,7 @@ MACHINES = {
 
 
 def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite what the golden files expect of each pass")
     parser.addoption(
         "--machine",
         choices=[*MACHINES, "interpreter"],
@@ -35,6 +36,7 @@ def private_caches(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for variable in ("TRITON_CACHE_DIR", "TRITONRV_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "FLAGGEMS_CACHE_DIR"):
             patch.setenv(variable, str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TRITONRV_VERIFY_IR", "1")
         yield
 
 

@@ -14,13 +14,17 @@ It needs `frm` to be round-to-nearest-even. Its only call, made by `print` and b
 values in row-major order, each padded to 8 bytes. For an assert there is no data, and the call must not return.
 """
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from tritonrv import numerics
+from tritonrv.ir.levels import Level
 from tritonrv.ir.nodes import Kernel
-from tritonrv.ir.printer import print_kernel
+from tritonrv.ir.records import Remark, ReportSite
 from tritonrv.ir.simplify import simplify
+from tritonrv.ir.text import print_kernel
+from tritonrv.ir.verifier import verify
 from tritonrv.lowering.buffers import place_buffers, scratch_bytes
 from tritonrv.lowering.carrying import carry_in_scratch, mark_lazy_loops
 from tritonrv.lowering.expansion import expand
@@ -35,7 +39,7 @@ from tritonrv.lowering.merging import merge_passes
 from tritonrv.lowering.overflow.launch_checks import LaunchChecks
 from tritonrv.lowering.overflow.marking import mark_no_wrap
 from tritonrv.lowering.program import write_loops
-from tritonrv.lowering.records import Options, Remark, Site
+from tritonrv.lowering.records import Options
 from tritonrv.lowering.strength import reduce_strength
 from tritonrv.lowering.sums import absorb_addends, separate_reductions, sink_reductions
 from tritonrv.machine.target import Target
@@ -43,30 +47,36 @@ from tritonrv.rvv.llvm import write_llvm
 from tritonrv.rvv.registers import settle_registers
 from tritonrv.rvv.selection import select_instructions
 
-__all__ = ["Compiled", "LaunchChecks", "Options", "Remark", "Site", "compile_kernel", "print_stage"]
+__all__ = ["Compiled", "LaunchChecks", "Options", "Remark", "ReportSite", "compile_kernel", "print_stage"]
 
 
 @dataclass(frozen=True)
 class Compiled:
     llvm_ir: str
     scratch_bytes: int
-    sites: tuple[Site, ...]
+    sites: tuple[ReportSite, ...]
     remarks: tuple[Remark, ...]
     launch_checks: LaunchChecks = field(default_factory=LaunchChecks)  # see `Options.host_checks`
 
 
 @dataclass
-class _Job:
+class Job:
     target: Target
     options: Options
     remarks: list[Remark] = field(default_factory=list)
     launch_checks: LaunchChecks = field(default_factory=LaunchChecks)
 
 
-Stage = tuple[str, Callable[[Kernel, _Job], Kernel]]  # one that `Options.disabled` names is left out
+@dataclass(frozen=True)
+class Stage:
+    """One pass. It is left out if `Options.disabled` names it."""
+
+    name: str
+    level: Level  # of the IR that it leaves
+    run: Callable[[Kernel, Job], Kernel]
 
 
-def _legalise(kernel: Kernel, job: _Job) -> Kernel:
+def _legalise(kernel: Kernel, job: Job) -> Kernel:
     if job.options.fp_fusion:
         kernel = numerics.fuse_multiply_adds(kernel)
     for step in numerics.PASSES:
@@ -74,46 +84,58 @@ def _legalise(kernel: Kernel, job: _Job) -> Kernel:
     return simplify(kernel)
 
 
-def _mark_no_wrap(kernel: Kernel, job: _Job) -> Kernel:
+def _mark_no_wrap(kernel: Kernel, job: Job) -> Kernel:
     marked, job.launch_checks = mark_no_wrap(kernel, job.options, job.remarks)
     return marked
 
 
 STAGES: list[Stage] = [
-    ("tile", lambda kernel, _: simplify(separate_reductions(kernel))),
-    ("addends", lambda kernel, _: absorb_addends(kernel)),
-    ("extremes", lambda kernel, _: recognise_extremes(kernel)),
-    ("numerics", _legalise),
-    ("limits", lambda kernel, _: check_limits(kernel)),
-    ("expand", lambda kernel, job: expand(kernel, job.options)),
-    ("grid", lambda kernel, _: simplify(loop_over_grid(kernel))),
-    ("offsets", lambda kernel, _: carry_offsets(kernel)),
-    ("invariant_loads", lambda kernel, job: hoist_invariant_loads(kernel, job.options)),
-    ("overflow", _mark_no_wrap),
-    ("sink_reductions", lambda kernel, _: sink_reductions(kernel)),
-    ("lazy_loops", lambda kernel, _: mark_lazy_loops(kernel)),
-    ("merge_passes", lambda kernel, job: merge_passes(kernel, job.options)),
-    ("carry", lambda kernel, _: carry_in_scratch(kernel)),
-    ("keep", lambda kernel, job: keep_tiles(kernel, job.options)),
-    ("schedule", lambda kernel, job: form_nests(kernel, job.options)),
-    ("loop", lambda kernel, job: place_buffers(write_loops(kernel, job.target, job.options, job.remarks))),
-    ("strength", lambda kernel, _: reduce_strength(kernel)),
-    ("select", lambda kernel, job: select_instructions(kernel, job.target)),
-    ("registers", lambda kernel, job: settle_registers(kernel, job.target, "hoist_splats" not in job.options.disabled)),
+    Stage("tile", Level.PARSED, lambda kernel, _: simplify(separate_reductions(kernel))),
+    Stage("addends", Level.PARSED, lambda kernel, _: absorb_addends(kernel)),
+    Stage("extremes", Level.PARSED, lambda kernel, _: recognise_extremes(kernel)),
+    Stage("numerics", Level.PRIMITIVE, _legalise),
+    Stage("limits", Level.PRIMITIVE, lambda kernel, _: check_limits(kernel)),
+    Stage("expand", Level.EXPANDED, lambda kernel, job: expand(kernel, job.options)),
+    Stage("grid", Level.GRID, lambda kernel, _: simplify(loop_over_grid(kernel))),
+    Stage("offsets", Level.GRID, lambda kernel, _: carry_offsets(kernel)),
+    Stage("invariant_loads", Level.GRID, lambda kernel, job: hoist_invariant_loads(kernel, job.options)),
+    Stage("overflow", Level.GRID, _mark_no_wrap),
+    Stage("sink_reductions", Level.GRID, lambda kernel, _: sink_reductions(kernel)),
+    Stage("lazy_loops", Level.GRID, lambda kernel, _: mark_lazy_loops(kernel)),
+    Stage("merge_passes", Level.GRID, lambda kernel, job: merge_passes(kernel, job.options)),
+    Stage("carry", Level.GRID, lambda kernel, _: carry_in_scratch(kernel)),
+    Stage("keep", Level.GRID, lambda kernel, job: keep_tiles(kernel, job.options)),
+    Stage("schedule", Level.NESTS, lambda kernel, job: form_nests(kernel, job.options)),
+    Stage(
+        "loop",
+        Level.LOOPS,
+        lambda kernel, job: place_buffers(write_loops(kernel, job.target, job.options, job.remarks)),
+    ),
+    Stage("strength", Level.LOOPS, lambda kernel, _: reduce_strength(kernel)),
+    Stage("select", Level.RVV, lambda kernel, job: select_instructions(kernel, job.target)),
+    Stage(
+        "registers",
+        Level.RVV,
+        lambda kernel, job: settle_registers(kernel, job.target, "hoist_splats" not in job.options.disabled),
+    ),
 ]
 
 
-def _run(kernel: Kernel, job: _Job) -> Iterator[tuple[str, Kernel]]:
-    for name, stage in STAGES:
-        if name not in job.options.disabled:
-            kernel = stage(kernel, job)
-        yield name, kernel
+def run_stages(kernel: Kernel, job: Job) -> Iterator[tuple[str, Kernel]]:
+    """Gives each stage's name and result. A later stage may change that result in place."""
+    must_verify = bool(os.environ.get("TRITONRV_VERIFY_IR"))
+    for stage in STAGES:
+        if stage.name not in job.options.disabled:
+            kernel = stage.run(kernel, job)
+        if must_verify:
+            verify(kernel, stage.level)
+        yield stage.name, kernel
 
 
 def compile_kernel(kernel: Kernel, target: Target, options: Options) -> Compiled:
-    job = _Job(target, options)
+    job = Job(target, options)
     with room_to_compile():
-        *_, (_, selected) = _run(kernel, job)
+        *_, (_, selected) = run_stages(kernel, job)
         text, sites = write_llvm(selected, target, options.symbol)
     return Compiled(text, scratch_bytes(selected), tuple(sites), tuple(job.remarks), job.launch_checks)
 
@@ -123,4 +145,4 @@ def print_stage(kernel: Kernel, target: Target, options: Options, stage: str) ->
     if stage == "llvm":
         return compile_kernel(kernel, target, options).llvm_ir
     with room_to_compile():
-        return print_kernel(next(result for name, result in _run(kernel, _Job(target, options)) if name == stage))
+        return print_kernel(next(result for name, result in run_stages(kernel, Job(target, options)) if name == stage))

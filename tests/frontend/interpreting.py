@@ -33,3 +33,22 @@ def interpreting():
     device = Interpreting()
     with activate(device):
         yield device
+
+
+class _Launched(Exception):
+    pass
+
+
+class _StoppingAtLaunch:
+    def launch(self, request):
+        raise _Launched(request.ttir)
+
+
+def kernel_of(workload):
+    """The kernel of a workload's first launch, which is not run."""
+    try:
+        with activate(_StoppingAtLaunch()):
+            workload()
+    except _Launched as launched:
+        return read_ttir(*launched.args)
+    raise AssertionError("the workload launched nothing")

@@ -7,6 +7,7 @@ import argparse
 import collections
 import itertools
 import math
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -25,6 +26,7 @@ def main():
     parser.add_argument("--shrink", type=float, default=0, metavar="SECONDS", help="to spend on each failure")
     parser.add_argument("--interpret", action="store_true", help="only check that the kernels are valid")
     options = parser.parse_args()
+    os.environ["TRITONRV_VERIFY_IR"] = "1"
     options.out.mkdir(parents=True, exist_ok=True)
 
     passed, unfit, failures = 0, collections.Counter(), collections.defaultdict(list)

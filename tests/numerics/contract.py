@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from measure_accuracy import HERE
 
-from tritonrv.ir.nodes import Block, Kernel, Op, Value
-from tritonrv.ir.ops import FLOAT_ARITHMETIC
+from tritonrv.ir.nodes import Block, Kernel, Value
+from tritonrv.ir.ops import FLOAT_ARITHMETIC, Broadcast
 from tritonrv.ir.types import BF16, F16, F32, F64, I1, I8, I32, I64, Type
 from tritonrv.ir.verifier import verify
 from tritonrv.machine import load_target
@@ -44,7 +44,8 @@ def _verify(block):
     for arg in block.args:
         body.args.append(Value(Type(arg.dtype)) if arg.shape else arg)
         if arg.shape:
-            arg.op = Op("broadcast", body.args[-1:], HERE, results=[arg])
+            arg.op = Broadcast(body.args[-1:], HERE)
+            arg.op.results = [arg]
             body.ops.append(arg.op)
     body.ops += block.ops
     verify(Kernel("checked", body, HERE))

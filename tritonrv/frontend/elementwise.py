@@ -11,7 +11,6 @@ from tritonrv.ir.builder import Builder
 from tritonrv.ir.functions import FUNCTIONS
 from tritonrv.ir.interpreter import numpy_type
 from tritonrv.ir.nodes import Value
-from tritonrv.ir.ops import INTEGER_PREDICATES
 from tritonrv.ir.types import F32, I1, I32, I64, INTEGERS, PTR, DType
 
 _SAME_MEANING = {
@@ -34,6 +33,7 @@ _MATH = {
 }  # fmt: skip
 
 # MLIR numbers its float predicates in this order. Those from "ueq" on also hold when an operand is NaN.
+_INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 _FLOAT_PREDICATES = (
     "false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord", "ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true",
 )  # fmt: skip
@@ -147,7 +147,7 @@ RULES: dict[str, Rule] = {
     **{source: _renamed("math", function=name) for source, name in _MATH.items()},
     "arith.constant": _constant,
     "ub.poison": lambda b, op: filled(b, 0, op.type),
-    "arith.cmpi": lambda b, op, x, y: b.apply("icmp", x, y, predicate=INTEGER_PREDICATES[op.integer("predicate")]),
+    "arith.cmpi": lambda b, op, x, y: b.apply("icmp", x, y, predicate=_INTEGER_PREDICATES[op.integer("predicate")]),
     "arith.cmpf": lambda b, op, x, y: _compare_floats(b, _FLOAT_PREDICATES[op.integer("predicate")], x, y),
     "arith.extf": _fp_to_fp,
     "arith.truncf": _fp_to_fp,

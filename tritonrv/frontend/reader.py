@@ -12,9 +12,9 @@ from tritonrv.frontend.locations import called_from
 from tritonrv.frontend.parser import parse
 from tritonrv.frontend.rules import Rule
 from tritonrv.frontend.syntax import BasicBlock, Operation, Region, read_type
+from tritonrv.ir import ops
 from tritonrv.ir.builder import Builder
 from tritonrv.ir.nodes import Block, Kernel, Value
-from tritonrv.ir.ops import EFFECTS
 from tritonrv.ir.types import Type
 from tritonrv.ir.verifier import verify
 
@@ -151,7 +151,7 @@ class _Reader(Builder):
         with self.region(*(Type(x.dtype) for x in operands)) as body:
             body.yields = self.read_region(region, [arg for arg in body.args for _ in range(pack)])[::pack]
         for inner in body.walk():
-            if inner.name == "load" or inner.name in EFFECTS:
+            if isinstance(inner, ops.Load) or inner.has_own_effect:
                 raise CompileError(inner.loc.explain(f"a function given to `tl.map_elementwise` can't {inner.name}"))
         return self.emit("map", operands, op.types, [body]).results
 

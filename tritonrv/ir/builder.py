@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tritonrv.errors import Location
-from tritonrv.ir.nodes import Block, Op, Value
+from tritonrv.ir.nodes import OPS_BY_NAME, Block, Op, Value
 from tritonrv.ir.ops import COMPARISONS
 from tritonrv.ir.types import I1, I32, DType, Shape, Type
 
@@ -26,7 +26,7 @@ class Builder:
         **attrs: Any,
     ) -> Op:
         """Append any op, with a result of each of `types`."""
-        op = Op(name, list(operands), self.loc, attrs, list(regions))
+        op = OPS_BY_NAME[name](operands, self.loc, regions, **attrs)
         op.results = [Value(type_, op) for type_ in types]
         self.block.ops.append(op)
         return op
@@ -50,6 +50,13 @@ class Builder:
             dtype = I1 if name in COMPARISONS else operands[name == "select"].dtype
         shape = max(operand.shape for operand in operands)
         return self.emit(name, operands, [Type(dtype, shape)], **attrs).result
+
+    def resize(self, value: Value, dtype: DType) -> Value:
+        """A signed integer at another width, or at the same. An i1 becomes 0 or 1."""
+        if value.dtype is dtype:
+            return value
+        widen = "zext" if value.dtype is I1 else "sext"
+        return self.apply(widen if value.dtype.bits < dtype.bits else "trunc", value, dtype=dtype)
 
     def iota(self, length: int) -> Value:
         return self.emit("iota", (), [Type(I32, (length,))]).result
@@ -76,7 +83,7 @@ class Builder:
 
     def load(self, pointer: Value, dtype: DType, mask: Value | None = None, other: Value | None = None) -> Value:
         operands = [pointer, mask or self.const(1, I1), other or self.const(0, dtype)]
-        return self.emit("load", operands, [Type(dtype, pointer.shape)], volatile=False).result
+        return self.emit("load", operands, [Type(dtype, pointer.shape)]).result
 
     def store(self, pointer: Value, value: Value, mask: Value | None = None) -> Op:
         return self.emit("store", [pointer, value, mask or self.const(1, I1)])

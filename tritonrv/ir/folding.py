@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tritonrv.ir.nodes import Value
-from tritonrv.ir.ops import COMMUTATIVE
+from tritonrv.ir import ops
+from tritonrv.ir.nodes import OPS_BY_NAME, Value
 from tritonrv.ir.types import DType
 
 SIGNED: dict[str, Callable[[int, int], int]] = {
@@ -26,7 +26,7 @@ ABSORBING = {"mul": 0, "and": 0, "or": -1}
 
 def ordered(name: str, operands: Sequence[Value]) -> list[Value]:
     """The operands with a tile or vector first and a constant last, where their order is free."""
-    if name not in COMMUTATIVE:
+    if not issubclass(OPS_BY_NAME[name], ops.Commutative):
         return list(operands)
     return sorted(operands, key=lambda v: 2 if v.constant is not None else not (v.shape or v.type.lanes))
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tritonrv.ir.liveness import flows
+from tritonrv.ir.liveness import incoming_values
 from tritonrv.ir.nodes import Kernel, Op, Value
 from tritonrv.ir.ops import ATOMICS, VIEWS
 from tritonrv.ir.types import PTR, Type
@@ -35,10 +35,7 @@ class Aliasing:
         self._region = {param: param for param in kernel.params}
         for group in options.overlapping:
             self._region.update((kernel.params[at], kernel.params[group[0]]) for at in group)
-        self._passed: dict[Value, list[Value]] = {}
-        for op in kernel.body.walk():
-            for target, source in flows(op):
-                self._passed.setdefault(target, []).append(source)
+        self._passed = incoming_values(kernel)
         self._pass_through_scratch(kernel)
         self._origins: dict[Value, frozenset[Value]] = {}
         self._writes_to: dict[Value | None, list[Op]] = {}  # by scratch buffer; None is the user's memory

@@ -13,7 +13,7 @@ ALIGNMENT = 64  # a cache line
 
 
 def new_buffer(builder: Builder, size: int) -> Value:
-    return builder.emit("buffer", (), [Type(PTR)], bytes=size).result
+    return builder.emit("buffer", (), [Type(PTR)], size=size).result
 
 
 def pointers_into(builder: Builder, base: Value, dtype: DType, shape: Shape) -> Value:
@@ -36,7 +36,7 @@ def through_scratch(builder: Builder, tile: Value) -> Value:
 
 
 def scratch_bytes(kernel: Kernel) -> int:
-    return max((op.attrs["offset"] + op.attrs["bytes"] for op in kernel.body.walk() if op.name == "buffer"), default=0)
+    return max((op.attrs["offset"] + op.attrs["size"] for op in kernel.body.walk() if op.name == "buffer"), default=0)
 
 
 def place_buffers(kernel: Kernel) -> Kernel:
@@ -71,12 +71,12 @@ def place_buffers(kernel: Kernel) -> Kernel:
     for buffer in sorted(buffers, key=lambda op: spans.setdefault(op, [0, 0])[0]):
         alive = [other for other in alive if spans[other][1] >= spans[buffer][0]]
         offset, gap = 0, 0
-        while gap < len(alive) and alive[gap].attrs["offset"] < offset + buffer.attrs["bytes"]:
-            end = alive[gap].attrs["offset"] + alive[gap].attrs["bytes"]
+        while gap < len(alive) and alive[gap].attrs["offset"] < offset + buffer.attrs["size"]:
+            end = alive[gap].attrs["offset"] + alive[gap].attrs["size"]
             offset, gap = max(offset, -(-end // ALIGNMENT) * ALIGNMENT), gap + 1
         buffer.attrs["offset"] = offset
         alive.insert(gap, buffer)
     return kernel
 
 
-_ACCESSES = frozenset({"load", "store", "vload", "vstore", "report", "atomic_rmw", "atomic_cas"})
+_ACCESSES = frozenset({"scalar_load", "scalar_store", "vload", "vstore", "report", "scalar_rmw", "scalar_cas"})

@@ -13,7 +13,7 @@ Every other carried tile goes to a scratch buffer.
 from collections.abc import Sequence
 
 from tritonrv.ir.nodes import Block, Kernel, Op, Value
-from tritonrv.ir.ops import CONTROL, FLOAT_ARITHMETIC, has_effects
+from tritonrv.ir.ops import CONTROL, FLOAT_ARITHMETIC
 from tritonrv.ir.rewrite import Rewriter, rewrite
 from tritonrv.lowering.buffers import scratch_tile
 from tritonrv.lowering.forms import variables_of
@@ -36,7 +36,7 @@ def mark_lazy_loops(kernel: Kernel) -> Kernel:
 
 
 def _may_be_lazy(op: Op) -> bool:
-    if has_effects(op) or len({result.shape for result in op.results} - {()}) > 1:
+    if op.has_effects() or len({result.shape for result in op.results} - {()}) > 1:
         return False
     for inner in list(op.walk())[1:]:
         tiles = [value for value in inner.operands + inner.results if value.shape]

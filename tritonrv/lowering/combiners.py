@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from tritonrv.errors import CompileError
 from tritonrv.ir.nodes import Block, Op, Value
-from tritonrv.ir.ops import CONTROL, ELEMENTWISE, has_effects
+from tritonrv.ir.ops import CONTROL, ELEMENTWISE
 from tritonrv.ir.types import I1, DType
 from tritonrv.lowering.loop_ir import LoopBuilder
 
@@ -18,7 +18,7 @@ def plain_combiner(op: Op) -> str | None:
     (region,) = op.regions
     only = region.yields[0].op
     if len(region.yields) == 1 and only and only.name in PLAIN and set(only.operands) == set(region.args):
-        return None if has_effects(op) else only.name
+        return None if op.has_effects() else only.name
     return None
 
 

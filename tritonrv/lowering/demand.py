@@ -80,7 +80,7 @@ class _Demand:
         span = access.size
         for stride, length in sorted(digits.values()):
             span = span * length if stride == span else -1
-        return digits if span == buffer.op.attrs["bytes"] and len(offset.terms) == len(digits) else None
+        return digits if span == buffer.op.attrs["size"] and len(offset.terms) == len(digits) else None
 
     def solve(self) -> dict[Op, list[Condition]]:
         """Start from 'nothing is needed' and widen until it settles, so that tiles carried round a loop have bounds."""

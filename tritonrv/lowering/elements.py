@@ -36,7 +36,7 @@ def evaluate(scope: Scope, value: Value, index: Index, place: Place) -> Value:
         return _select(scope, op, index, place)
     if not place.scalar and scope.steps and scope.steps.run_of(value, index):
         first = scope.value((value, index), Place(place.row, scalar=True))
-        return b.op("add", b.vector("iota", [], value.dtype), first)
+        return b.op("add", b.vector("lane_index", [], value.dtype), first)
     operands = [scope.value(use, place) for use in inputs]
     if op.name != "map":
         return b.like(op, operands)
@@ -115,5 +115,5 @@ def _index(scope: Scope, form: Form, place: Place) -> Value:
             total = b.op("add", total, b.op("mul", quotient, b.const(form.terms[atom,], I32)))
             even -= atom.form * form.terms[atom,]
     step = (scope.steps.of(even) or ZERO).constant or 0
-    total = b.op("add", total, b.op("mul", b.vector("iota", [], I32), b.const(step, I32)))
+    total = b.op("add", total, b.op("mul", b.vector("lane_index", [], I32), b.const(step, I32)))
     return b.op("add", total, b.resize(scope.number(even, place.row), I32))

@@ -13,10 +13,11 @@ from collections.abc import Sequence
 
 from tritonrv.ir.builder import Builder
 from tritonrv.ir.nodes import Block, Kernel, Op, Value
+from tritonrv.ir.records import ReportSite
 from tritonrv.ir.rewrite import Rewriter, Rule, rewrite
 from tritonrv.ir.types import I1, I8, I32, I64, DType, Type
 from tritonrv.lowering.buffers import new_buffer, pointers_into, scratch_tile
-from tritonrv.lowering.records import Options, Site
+from tritonrv.lowering.records import Options
 
 
 def expand(kernel: Kernel, options: Options) -> Kernel:
@@ -79,7 +80,7 @@ def _histogram(b: Rewriter, op: Op, operands: list[Value]) -> Value:
     return b.load(home, I32)
 
 
-def _report(b: Builder, site: Site, data: Value, size: int) -> None:
+def _report(b: Builder, site: ReportSite, data: Value, size: int) -> None:
     program = [b.emit("program_id", (), [Type(I32)], axis=axis).result for axis in range(3)]
     b.emit("report", [*program, data, b.const(size, I64)], site=site)
 
@@ -94,7 +95,7 @@ def _print(b: Rewriter, op: Op, values: list[Value]) -> list[Value]:
     types = tuple(Type(dtype, value.shape) for dtype, value in zip(dtypes, values, strict=True))
     _report(
         b,
-        Site("print", op.loc, op.attrs["prefix"], types, tuple(op.attrs["signed"]), op.attrs["hex"]),
+        ReportSite("print", op.loc, op.attrs["prefix"], types, tuple(op.attrs["signed"]), op.attrs["hex"]),
         base,
         sum(sizes),
     )
@@ -109,7 +110,7 @@ def _assert(b: Rewriter, op: Op, operands: list[Value]) -> list[Value]:
     holds = b.reshape(holds, ())
     failed = b.apply("icmp", holds, b.const(0, I8), predicate="eq")
     with b.region() as then:
-        _report(b, Site("assert", op.loc, op.attrs["message"]), b.const(0, I64), 0)
+        _report(b, ReportSite("assert", op.loc, op.attrs["message"]), b.const(0, I64), 0)
     b.emit("if", [failed], (), [then, Block()], rare=True)
     return []
 

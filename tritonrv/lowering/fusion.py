@@ -11,7 +11,7 @@ its store is marked `forwarded`.
 from dataclasses import dataclass, field
 
 from tritonrv.ir.nodes import Block, Kernel, Op, Value
-from tritonrv.ir.ops import ATOMICS, CONTROL
+from tritonrv.ir.ops import ATOMICS, CONTROL, Nest
 from tritonrv.ir.types import F64, Shape
 from tritonrv.lowering.aliasing import ACCESSES, Access, Aliasing
 from tritonrv.lowering.combiners import plain_combiner
@@ -154,4 +154,4 @@ def _as_ops(step: _Step) -> list[Op]:
         op for op in step.ops if op.name == "store" and op.operands[1].shape and op.operands[1].made_by("reduce")
     ]
     regions = [Block(ops=[op for op in step.ops if op not in closing]), Block(ops=closing)]
-    return [Op("nest", [], step.ops[0].loc, {"shape": step.shape}, regions if closing else regions[:1])]
+    return [Nest([], step.ops[0].loc, regions, shape=step.shape)]

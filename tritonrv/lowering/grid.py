@@ -25,22 +25,22 @@ def loop_over_grid(kernel: Kernel) -> Kernel:
 
     b = Rewriter(kernel, rule, lambda type_: type_)
     params = b.block.args
-    first, last = (b.emit("launch", (), [Type(I64)], field=end).result for end in ("first", "last"))
-    sizes = [b.emit("launch", (), [Type(I64)], field=axis, natural=True).result for axis in range(3)]
+    first, last = (b.emit("program_range", (), [Type(I64)], end=end).result for end in ("first", "last"))
+    sizes = [b.emit("grid_size", (), [Type(I64)], axis=axis).result for axis in range(3)]
     with b.region(Type(I64)) as test:
         test.yields = [b.apply("icmp", test.args[0], last, predicate="ult"), test.args[0]]
     with b.region(Type(I64)) as row:
-        start, line = b.apply("urem", row.args[0], sizes[0], natural=True), b.apply("udiv", row.args[0], sizes[0])
+        start, line = b.apply("urem", row.args[0], sizes[0], non_negative=True), b.apply("udiv", row.args[0], sizes[0])
         count = b.apply("umin", b.apply("sub", sizes[0], start), b.apply("sub", last, row.args[0]))
         count = b.apply("umin", count, b.const(MOST_PROGRAMS, I64))
         bounds = [start, b.apply("add", start, count), b.const(1, I64)]
         with b.region(Type(I64)) as program:
-            ids = [program.args[0], *(b.apply(name, line, sizes[1], natural=True) for name in ("urem", "udiv"))]
+            ids = [program.args[0], *(b.apply(name, line, sizes[1], non_negative=True) for name in ("urem", "udiv"))]
             for axis in range(3):
-                provided["program_id", axis] = b.apply("trunc", ids[axis], dtype=I32, exact=True, grid_axis=axis)
-                provided["num_programs", axis] = b.apply("trunc", sizes[axis], dtype=I32, exact=True)
+                provided["program_id", axis] = b.apply("trunc", ids[axis], dtype=I32, lossless=True, grid_axis=axis)
+                provided["num_programs", axis] = b.apply("trunc", sizes[axis], dtype=I32, lossless=True)
             b.inline(kernel.body, params)
-        b.emit("for", bounds, (), [program], natural=True, most=MOST_PROGRAMS)
+        b.emit("for", bounds, (), [program], non_negative=True, max_trips=MOST_PROGRAMS)
         row.yields = [b.apply("add", row.args[0], count)]
     b.emit("while", [first], [Type(I64)], [test, row])
     return Kernel(kernel.name, b.block, kernel.loc)

@@ -147,7 +147,7 @@ class Indexer(Views):
         if op.name == "zext":
             return operands[0] if operands[0].bounds[0] >= 0 else None
         form = _polynomial(op, operands)
-        if form is None or op.name == "select" or op.attrs.get("no_wrap") or op.attrs.get("exact"):
+        if form is None or op.name == "select" or op.attrs.get("no_wrap") or op.attrs.get("lossless"):
             return form
         return form if _is_manageable(form) and fits(form, op.result.dtype) else None
 
@@ -174,7 +174,7 @@ class Indexer(Views):
             return 0, 1
         limit = 1 << value.dtype.bits - 1
         loop = None if value.op else self._counters.get(value)
-        if (maker := loop or value.op) and maker.attrs.get("natural"):
+        if (maker := loop or value.op) and (maker.name == "grid_size" or maker.attrs.get("non_negative")):
             return 0, (1 << 31) - 1
         if loop:
             start = loop.operands[0].constant

@@ -8,7 +8,6 @@ can point into the same memory.
 """
 
 from tritonrv.ir.nodes import Kernel, Op
-from tritonrv.ir.ops import has_effects
 from tritonrv.ir.simplify import simplify
 from tritonrv.lowering.aliasing import Aliasing
 from tritonrv.lowering.indexing import Indexer
@@ -26,7 +25,7 @@ def hoist_invariant_loads(kernel: Kernel, options: Options) -> Kernel:
     varying = {*program.args, *(result for op in program.ops for result in op.results)}
     candidates: list[Op] = []
     for op in program.ops:
-        if has_effects(op):
+        if op.has_effects():
             break  # a later load may be safe only because an assert has passed
         if op.name == "load" and not op.result.shape and varying.isdisjoint(op.operands):
             candidates.append(op)

@@ -13,6 +13,7 @@ import math
 
 from tritonrv.ir.nodes import Block, Kernel, Op, Value
 from tritonrv.ir.ops import ATOMICS, CONTROL, VIEWS
+from tritonrv.ir.records import Remark
 from tritonrv.ir.rewrite import Rewriter, rewrite
 from tritonrv.ir.types import I1
 from tritonrv.lowering.aliasing import ACCESSES, Access, Aliasing
@@ -20,7 +21,7 @@ from tritonrv.lowering.buffers import scratch_tile
 from tritonrv.lowering.forms import LONGEST, Index, variables_of
 from tritonrv.lowering.indexing import Indexer
 from tritonrv.lowering.packing import ends_in_zeros, operands_to_pack
-from tritonrv.lowering.records import Options, Remark
+from tritonrv.lowering.records import Options
 from tritonrv.lowering.views import ROOTS
 
 # Costs count vector instructions on 32-bit elements. A contiguous load or store is one of them.

@@ -23,11 +23,11 @@ from typing import Any
 from tritonrv.errors import Location
 from tritonrv.ir.folding import fold, ordered
 from tritonrv.ir.nodes import Block, Op, Value
-from tritonrv.ir.ops import COMPARISONS, ELEMENTWISE, has_effects
+from tritonrv.ir.ops import COMPARISONS, ELEMENTWISE
 from tritonrv.ir.sharing import SharingBuilder
 from tritonrv.ir.types import I1, I64, INTEGERS, PTR, DType, Lanes, Type
 
-PURE = ELEMENTWISE | {"const", "undefined", "iota", "table", "launch", "any"}
+PURE = ELEMENTWISE | {"const", "undefined", "lane_index", "table", "grid_size", "program_range", "any_lane"}
 Body = Callable[[Value, list[Value]], Sequence[Value]]
 
 
@@ -114,7 +114,7 @@ class LoopBuilder(SharingBuilder):
         return self.op(widen if value.dtype.bits < dtype.bits else "trunc", value, dtype=dtype)
 
     def any(self, mask: Value) -> Value:
-        return self.scalar("any", [mask, self.strip.vl], I1) if mask.type.lanes else mask
+        return self.scalar("any_lane", [mask, self.strip.vl], I1) if mask.type.lanes else mask
 
     def like(self, op: Op, operands: Sequence[Value]) -> Value:
         """A constant or an elementwise op of the tile IR, on these operands."""
@@ -126,10 +126,10 @@ class LoopBuilder(SharingBuilder):
                 "add", operands[0], self.op("mul", self.op("sext", operands[1], dtype=I64), self.i64(op.attrs["size"]))
             )
         if op.name == "lookup":
-            table = self.scalar("table", (), I64, values=op.attrs["table"], dtype=dtype)
+            table = self.scalar("table", (), I64, values=op.attrs["table"], element=dtype)
             offset = self.op("mul", operands[0], self.const(dtype.size, operands[0].dtype))
             if not offset.type.lanes:
-                return self.scalar("load", [self.op("add", table, self.resize(offset, I64))], dtype)
+                return self.scalar("scalar_load", [self.op("add", table, self.resize(offset, I64))], dtype)
             return self.vector(
                 "vload", [table, offset, self.const(1, I1), self.undefined(dtype, self.strip.lanes)], dtype
             )
@@ -220,4 +220,4 @@ class LoopBuilder(SharingBuilder):
 
 
 def _acts(block: Block) -> bool:
-    return any(map(has_effects, block.ops))
+    return any(map(Op.has_effects, block.ops))

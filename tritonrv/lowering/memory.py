@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tritonrv.ir.nodes import Op, Value
+from tritonrv.ir.records import Remark
 from tritonrv.ir.types import I1, I8, I16, I64, DType
 from tritonrv.lowering.combiners import RegionRunner
 from tritonrv.lowering.forms import ZERO, Form, Index
 from tritonrv.lowering.indexing import Condition
 from tritonrv.lowering.loop_ir import held_as
 from tritonrv.lowering.ranges import divided_up
-from tritonrv.lowering.records import Remark
 from tritonrv.lowering.scope import Place, Scope
 
 
@@ -36,7 +36,7 @@ def load(scope: Scope, op: Op, index: Index, place: Place) -> Value:
         at, volatile = scope.number(address, place.row), op.attrs.get("volatile", False)
         (loaded,) = b.branch(
             scope.holds(conditions, place.row),
-            lambda: [b.scalar("load", [at], dtype, volatile=volatile)],
+            lambda: [b.scalar("scalar_load", [at], dtype, volatile=volatile)],
             lambda: [fallback or b.undefined(dtype, None)],
         )
     else:
@@ -69,8 +69,8 @@ def store(scope: Scope, op: Op, index: Index, place: Place, fields: int = 1) -> 
         scope.context.remarks[remark] = None
     values = [_to_memory(scope, value) for value in values]
     if place.scalar:
-        operands, volatile = [scope.number(address, place.row), values[0]], op.attrs.get("volatile", False)
-        b.branch(scope.holds(conditions, place.row), lambda: b.emit("store", operands, volatile=volatile).results)
+        operands = [scope.number(address, place.row), values[0]]
+        b.branch(scope.holds(conditions, place.row), lambda: b.emit("scalar_store", operands).results)
         return
     window, vectors = _window(scope, conditions, place), [b.conform(value) for value in values]
 
@@ -117,14 +117,14 @@ def atomic(scope: Scope, op: Op, index: Index, place: Place) -> Value:
 
     def once() -> list[Value]:
         if not op.attrs["shared"]:
-            old = b.scalar("load", [address], dtype, volatile=not op.operands[0].shape)
-            b.emit("store", [address, update(old, given[0])])
+            old = b.scalar("scalar_load", [address], dtype, volatile=not op.operands[0].shape)
+            b.emit("scalar_store", [address, update(old, given[0])])
             return [old]
         if op.name == "atomic_cas":
-            return [b.scalar("atomic_cas", [address, *given], dtype)]
+            return [b.scalar("scalar_cas", [address, *given], dtype)]
         with b.region(given[0].type, given[0].type, sealed=True) as region:
             region.yields = [update(*region.args)]
-        return b.emit("atomic_rmw", [address, given[0]], [given[0].type], [region]).results
+        return b.emit("scalar_rmw", [address, given[0]], [given[0].type], [region]).results
 
     return b.branch(scope.holds(conditions), once, lambda: [zero])[0]
 
@@ -152,7 +152,7 @@ def _window(scope: Scope, conditions: Sequence[Condition], place: Place) -> _Win
         if slope > 0:  # lane numbers fit 16 bits, and the same vector of them serves every such mask
             skipped = divided_up(scope, scope.number(condition.form * -1, place.row), slope)
             last = b.op("smax", b.op("sub", b.op("smin", skipped, b.strip.vl), b.i64(1)), b.i64(-1))
-            mask = b.op("and", mask, b.compare("sgt", b.vector("iota", [], I16), b.resize(last, I16)))
+            mask = b.op("and", mask, b.compare("sgt", b.vector("lane_index", [], I16), b.resize(last, I16)))
             continue
         test = scope.value(condition.source, Place(place.row, scalar=step == ZERO))
         if test.type.lanes:

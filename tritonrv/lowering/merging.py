@@ -229,24 +229,24 @@ class _Merger:
         loop, body, old = self.loop, self.body, self.body.args[0]
         step, most = loop.operands[2].constant, LONGEST // self.sliding.block
         start, stop = (
-            before.apply("sext", bound, dtype=I64) if bound.constant is None else before.const(bound.constant, I64)
+            before.resize(bound, I64) if bound.constant is None else before.const(bound.constant, I64)
             for bound in loop.operands[:2]
         )
         loop.operands[:3] = start, stop, before.const(step * most, I64)
-        once = loop.attrs.get("most", math.inf) <= most and not loop.results
+        once = loop.attrs.get("max_trips", math.inf) <= most and not loop.results
         counter = body.args[0] = start if once else Value(Type(I64))
         b = Builder(Block(), loop.loc)
         left = b.apply("add", b.apply("sub", stop, counter), b.const(step - 1, I64))
         passes = b.apply("udiv", left, b.const(step, I64))
         passes = passes if once else b.apply("umin", passes, b.const(most, I64))
         b.emit("extent", [b.apply("mul", passes, b.const(self.sliding.block, I64))], of=length)
-        old.op = b.emit("trunc", [counter], exact=True)
-        old.op.results = [old]
+        narrowed = counter if old.dtype is I64 else b.apply("trunc", counter, dtype=old.dtype, lossless=True)
+        body.replace_uses({old: narrowed})
         b.block.ops += body.ops
         for at, arg in enumerate(body.args[1:]):
             if self._moves(arg):
                 new, now = (b.apply("bitcast", v, dtype=I64) if arg.dtype is PTR else v for v in (body.yields[at], arg))
-                moved = b.apply("mul", b.apply("sub", new, now), b.apply("trunc", passes, dtype=now.dtype))
+                moved = b.apply("mul", b.apply("sub", new, now), b.resize(passes, now.dtype))
                 body.yields[at] = (
                     b.apply("addptr", arg, moved, size=1) if arg.dtype is PTR else b.apply("add", arg, moved)
                 )

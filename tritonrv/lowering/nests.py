@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 from tritonrv.ir.nodes import Op, Value
 from tritonrv.ir.ops import ATOMICS
+from tritonrv.ir.records import Remark
 from tritonrv.ir.types import I1, Lanes
 from tritonrv.lowering import memory, ranges
 from tritonrv.lowering.forms import Var
 from tritonrv.lowering.indexing import Condition
 from tritonrv.lowering.plans import Plan, plan_nest
-from tritonrv.lowering.records import Remark
 from tritonrv.lowering.reductions import reduce_across_lanes, reduce_in_lanes
 from tritonrv.lowering.scans import scan_across_lanes
 from tritonrv.lowering.scope import Place, Scope

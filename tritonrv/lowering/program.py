@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tritonrv.ir.liveness import remove_dead_code
 from tritonrv.ir.nodes import Block, Kernel, Op, Value
 from tritonrv.ir.ops import ATOMICS, CONTROL
+from tritonrv.ir.records import Remark
 from tritonrv.ir.types import Type
 from tritonrv.lowering import memory
 from tritonrv.lowering.aliasing import Aliasing
@@ -13,7 +14,7 @@ from tritonrv.lowering.elements import evaluate
 from tritonrv.lowering.indexing import Indexer
 from tritonrv.lowering.loop_ir import LoopBuilder, held_as
 from tritonrv.lowering.nests import lower_nest
-from tritonrv.lowering.records import Options, Remark
+from tritonrv.lowering.records import Options
 from tritonrv.lowering.scope import FIRST, Context, Scope
 from tritonrv.machine.target import Target
 
@@ -58,7 +59,7 @@ def _lower_scalar(context: Context, op: Op) -> list[Value]:
         return []
     if op.name in ATOMICS:
         return [memory.atomic(scope, op, (), FIRST)]
-    if op.name not in CONTROL and op.name not in ("launch", "buffer", "fence", "report"):
+    if op.name not in CONTROL and op.name not in ("grid_size", "program_range", "buffer", "fence", "report"):
         return [scope.value((result, ())) for result in op.results]
     regions = []
     for old in op.regions:

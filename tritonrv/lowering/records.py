@@ -3,8 +3,7 @@
 import difflib
 from dataclasses import dataclass
 
-from tritonrv.errors import Error, Location
-from tritonrv.ir.types import Type
+from tritonrv.errors import Error
 
 # What `Options.disabled` may name. docs/architecture.md says what each does.
 OPTIMISATIONS = (
@@ -32,24 +31,3 @@ class Options:
             alike = difflib.get_close_matches(name, OPTIMISATIONS, n=1)
             advice = f"Did you mean {alike[0]!r}?" if alike else f"The names are {', '.join(OPTIMISATIONS)}."
             raise Error(f"there is no optimisation {name!r} to disable. {advice}")
-
-
-@dataclass(frozen=True)
-class Site:
-    """A `print` or an `assert` in the kernel."""
-
-    kind: str
-    loc: Location
-    text: str  # the prefix or the message
-    types: tuple[Type, ...] = ()
-    signed: tuple[bool, ...] = ()
-    hex: bool = False
-
-
-@dataclass(frozen=True)
-class Remark:
-    """Why the compiler had to use a slow form on a source line."""
-
-    loc: Location
-    kind: str  # "strided", "indexed", "scalar", "packed", "scratch" or "overflow"
-    reason: str

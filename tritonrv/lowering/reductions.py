@@ -135,7 +135,7 @@ def _accumulate(scope: Scope, plan: Plan, place: Place, totals: list[Value]) -> 
         b.loc = root.loc
         product = value.made_by("fmul") if name == "fadd" and scope.context.options.fp_fusion else None
         if not place.scalar and not total.type.lanes:
-            results.append(b.scalar("fold", [b.conform(value), total, b.strip.vl], total.dtype, op=name))
+            results.append(b.scalar("vreduce", [b.conform(value), total, b.strip.vl], total.dtype, combiner=name))
         else:
             new = b.op("fma", *product.operands[:2], total) if product else b.op(name, total, value)
             results.append(b.conform(new, not place.scalar))  # `total & 0` folds to a scalar
@@ -159,7 +159,7 @@ def _plain_row(scope: Scope, plan: Plan) -> list[Value]:
         results = _accumulate(strip, plan, Place(), totals)
         if short:
             return results
-        return [b.vector("tail", pair, pair[0].dtype) for pair in zip(results, totals, strict=True)]
+        return [b.vector("keep_tail", pair, pair[0].dtype) for pair in zip(results, totals, strict=True)]
 
     def go_on(outer: Scope, span: ranges.Span, totals: list[Value]) -> list[Value]:
         return outer.strips(steps, lanes, span, totals, body)
@@ -172,7 +172,7 @@ def _plain_row(scope: Scope, plan: Plan) -> list[Value]:
 
     def across_lanes(vectors: list[Value]) -> list[Value]:
         return [
-            b.scalar("fold", [vector, seed, b.i64(0)], seed.dtype, op=name, whole=True)
+            b.scalar("vreduce", [vector, seed, b.i64(0)], seed.dtype, combiner=name, whole=True)
             for name, vector, seed in zip(_combiners(plan), vectors, seeds, strict=True)
         ]
 
@@ -256,7 +256,7 @@ def _fold_in_rest(scope: Scope, plan: Plan, span: ranges.Span, totals: list[Valu
             value = _repeated(b, name, _term(scope, root, plan, FIRST, total), count)
             if total.type.lanes:  # into its first lane
                 with b.over(total.type.lanes, b.i64(1)):
-                    results.append(b.vector("tail", [b.op(name, total, value), total], total.dtype))
+                    results.append(b.vector("keep_tail", [b.op(name, total, value), total], total.dtype))
             else:
                 results.append(b.op(name, total, value))
         return results
@@ -284,7 +284,7 @@ def _general_row(scope: Scope, plan: Plan) -> list[Value]:
 
     def merged(where: Scope, totals: Sequence[Value], values: Sequence[Value]) -> list[Value]:
         return [
-            b.vector("tail", pair, pair[0].dtype)
+            b.vector("keep_tail", pair, pair[0].dtype)
             for pair in zip(combine(where, root, totals, values), totals, strict=True)
         ]
 
@@ -305,7 +305,7 @@ def _general_row(scope: Scope, plan: Plan) -> list[Value]:
             return [left, *merged(scope.fork(), totals, [b.vector("slide_down", [t, left], t.dtype) for t in totals])]
 
     _, *totals = b.repeat(state, lambda carried: b.compare("ugt", carried[0], b.i64(1)), halve)
-    return [b.scalar("element", [total, b.i64(0)], total.dtype) for total in totals]
+    return [b.scalar("extract", [total, b.i64(0)], total.dtype) for total in totals]
 
 
 def _finish(scope: Scope, nest: Op, plan: Plan, place: Place, totals: Sequence[Value]) -> None:

@@ -19,7 +19,7 @@ def scan_across_lanes(scope: Scope, nest: Op, plan: Plan) -> None:
         def double(state: list[Value]) -> list[Value]:
             distance, *values = state
             earlier = [b.vector("slide_up", [value, distance], value.dtype) for value in values]
-            reached = b.compare("uge", b.vector("iota", [], I16), b.resize(distance, I16))
+            reached = b.compare("uge", b.vector("lane_index", [], I16), b.resize(distance, I16))
             pairs = zip(combine(strip.fork(), root, earlier, values, reached), values, strict=True)
             return [b.op("shl", distance, b.i64(1)), *(b.op("select", reached, new, old) for new, old in pairs)]
 
@@ -28,7 +28,7 @@ def scan_across_lanes(scope: Scope, nest: Op, plan: Plan) -> None:
         values = b.branch(started, lambda: combine(strip.fork(), root, before, own), lambda: own)
         write_scan(strip, plan, Place(), values)
         last = b.op("sub", b.strip.vl, b.i64(1))
-        return [b.const(1, I1), *(b.scalar("element", [value, last], value.dtype) for value in values)]
+        return [b.const(1, I1), *(b.scalar("extract", [value, last], value.dtype) for value in values)]
 
     scope.load_invariants(plan.uses)
     # The work for each element grows with the logarithm of the strip's length, so one register is best.

@@ -8,12 +8,13 @@ from functools import partial
 from typing import Self
 
 from tritonrv.ir.nodes import Op, Value
+from tritonrv.ir.records import Remark
 from tritonrv.ir.types import I1, I64, Lanes
 from tritonrv.lowering.aliasing import Aliasing
 from tritonrv.lowering.forms import Atom, Clamped, Element, Form, Index, Quotient, Var, variables_of
 from tritonrv.lowering.indexing import Condition, Indexer
 from tritonrv.lowering.loop_ir import LoopBuilder
-from tritonrv.lowering.records import Options, Remark
+from tritonrv.lowering.records import Options
 from tritonrv.lowering.steps import Steps
 from tritonrv.lowering.views import Use
 from tritonrv.machine.target import Target

@@ -9,7 +9,7 @@ zero, since stretching leaves the difference as it was even where it makes each 
 
 from tritonrv.ir.builder import Builder
 from tritonrv.ir.nodes import Block, Kernel, Op, Value
-from tritonrv.ir.ops import VIEWS
+from tritonrv.ir.ops import VIEWS, Add
 from tritonrv.ir.types import I64
 from tritonrv.lowering.indexing import Indexer
 
@@ -23,7 +23,8 @@ def widen_operands(kernel: Kernel, readers: set[Op], indexer: Indexer) -> None:
         for op in block.ops:
             if op in readers:
                 widener.rewrite(op)
-            widener.block.ops.append(op)
+            else:
+                widener.block.ops.append(op)
         block.ops = widener.block.ops
 
 
@@ -42,8 +43,8 @@ class _Widener(Builder):
             op.operands = [difference, self.const(0, I64)]
             op.attrs["predicate"] = "s" + op.attrs["predicate"][1:]  # an unsigned one has sides that aren't negative
         else:
-            op.name, op.operands = "add", [self._widened(op.operands[0]), self.const(0, I64)]
-            op.attrs["no_wrap"] = True
+            op = Add([self._widened(op.operands[0]), self.const(0, I64)], op.loc, no_wrap=True).taking_over(op)
+        self.block.ops.append(op)
 
     def _widened(self, value: Value) -> Value:
         if value not in self._wide:

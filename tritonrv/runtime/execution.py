@@ -10,7 +10,7 @@ from tritonrv.errors import KernelTimeout, ToolError
 from tritonrv.image.counting import COUNTERS, Executed
 from tritonrv.image.loader import FINISH, LINUX_STUBS, REPORT, STUB_BYTES, Code
 from tritonrv.ir.interpreter import Array
-from tritonrv.pipeline import Site
+from tritonrv.pipeline import ReportSite
 from tritonrv.runners.base import Connection
 from tritonrv.runners.team import A0, PAUSED, PC, RA, SP, USER_ECALL, Hart, Team
 from tritonrv.runtime.job import Job
@@ -47,7 +47,7 @@ class StrayStore:
 
 @dataclass(frozen=True)
 class FailedAssert:
-    site: Site
+    site: ReportSite
     program: tuple[int, int, int]
 
 

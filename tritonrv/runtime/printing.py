@@ -6,16 +6,16 @@ import numpy as np
 
 from tritonrv.ir.interpreter import Array, numpy_type
 from tritonrv.ir.types import I1, PTR, DType
-from tritonrv.pipeline import Site
+from tritonrv.pipeline import ReportSite
 
 
-def value_sizes(site: Site) -> list[int]:
+def value_sizes(site: ReportSite) -> list[int]:
     """The bytes that each value takes in a report."""
     sizes = [type_.elements * type_.dtype.size for type_ in site.types]
     return [size + -size % 8 for size in sizes]
 
 
-def printed_lines(site: Site, program: tuple[int, ...], data: Array) -> Iterator[str]:
+def printed_lines(site: ReportSite, program: tuple[int, ...], data: Array) -> Iterator[str]:
     if not site.types:
         yield f"pid {program}{site.text}\n"
     for number, (type_, size) in enumerate(zip(site.types, value_sizes(site), strict=True)):

@@ -3,7 +3,7 @@
     rvv(operands...) {intrinsic, mnemonic, sew, shape}
 
 `mnemonic` and `sew` find its cost. `shape` tells later passes how it uses its first operand:
-"merges" takes the tail from it, "accumulates" adds to it, and "plain" does neither.
+"tail" takes the tail from it, "total" adds to it, and "plain" does neither.
 """
 
 from collections.abc import Sequence
@@ -46,7 +46,13 @@ class Instructions:
     ) -> Value:
         """Gives the result, or for a store its `vl`."""
         op = self.b.emit(
-            "rvv", operands, [result] if result else [], intrinsic=intrinsic, mnemonic=mnemonic, sew=sew, shape=shape
+            "rvv",
+            operands,
+            [result] if result else [],
+            intrinsic=intrinsic,
+            mnemonic=mnemonic,
+            sew=sew,
+            first_operand=shape,
         )
         return op.result if result else self.vl
 
@@ -74,7 +80,7 @@ class Instructions:
         if intrinsic in SHIFTS and not operands[1].type.lanes and operands[1].dtype is not I64:
             operands = (operands[0], self.b.apply("zext", operands[1], dtype=I64))
         return self.call(
-            intrinsic, mnemonic, [self.undefined(dtype), *operands, *mode, self.vl], self.type(dtype), sew, "merges"
+            intrinsic, mnemonic, [self.undefined(dtype), *operands, *mode, self.vl], self.type(dtype), sew, "tail"
         )
 
     def accumulate(self, intrinsic: str, total: Value, left: Value, right: Value, *, in_place: bool = False) -> Value:
@@ -88,7 +94,7 @@ class Instructions:
         policy = self.number(TAIL_UNDISTURBED if in_place else AGNOSTIC)
         operands = [self.vector(total), left, self.vector(right), *mode, self.vl, policy]
         return self.call(
-            intrinsic, f"{intrinsic}.v{_kind(left)}", operands, self.type(total.dtype), right.dtype.bits, "accumulates"
+            intrinsic, f"{intrinsic}.v{_kind(left)}", operands, self.type(total.dtype), right.dtype.bits, "total"
         )
 
     def compare(self, intrinsic: str, left: Value, right: Value) -> Value:

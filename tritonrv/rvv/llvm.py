@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from llvmlite import binding, ir
 
 from tritonrv.ir.nodes import Block, Kernel, Op, Value
+from tritonrv.ir.records import ReportSite
 from tritonrv.ir.types import I1, I8, I32, INTEGERS, Lanes
-from tritonrv.lowering.records import Site
 from tritonrv.lowering.vtypes import capacity
 from tritonrv.machine.target import Target
 from tritonrv.rvv import sequences
@@ -43,7 +43,7 @@ RARE_WEIGHTS = [1, 2000]
 MOST_USES_OF_A_LENGTH = 500
 
 
-def write_llvm(kernel: Kernel, target: Target, symbol: str) -> tuple[str, list[Site]]:
+def write_llvm(kernel: Kernel, target: Target, symbol: str) -> tuple[str, list[ReportSite]]:
     """The module's text, and what each site number given to `tritonrv_report` stands for."""
     writer = _Writer(kernel, target, symbol)
     text = str(writer.b.module)
@@ -62,7 +62,7 @@ def _is_light(strips: Op, target: Target) -> bool:
 
 class _Writer:
     def __init__(self, kernel: Kernel, target: Target, symbol: str) -> None:
-        self.target, self.sites = target, list[Site]()
+        self.target, self.sites = target, list[ReportSite]()
         self.values: dict[Value, LLVMValue] = {}
         self.lengths: dict[Op, Callable[[LLVMValue], LLVMValue]] = {}  # what a `setvl` gives in this copy of its loop
         self.full: dict[int, LLVMValue] = {}  # by identity, the constants that stand for VLMAX
@@ -123,26 +123,26 @@ class _Writer:
                 return sequences.pinned(b, sequences.VLMAX)
             case "capacity":
                 return self._capacity(attrs["lanes"])
-            case "fold":
+            case "vreduce":
                 return sequences.fold(b, op, operands, self.target.costs)
-            case "vstore_segments":
+            case "store_segments":
                 return sequences.store_segments(b, op, operands)
-            case "pointer":
+            case "to_pointer":
                 return self._pointer(op.operands[0])
-            case "load":
+            case "scalar_load":
                 return b.read(self._pointer(op.operands[0]), op.result.dtype, attrs.get("volatile", False))
-            case "store":
+            case "scalar_store":
                 return b.write(
                     self._pointer(op.operands[0]), operands[1], op.operands[1].dtype, attrs.get("volatile", False)
                 )
-            case "atomic_rmw" | "atomic_cas":
+            case "scalar_rmw" | "scalar_cas":
                 return self._atomic(op, operands)
             case "fence":
                 return b.fence("seq_cst")
-            case "launch" if isinstance(attrs["field"], int):
-                return b.zext(b.read(self._offset(self.grid, 4 * attrs["field"]), I32), INT64)
-            case "launch":
-                return self.first if attrs["field"] == "first" else self.last
+            case "grid_size":
+                return b.zext(b.read(self._offset(self.grid, 4 * attrs["axis"]), I32), INT64)
+            case "program_range":
+                return self.first if attrs["end"] == "first" else self.last
             case "buffer":
                 return b.ptrtoint(self._offset(self.scratch, attrs["offset"]), INT64)
             case "table":
@@ -169,7 +169,7 @@ class _Writer:
         return self.b.inttoptr(self.values[address], POINTER)
 
     def _table(self, op: Op) -> LLVMValue:
-        dtype, numbers = op.attrs["dtype"], op.attrs["values"]
+        dtype, numbers = op.attrs["element"], op.attrs["values"]
         if (dtype, numbers) not in self.tables:
             type_ = ir.ArrayType(scalar_type(dtype), len(numbers))
             table = self.tables[dtype, numbers] = ir.GlobalVariable(self.b.module, type_, f"table{len(self.tables)}")
@@ -291,7 +291,7 @@ class _Writer:
         """An AMO where there is one for the combiner, and otherwise a loop round a compare-and-swap."""
         b, dtype, pointer = self.b, op.result.dtype, self._pointer(op.operands[0])
         type_, integer = scalar_type(dtype), scalar_type(INTEGERS[dtype.bits])
-        if op.name == "atomic_cas":
+        if op.name == "scalar_cas":
             swapped = b.cmpxchg(pointer, *(b.bitcast(value, integer) for value in operands[1:]), "acq_rel", "acquire")
             return b.bitcast(b.extract_value(swapped, 0), type_)
         (region,) = op.regions

@@ -62,7 +62,7 @@ def _scan(block: Block, after: frozenset[Value], pressure: Pressure) -> frozense
 
 def _needs_fresh_register(op: Op) -> bool:
     """RVV forbids most overlaps between a result and a source of another width, and any in a slide up or a gather."""
-    if op.attrs["shape"] == "accumulates" or not op.results:
+    if op.attrs["first_operand"] == "total" or not op.results:
         return False
     widths = {value.dtype.bits for value in op.operands + op.results if value.type.lanes} - {1}
     return len(widths) > 1 or op.result.dtype.bits == 1 or op.attrs["intrinsic"] == "vslideup"

@@ -99,7 +99,7 @@ def _cost(op: Op, count: int, target: Target) -> float:
     if op.name == "rvv":
         return cost(op.attrs["mnemonic"], vtype(op.attrs["sew"], count)) + 0.5  # and its share of scalar work
     bits = next(value.dtype.bits for value in op.operands if value.type.lanes)
-    if op.name == "vstore_segments":
+    if op.name == "store_segments":
         return cost(f"vssseg{len(op.operands) - 3}e{bits}.v", vtype(bits, count))
     if op.attrs.get("whole"):
         return cost("vadd.vv", vtype(bits, count)) + cost("vfredusum.vs", "e32m1")
@@ -138,7 +138,7 @@ class _Survey:
                 nest.peeled |= op.name == "capacity"
                 for _, around in path:
                     self.inside[around].add(lanes)
-                if op.name in ("rvv", "fold", "vstore_segments") and not rare:
+                if op.name in ("rvv", "vreduce", "store_segments") and not rare:
                     nest.weights[op] = weight
             inner = 1 if op.name == "strips" else weight * (1 if op.name == "if" else INNER_LOOP_WEIGHT)
             for at, region in enumerate(op.regions):
@@ -159,7 +159,7 @@ class _Survey:
                 same_width = any(
                     register_of(factor) in dying and factor.dtype is splat.result.dtype for factor in user.operands[1:3]
                 )
-                if user.attrs["shape"] != "accumulates" or not same_width:
+                if user.attrs["first_operand"] != "total" or not same_width:
                     return False
         return True
 

@@ -59,7 +59,7 @@ def scalar_op(b: LLVMBuilder, op: Op, operands: Sequence[LLVMValue]) -> LLVMValu
 def _divide(b: LLVMBuilder, op: Op, x: LLVMValue, y: LLVMValue) -> LLVMValue:
     """LLVM may assume that no divisor is zero, and that MIN is never divided by -1. Masked-off elements break both."""
     divide, type_, known = getattr(b, op.name), x.type, op.operands[1].constant
-    if (known is not None and known > 0) or op.operands[1].made_by("launch"):  # a grid that runs has no empty axis
+    if (known is not None and known > 0) or op.operands[1].made_by("grid_size"):  # a grid that runs has no empty axis
         return divide(x, y)
     zero = b.icmp_signed("==", y, type_(0))
     overflows = ir.IntType(1)(0)

@@ -34,7 +34,7 @@ FUSED = {
     (False, True): "msac",
     (True, True): "nmacc",
 }  # by negated product, addend
-KEPT = frozenset({"for", "while", "if", "strips", "undefined", "fold"})  # `llvm.py` writes these, once LMUL is known
+KEPT = frozenset({"for", "while", "if", "strips", "undefined", "vreduce"})  # `llvm.py` writes these, once LMUL is known
 
 
 def select_instructions(kernel: Kernel, target: Target) -> Kernel:
@@ -99,7 +99,7 @@ class _Selector:
         match op.name:
             case "splat":
                 return v.vector(operands[0])
-            case "iota":
+            case "lane_index":
                 return v.compute("vid", dtype=dtype, mnemonic="vid.v")
             case "icmp" | "fcmp":
                 return integers.compare(v, op.attrs["predicate"], *operands)
@@ -118,16 +118,16 @@ class _Selector:
                 return v.narrow(operands[0], dtype)
             case "bitcast":
                 return v.reinterpret(operands[0], dtype)
-            case "tail":
+            case "keep_tail":
                 return self._tail(op, *operands)
-            case "any":
+            case "any_lane":
                 count = v.call("vcpop", "vcpop.m", [operands[0], v.vl], Type(I64), 8)
                 return b.apply("icmp", count, v.number(0), predicate="ne")
             case "slide_up" | "slide_down":
                 source, name = operands[0], op.name.replace("slide_", "vslide")
                 below = source if op.name == "slide_up" else v.undefined(dtype)
                 return v.call(name, f"{name}.vx", [below, *operands, v.vl, v.number(AGNOSTIC)], source.type, dtype.bits)
-            case "element":
+            case "extract":
                 source, position = operands[0], v.vl
                 if position.constant != 0:
                     arguments = [v.undefined(dtype), source, position, v.number(1), v.number(AGNOSTIC)]
@@ -225,9 +225,9 @@ class _Selector:
     def _tail(self, op: Op, new: Value, old: Value) -> Value:
         made, v = new.made_by("rvv"), self.v
         if made and op.operands[0].op and op.operands[0].op.operands[-1:] == op.operands[-1:]:
-            if made.attrs["shape"] == "merges":
+            if made.attrs["first_operand"] == "tail":
                 return self.b.emit("rvv", [old, *made.operands[1:]], [new.type], **made.attrs).result
-            if made.attrs["shape"] == "accumulates" and made.operands[0] is old:
+            if made.attrs["first_operand"] == "total" and made.operands[0] is old:
                 return self.b.emit(
                     "rvv", [*made.operands[:-1], v.number(TAIL_UNDISTURBED)], [new.type], **made.attrs
                 ).result
@@ -241,7 +241,7 @@ class _Selector:
         if len(data) > 1:
             assert mask.constant, "a nest stores segments only where no mask is left"
             self.b.emit(
-                "vstore_segments", [address, step, *data, vl], contiguous=step.constant == dtype.size * len(data)
+                "store_segments", [address, step, *data, vl], contiguous=step.constant == dtype.size * len(data)
             )
             return []
         if step.type.lanes:
@@ -251,7 +251,7 @@ class _Selector:
             mnemonic = f"{name}{dtype.bits}.v"
         arguments = [
             data[0],
-            self.b.emit("pointer", [address], [Type(PTR)]).result,
+            self.b.emit("to_pointer", [address], [Type(PTR)]).result,
             *([] if len(name) == 3 else [step]),
         ]
         if mask.constant != 1:

@@ -37,7 +37,7 @@ def copied(b: LLVMBuilder, length: LLVMValue) -> LLVMValue:
 def fold(b: LLVMBuilder, op: Op, operands: Sequence[LLVMValue], costs: CostTable) -> LLVMValue:
     """A reduction to a scalar. A full group is first halved with plain arithmetic, for as long as that is cheaper."""
     vector, start, length = operands
-    name, dtype, lanes = op.attrs["op"], op.result.dtype, op.operands[0].type.lanes
+    name, dtype, lanes = op.attrs["combiner"], op.result.dtype, op.operands[0].type.lanes
     assert lanes
     count, whole = lanes.count, op.attrs.get("whole", False)
     step, reduction = BINARY.get(name, f"v{name}"), REDUCTIONS[name]

@@ -18,7 +18,7 @@ from tritonrv.workbench.measuring import Task, measure
 from tritonrv.workbench.scripts import is_elf, run_script, users_code
 from tritonrv.workbench.variants import Variant, from_signature, record
 
-STAGE_NAMES = ("ttir", *(name for name, _ in STAGES), "llvm")
+STAGE_NAMES = ("ttir", *(stage.name for stage in STAGES), "llvm")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import cast
 
 from tritonrv.errors import Location
 from tritonrv.ir.builder import Builder
-from tritonrv.ir.liveness import flows
+from tritonrv.ir.liveness import incoming_values
 from tritonrv.ir.nodes import Kernel, Op, Value
 from tritonrv.ir.ops import VIEWS
 from tritonrv.ir.positions import Positions
@@ -85,10 +85,7 @@ class AssumptionFinder:
         self.refused = frozenset(options.may_wrap)
         self.by_arguments = Magnitudes(kernel, positions, use_data=False)
         self.by_data = Magnitudes(kernel, positions, use_data=True)
-        self._sources: dict[Value, list[Value]] = {}
-        for op in kernel.body.walk():
-            for target, source in flows(op):
-                self._sources.setdefault(target, []).append(source)
+        self._sources = incoming_values(kernel)
 
     def find(self) -> dict[Op, Assumption]:
         """An assumption for each op that could do with one, unless it has no hope of holding."""
@@ -117,7 +114,7 @@ class AssumptionFinder:
     def _about_loop(self, loop: Op) -> Assumption | None:
         """A loop may keep its counter if that counts upwards, and can't wrap on its last step past `stop`."""
         start, stop, step = loop.operands[:3]
-        if loop.attrs.get("natural") or (step.constant == 1 and step.dtype is I32):
+        if loop.attrs.get("non_negative") or (step.constant == 1 and step.dtype is I32):
             return Assumption(loop, Bound.of(0), 0)
         if step.dtype.bits < 32:
             return None  # unrolling would multiply its step
@@ -150,7 +147,7 @@ class AssumptionFinder:
         while pending:
             index = pending.pop()
             value, maker = index.value, index.value.made_by(*_HANDS_ON_INDICES)
-            if value.dtype.kind != "int" or value.dtype.bits < 32 or (maker and maker.attrs.get("exact")):
+            if value.dtype.kind != "int" or value.dtype.bits < 32 or (maker and maker.attrs.get("lossless")):
                 continue
             if value.dtype is I32:  # it will be sign-extended
                 index = replace(index, must_be_exact=True)

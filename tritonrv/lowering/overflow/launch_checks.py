@@ -27,8 +27,8 @@ class LaunchChecks:
         grid = [Value(Type(I64)) for _ in range(3)]
 
         def existing(scalar: Value) -> Value | None:
-            launch = scalar.made_by("launch")
-            return grid[launch.attrs["field"]] if launch else inputs.get(scalar)
+            launch = scalar.made_by("grid_size")
+            return grid[launch.attrs["axis"]] if launch else inputs.get(scalar)
 
         block = Block()
         writer = CheckWriter(SharingBuilder(block, kernel.loc, PURE), existing)

@@ -11,7 +11,7 @@ from tritonrv.ir.types import I1, DType
 from tritonrv.lowering.overflow.bounds import Bound
 
 # Scalar ops that have no effect and can't trap, so that a check may compute them again at an earlier point.
-REPEATABLE = INTEGER_BINARY | {"const", "launch", "sext", "zext", "trunc", "icmp", "select"}
+REPEATABLE = INTEGER_BINARY | {"const", "grid_size", "sext", "zext", "trunc", "icmp", "select"}
 MAY_WRAP = frozenset({"add", "sub", "mul", "shl", "trunc"})
 # A negative operand makes the results of these huge, and a magnitude can't rule one out.
 _READS_UNSIGNED = frozenset({"udiv", "urem", "lshr", "zext", "umin", "umax", "umulhi", "smulhi"})
@@ -28,7 +28,7 @@ class Magnitudes:
         self.positions, self.use_data = positions, use_data
         self.fixed: dict[Value, int] = {param: -1 for param in kernel.params if param.dtype.kind == "int"}
         self._bounds = {param: self._reading("signed", param) for param in self.fixed}
-        self._grid = {op.attrs["field"]: op.result for op in kernel.body.walk() if op.name == "launch"}
+        self._grid = {op.attrs["axis"]: op.result for op in kernel.body.walk() if op.name == "grid_size"}
         for op in kernel.body.walk():
             self._visit(op)
 
@@ -60,8 +60,6 @@ class Magnitudes:
                     self._bounds[value] = self._reading("signed", value)
 
     def _is_repeatable(self, op: Op) -> bool:
-        if op.name == "launch":
-            return isinstance(op.attrs["field"], int)  # the host knows the grid, but not how it will be shared out
         if "grid_axis" in op.attrs:
             return False  # one bound for all programs is better than a check in each
         return op.result.dtype.kind == "int" and all(operand in self.fixed for operand in op.operands)

@@ -5,16 +5,17 @@ from collections.abc import Iterable
 from tritonrv.ir.builder import Builder
 from tritonrv.ir.nodes import Block, Kernel, Op, Value
 from tritonrv.ir.positions import Positions
+from tritonrv.ir.records import Remark
 from tritonrv.ir.rewrite import Rewriter, rewrite
 from tritonrv.ir.simplify import simplify
-from tritonrv.ir.types import I1, I64, Type
+from tritonrv.ir.types import I64, Type
 from tritonrv.lowering.overflow.assumptions import Assumption, AssumptionFinder, label_of
 from tritonrv.lowering.overflow.launch_checks import LaunchChecks
 from tritonrv.lowering.overflow.loops import count_iterations
 from tritonrv.lowering.overflow.magnitudes import MAY_WRAP, Magnitudes
 from tritonrv.lowering.overflow.offsets import OffsetSplitter
 from tritonrv.lowering.overflow.versioning import Version, add_fallback, plan_versions
-from tritonrv.lowering.records import Options, Remark
+from tritonrv.lowering.records import Options
 
 
 def mark_no_wrap(kernel: Kernel, options: Options, remarks: list[Remark]) -> tuple[Kernel, LaunchChecks]:
@@ -56,17 +57,17 @@ def mark_no_wrap(kernel: Kernel, options: Options, remarks: list[Remark]) -> tup
 
 def _read_whole_grid(kernel: Kernel) -> None:
     """The grid bounds the program ids, even on an axis whose length the kernel has no use for."""
-    b, read = Builder(Block(), kernel.loc), {op.attrs["field"] for op in kernel.body.ops if op.name == "launch"}
+    b, read = Builder(Block(), kernel.loc), {op.attrs["axis"] for op in kernel.body.ops if op.name == "grid_size"}
     for axis in range(3):
         if axis not in read:
-            b.emit("launch", (), [Type(I64)], field=axis, natural=True)
+            b.emit("grid_size", (), [Type(I64)], axis=axis)
     kernel.body.ops[:0] = b.block.ops
 
 
 def _mark(assumptions: Iterable[Assumption]) -> None:
     for op in (assumption.op for assumption in assumptions):
         if op.attrs.get("checks_step"):
-            op.attrs["passes"] = True
+            op.attrs["predicate"], op.operands[1] = "eq", op.operands[0]  # the test now folds to true
         elif op.name != "addptr":  # an offset is split instead
             op.attrs["no_wrap"] = True
 
@@ -81,8 +82,6 @@ def _split_what_needs_no_check(kernel: Kernel) -> None:
 def _use_marks(b: Rewriter, op: Op, operands: list[Value]) -> list[Value] | Value | None:
     if op.name == "for" and not op.attrs.get("no_wrap"):
         return count_iterations(b, op, operands)
-    if op.attrs.get("passes"):
-        return b.const(1, I1)
     return None
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tritonrv.ir.interpreter import Array, numpy_type
 from tritonrv.ir.types import I1, PTR, DType
-from tritonrv.pipeline import Site
+from tritonrv.pipeline import ReportSite
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.layout import Layout
 from tritonrv.runtime.pointers import parameters_behind
@@ -109,7 +109,7 @@ class Tables:
                 last = str(instruction.loc)
                 yield offset, last
 
-    def _site(self, site: Site) -> Row:
+    def _site(self, site: ReportSite) -> Row:
         printed = [
             {
                 "type": self._type(type_.dtype, signed),
