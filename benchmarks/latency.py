@@ -11,8 +11,8 @@ import time
 from operators import OPERATORS, activations, add, attention, matmul
 
 import tritonrv
+from tritonrv.artifacts.standalone import Recorder, build_standalone_elf
 from tritonrv.plugin.activation import activate
-from tritonrv.runtime.standalone import Recorder, build
 
 SMALL = {  # the code doesn't depend on these sizes, and the time to run and to check it does
     "add": lambda: add.main(4096),
@@ -29,7 +29,7 @@ def seconds(action):
 
 def to_elf(recorder, workload):
     workload()
-    build(recorder.recorded[-1])
+    build_standalone_elf(recorder.recorded[-1])
 
 
 def main():

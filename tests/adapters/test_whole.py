@@ -10,8 +10,8 @@ import pytest
 from adapters.commands import command, write
 from hypothesis import strategies
 
+from tritonrv.artifacts.whole.planning import Lifetime, plan
 from tritonrv.image.tools import find_tools
-from tritonrv.runtime.whole.planning import Lifetime, plan
 
 pytestmark = pytest.mark.usefixtures("small_heap")
 

@@ -15,8 +15,8 @@ from cli.commands import ONE_LAUNCH, write
 from runtime.samples import add, add_kernel, built, edited, poke, shout, spin
 
 from tritonrv import Error, KernelFault, KernelTimeout, ToolError, device
+from tritonrv.artifacts.standalone import run_elf
 from tritonrv.runners.gdb import link, progress
-from tritonrv.runtime.standalone import run_elf
 
 PORTABLE = {"target": "rv64gcv", "board": "virt"}
 

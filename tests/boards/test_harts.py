@@ -11,7 +11,7 @@ import triton.language as tl
 from runtime.samples import RUNNERS, add, built, edited, insist, line_of, poke
 
 import tritonrv
-from tritonrv.runtime.standalone import run_elf
+from tritonrv.artifacts.standalone import run_elf
 
 
 @triton.jit

@@ -16,10 +16,10 @@ from elftools.elf.elffile import ELFFile
 from runtime.samples import add, built, edited, insist, line_of, poke, shout, spin
 
 from tritonrv import Error, KernelFault, KernelTimeout, ToolError, device
+from tritonrv.artifacts.standalone import run_elf
 from tritonrv.machine import load_target
 from tritonrv.machine.board import load_board
 from tritonrv.runners.qemu import Qemu
-from tritonrv.runtime.standalone import run_elf
 
 
 def emulator(vlen=128):

@@ -22,8 +22,8 @@ from cli.commands import KERNELS, ONE_LAUNCH, write
 from runtime.samples import add, built, line_of, spin
 
 from tritonrv import KernelFault, KernelTimeout, device
+from tritonrv.artifacts.standalone import run_elf
 from tritonrv.runtime import settings
-from tritonrv.runtime.standalone import run_elf
 
 pytestmark = pytest.mark.skipif(
     os.environ.get("TRITONRV_TEST_LINUX") != "1",

@@ -12,12 +12,12 @@ from boards.servers import qemu_stub
 from runtime.samples import RUNNERS, add, board_with, built, edited, poke, through_table
 
 from tritonrv import Error, KernelFault, device
+from tritonrv.artifacts.standalone import run_elf
 from tritonrv.image.note import read_elf
 from tritonrv.image.tools import find_tools
 from tritonrv.machine.board import load_board
 from tritonrv.runners import spike
 from tritonrv.runners.qemu import Qemu
-from tritonrv.runtime.standalone import run_elf
 
 BOOT_CODE = 0x8300_0000  # beyond what these programs use
 UART = 0x1000_0000

@@ -10,7 +10,7 @@ import pytest
 from runtime.samples import add, built
 
 from tritonrv import device
-from tritonrv.runtime.standalone import run_elf
+from tritonrv.artifacts.standalone import run_elf
 
 ROOT = Path(__file__).parents[2]
 LLVM_18 = Path(os.environ.get("TRITONRV_TEST_LLVM18", ROOT / "build" / "llvm18"), "ziglang", "zig").absolute()

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tritonrv
+from tritonrv.artifacts.standalone.run import read_console
 from tritonrv.machine import load_target
 from tritonrv.machine.board import load_board
 from tritonrv.runners import choose_runner
@@ -18,7 +19,6 @@ from tritonrv.runners.qemu import Qemu
 from tritonrv.runners.simulator import Monitor
 from tritonrv.runners.spike import Spike
 from tritonrv.runners.team import Hart, Team
-from tritonrv.runtime.standalone.run import read_console
 
 GREETING = b"tritonrv" + (16).to_bytes(8, "little") + (1).to_bytes(8, "little")
 MACHINE = load_target("rv64gcv", 128), load_board("spike")

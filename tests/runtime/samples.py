@@ -7,10 +7,10 @@ import numpy as np
 import triton
 import triton.language as tl
 
+from tritonrv.artifacts.standalone import Recorder, build_standalone_elf
 from tritonrv.image.tools import find_tools
 from tritonrv.machine.files import locate
 from tritonrv.plugin.activation import activate
-from tritonrv.runtime.standalone import Recorder, build
 
 RUNNERS = ["qemu", "spike"]
 
@@ -75,7 +75,7 @@ def record(script, **choices):
 
 def built(folder, script, **choices):
     (recorded,) = record(script, **choices).recorded
-    return build(recorded).write(folder)
+    return build_standalone_elf(recorded).write(folder)
 
 
 def line_of(kernel, text):

@@ -17,8 +17,8 @@ from runtime.samples import RUNNERS, add, simulator_of, spin, wait_until, wrappe
 
 import tritonrv
 from tritonrv import forks
+from tritonrv.artifacts.whole import Recording
 from tritonrv.plugin.activation import activate
-from tritonrv.runtime.whole import Recording
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is multi-threaded:DeprecationWarning")
 

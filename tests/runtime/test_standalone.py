@@ -25,9 +25,9 @@ from runtime.samples import (
 )
 
 import tritonrv
+from tritonrv.artifacts.standalone import build_standalone_elf, run_elf
 from tritonrv.image.note import read_elf
 from tritonrv.runners.qemu import Qemu
-from tritonrv.runtime.standalone import build, run_elf
 
 
 def on_plain_qemu(elf, vlen):
@@ -79,7 +79,7 @@ def test_inputs_are_as_they_were_before_each_launch(tmp_path):
     first, second = record(script).recorded
     assert (first.name, second.name) == ("add_kernel", "add_kernel.2")
     assert second.job.snapshot.before[0].view(np.float32)[0] == 4
-    assert run_elf(build(second).write(tmp_path)).passed
+    assert run_elf(build_standalone_elf(second).write(tmp_path)).passed
     (picked,) = record(script, kernel="add_kernel", launch=2).recorded
     assert (picked.name, picked.job.snapshot.before[0].view(np.float32)[0]) == ("add_kernel", 2)
 
@@ -89,10 +89,10 @@ def test_a_miscompile_fails_unless_the_tolerance_allows_it(tmp_path, dtype):
     x, y = np.full(9, 2.5).astype(dtype), np.array([0] * 8 + [0.5]).astype(dtype)
     script = lambda: add_kernel[(1,)](x, y, np.zeros_like(x), 9, BLOCK=64)  # noqa: E731
     (recorded,) = record(script, target="x60", toolchain=miscompiler(tmp_path)).recorded
-    verdict = run_elf(build(recorded).write(tmp_path))
+    verdict = run_elf(build_standalone_elf(recorded).write(tmp_path))
     assert not verdict.passed and "`out`[8] is 2.00000000e0, but the interpreter gave 3.00000000e0" in verdict.console
     if dtype is np.float32:
-        assert run_elf(build(recorded, rtol=0.1, atol=0.75).write(tmp_path)).passed
+        assert run_elf(build_standalone_elf(recorded, rtol=0.1, atol=0.75).write(tmp_path)).passed
 
 
 @pytest.mark.parametrize(("offset", "facts"), [

@@ -11,13 +11,13 @@ import numpy as np
 from tritonrv.adapters.callers import is_script
 from tritonrv.adapters.host import host_ops
 from tritonrv.adapters.modules import Modules
+from tritonrv.artifacts.whole import Call, Label, Member, Model, Recording, assemble
 from tritonrv.errors import Error, Location
 from tritonrv.plugin.arrays import adapt
 from tritonrv.runtime.device import Device
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.launch import Launch
 from tritonrv.runtime.settings import Choices
-from tritonrv.runtime.whole import Call, Label, Member, Model, Recording, assemble
 
 
 class ScriptRecording(Recording):

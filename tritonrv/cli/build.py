@@ -40,12 +40,12 @@ def build(
       tritonrv build --whole model.py -o out
     """
     from tritonrv.image.atomic import write_files
-    from tritonrv.workbench import building
+    from tritonrv.workbench.building.standalone import build_script, build_signature
 
     place = output.destination(folder, is_folder=True) or folder
     shown = os.path.normpath(folder)
     if whole:
-        from tritonrv.workbench.whole import build_whole
+        from tritonrv.workbench.building.whole import build_whole
 
         if (kernel, launch, signature) != (None, None, None):
             raise Error("--whole takes every launch, so it can't go with --kernel, --launch or --signature")
@@ -53,11 +53,11 @@ def build(
     elif inputs or outputs:
         raise Error("--input and --result name the arrays of a whole program. Add --whole.")
     elif signature is None:
-        built = building.build_script(script, arguments or [], choices, kernel, launch, rtol, atol)
+        built = build_script(script, arguments or [], choices, kernel, launch, rtol, atol)
     elif (launch, rtol, atol) != (None, None, None) or arguments:
         raise Error("--launch, --rtol, --atol and a script's arguments need a launch, and --signature makes none")
     else:
-        built = building.build_signature(script, kernel, signature, choices)
+        built = build_signature(script, kernel, signature, choices)
     write_files({place / (name + suffix): data for name, files in built.items() for suffix, data in files.items()})
     for name, (main, *others) in built.items():
         print(f"wrote {os.path.join(shown, name + main)}, with {' '.join(others)}")

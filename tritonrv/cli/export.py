@@ -51,12 +51,12 @@ def export(
       tritonrv export --whole model.py -o out
     """
     from tritonrv.image.atomic import write_files
-    from tritonrv.workbench import exporting
+    from tritonrv.workbench.building.export import export_launches, export_signatures
 
     place = output.destination(folder, is_folder=True) or folder
     kernels, signatures, grids, overlaps = (given or [] for given in (kernels, signatures, grids, overlaps))
     if whole:
-        from tritonrv.workbench.whole import export_whole
+        from tritonrv.workbench.building.whole import export_whole
 
         if kernels or signatures or grids or overlaps or launch:
             raise Error("--whole takes every launch, so it can't go with --kernel, --launch or a kernel's options")
@@ -72,12 +72,12 @@ def export(
         if launch or arguments:
             raise Error("--launch and a script's arguments need a launch, and --signature makes none")
         described = list(zip_longest(kernels, signatures, grids))
-        files, names = exporting.export_signatures(script, name or "kernels", described, overlaps, choices)
+        files, names = export_signatures(script, name or "kernels", described, overlaps, choices)
     elif len(kernels) > 1 or len(grids) > 1:
         raise Error("several of --kernel or --grid need a --signature for each. With none, every launch is exported.")
     else:
         kernel, grid = next(iter(kernels), None), next(iter(grids), None)
-        files, names = exporting.export_launches(
+        files, names = export_launches(
             script, arguments or [], name or "kernels", kernel, launch, grid, overlaps, choices
         )
     write_files({place / file: data for file, data in files.items()})

@@ -29,9 +29,9 @@ def flash(
       tritonrv flash out/add.elf --gdb 192.0.2.7:1025
       tritonrv flash out/add.elf --gdb localhost:3333 --serial /dev/ttyUSB0
     """
+    from tritonrv.artifacts.standalone import run_elf
     from tritonrv.runners.serial import listening
     from tritonrv.runtime.settings import read_choice
-    from tritonrv.runtime.standalone import run_elf
 
     json = output.destination(json)
     if not read_choice("gdb", gdb):

@@ -12,9 +12,9 @@ from tritonrv.cli import options, output
 from tritonrv.errors import Error
 
 if TYPE_CHECKING:
+    from tritonrv.artifacts.standalone import Verdict
     from tritonrv.runtime.launch import Launch
     from tritonrv.runtime.settings import Choices
-    from tritonrv.runtime.standalone import Verdict
 
 REPORT_VERSION = 1
 _MOST_ROWS = 40
@@ -114,7 +114,7 @@ def _each_hart(launches: Sequence["Launch"]) -> str | None:
 
 
 def _run_elf(elf: Path, arguments: list[str], json: Path | None, choices: "Choices") -> None:
-    from tritonrv.runtime.standalone import run_elf
+    from tritonrv.artifacts.standalone import run_elf
 
     if arguments:
         raise Error(f"{elf} holds its own inputs, and takes no arguments")

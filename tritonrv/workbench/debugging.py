@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tritonrv.artifacts.export.names import c_name
+from tritonrv.artifacts.standalone import build_standalone_elf
 from tritonrv.errors import Error, ToolError
 from tritonrv.image.executable import read_executable
 from tritonrv.image.note import read_elf
@@ -19,12 +21,10 @@ from tritonrv.pipeline import Options
 from tritonrv.runners.gdb import Gdb
 from tritonrv.runners.qemu import Qemu
 from tritonrv.runners.simulator import simulated_ram
-from tritonrv.runtime.export.names import c_name
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.settings import Choices
-from tritonrv.runtime.standalone import build
 from tritonrv.workbench.scripts import is_elf, run_script
-from tritonrv.workbench.variants import record
+from tritonrv.workbench.variants import record_variants
 
 _START_SECONDS = 60
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
@@ -41,9 +41,10 @@ def debug_file(
         folder, variables = Path(name), list[str]()
         if not is_elf(file):
             chosen = choices | {"runner": "qemu"}
-            recorded = record(file, lambda: run_script(file, arguments), chosen, kernel, launch or 1)[0].recorded
+            variants = record_variants(file, lambda: run_script(file, arguments), chosen, kernel, launch or 1)
+            recorded = variants[0].recorded
             assert recorded
-            file, variables = build(recorded).write(folder), list(_variables(recorded.job))
+            file, variables = build_standalone_elf(recorded).write(folder), list(_variables(recorded.job))
         elif arguments or choices or kernel or launch:
             raise Error(f"{file} holds one launch and its settings, so only --ex and --batch apply to it")
         elf, note = read_elf(file)

@@ -5,18 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
+from tritonrv.artifacts.standalone import Recorder, read_explanation
 from tritonrv.errors import Error
 from tritonrv.machine.files import suggest
 from tritonrv.pipeline import STAGES
 from tritonrv.plugin.current import current_device
 from tritonrv.runtime.settings import Choices
-from tritonrv.runtime.standalone import Recorder
 from tritonrv.workbench.benchmarks import Benchmark, Shape, benchmarks_among
-from tritonrv.workbench.building import explanation_in
 from tritonrv.workbench.explanation import Explanation
 from tritonrv.workbench.measuring import Task, measure
 from tritonrv.workbench.scripts import is_elf, run_script, users_code
-from tritonrv.workbench.variants import Variant, from_signature, record
+from tritonrv.workbench.variants import Variant, record_variants, variant_from_signature
 
 STAGE_NAMES = ("ttir", *(stage.name for stage in STAGES), "llvm")
 
@@ -46,7 +45,7 @@ class Subject:
     def explanations(self, beside: str | None = None) -> list[list[Explanation]]:
         """Rows of what stands side by side. `beside` is a baseline's label, another kernel's name, or another file."""
         if is_elf(self.file):
-            own, benchmarks = [explanation_in(self.file)], list[Benchmark]()
+            own, benchmarks = [read_explanation(self.file, Explanation.from_json)], list[Benchmark]()
         else:
             variants, benchmarks = self._variants()
             own = [variant.explain() for variant in variants]
@@ -57,7 +56,7 @@ class Subject:
     def _variants(self) -> tuple[list[Variant], list[Benchmark]]:
         """With the benchmarks that launched them."""
         if self.signature is not None:
-            return [from_signature(self.file, self.kernel, self.signature, self.choices)], []
+            return [variant_from_signature(self.file, self.kernel, self.signature, self.choices)], []
         benchmarks: list[Benchmark] = []
 
         def run() -> None:
@@ -68,7 +67,7 @@ class Subject:
                     benchmark(*self.shape or benchmark.shapes[0]).triton()
                 benchmarks.extend([benchmark] * (len(recorder.recorded) > before))
 
-        return record(self.file, run, self.choices, self.kernel, self.launch), benchmarks
+        return record_variants(self.file, run, self.choices, self.kernel, self.launch), benchmarks
 
     def _other(self, beside: str, benchmarks: list[Benchmark]) -> Explanation:
         for benchmark in benchmarks:

@@ -7,6 +7,7 @@ from typing import Any
 
 from triton.runtime.jit import KernelInterface
 
+from tritonrv.artifacts.standalone import Recorded, Recorder
 from tritonrv.errors import Error
 from tritonrv.image.binary import Binary
 from tritonrv.image.counting import Executed
@@ -17,7 +18,6 @@ from tritonrv.runtime.job import Job
 from tritonrv.runtime.launch import Launch
 from tritonrv.runtime.program import Program, compile_program, parse
 from tritonrv.runtime.settings import Choices, settings_for_build
-from tritonrv.runtime.standalone import Recorded, Recorder
 from tritonrv.workbench.explanation import Explanation, explain
 from tritonrv.workbench.hosting import hosting
 from tritonrv.workbench.scripts import import_script
@@ -61,7 +61,7 @@ class _CountingRecorder(Recorder):
         return launch
 
 
-def record(
+def record_variants(
     script: Path, run: Callable[[], object], choices: Choices, kernel: str | None, launch: int | None
 ) -> list[Variant]:
     """The launches that `run` makes, or those of them that `kernel` and `launch` pick. There is at least one."""
@@ -100,7 +100,7 @@ def find_kernel(script: Path, kernel: str | None, choices: Choices) -> tuple[str
     return name, kernels[name]
 
 
-def from_signature(script: Path, kernel: str | None, signature: str, choices: Choices) -> Variant:
+def variant_from_signature(script: Path, kernel: str | None, signature: str, choices: Choices) -> Variant:
     """Its pointers are taken not to overlap, and its symbol is the kernel's name."""
     settings, target, _ = settings_for_build(choices)
     name, function = find_kernel(script, kernel, choices)

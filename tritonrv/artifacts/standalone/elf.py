@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tritonrv.artifacts.objects import listing_files
+from tritonrv.artifacts.standalone.recorder import Recorded
+from tritonrv.artifacts.standalone.tables import Tables
 from tritonrv.errors import Error, KernelFault
 from tritonrv.image.atomic import write_files
 from tritonrv.image.harness import HARNESS_BYTES, harness_sources, link_harness
@@ -10,8 +13,6 @@ from tritonrv.image.note import Note
 from tritonrv.machine.board import PAGE
 from tritonrv.runtime.reference import reference_for
 from tritonrv.runtime.settings import DEFAULT_TIMEOUT
-from tritonrv.runtime.standalone.recorder import Recorded
-from tritonrv.runtime.standalone.tables import Tables
 
 TIMED_RUNS = 10
 MOST_DATA = 1 << 30  # the harness reaches its tables, which lie beyond, with 32-bit offsets
@@ -30,7 +31,7 @@ class Built:
         return folder / f"{self.name}.elf"
 
 
-def build(recorded: Recorded, rtol: float | None = None, atol: float | None = None) -> Built:
+def build_standalone_elf(recorded: Recorded, rtol: float | None = None, atol: float | None = None) -> Built:
     """The tolerances apply to floats. Each has a default by the output's type and scale."""
     for name, tolerance in (("rtol", rtol), ("atol", atol)):
         if tolerance is not None and not tolerance >= 0:
@@ -70,7 +71,6 @@ def build(recorded: Recorded, rtol: float | None = None, atol: float | None = No
         tables_address=tables_address,
         **tables.values,
     )
-    texts = {".ll": binary.compiled.llvm_ir, ".s": binary.asm} | {_FILES[name]: sources[name] for name in _FILES}
-    files = {suffix: text.encode(errors="surrogateescape") for suffix, text in texts.items()}
+    source_files = {suffix: sources[name].encode(errors="surrogateescape") for name, suffix in _FILES.items()}
     elf = link_harness(tools, sources, [binary.object], bytes(tables.data))
-    return Built(recorded.name, note, {".elf": elf, **files})
+    return Built(recorded.name, note, {".elf": elf, **listing_files(binary), **source_files})

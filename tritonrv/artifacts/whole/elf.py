@@ -8,24 +8,24 @@ from typing import Any
 
 import numpy as np
 
+from tritonrv.artifacts.standalone.elf import MOST_DATA
+from tritonrv.artifacts.standalone.tables import describe_type, finite_literal
+from tritonrv.artifacts.whole.model import Model
+from tritonrv.artifacts.whole.planning import aligned
+from tritonrv.artifacts.whole.replay import Allocation
+from tritonrv.artifacts.whole.tables import Tables
 from tritonrv.errors import Error
 from tritonrv.image.harness import HARNESS_BYTES, harness_sources, link_harness
 from tritonrv.image.note import Note
 from tritonrv.ir.interpreter import numpy_type
 from tritonrv.machine.board import PAGE
 from tritonrv.runtime.reference import default_atol, default_rtol
-from tritonrv.runtime.standalone.build import MOST_DATA
-from tritonrv.runtime.standalone.tables import describe_type, finite_literal
-from tritonrv.runtime.whole.model import Model
-from tritonrv.runtime.whole.planning import aligned
-from tritonrv.runtime.whole.replay import Allocation
-from tritonrv.runtime.whole.tables import Tables
 
 _FILES = {"whole/program.c": ".c", "start.S": ".start.S", "link.ld": ".ld"}
 _TABLE_BYTES_A_ROW = 128  # more than a step, or one of its arguments with a fill, takes
 
 
-def build_elf(
+def build_whole_elf(
     model: Model, name: str, rtol: float | None = None, atol: float | None = None
 ) -> tuple[dict[str, bytes], str]:
     """The files, by suffix, and a line on what they hold. The tolerances apply to floats."""

@@ -7,9 +7,9 @@ what ran        who reads    inputs and  where each array lies
 state.py helps model.py with the arrays that must last from one call to the next.
 """
 
-from tritonrv.runtime.whole.elf import build_elf
-from tritonrv.runtime.whole.library import build_library
-from tritonrv.runtime.whole.model import Model, assemble
-from tritonrv.runtime.whole.recording import Call, Label, Member, Recording
+from tritonrv.artifacts.whole.elf import build_whole_elf
+from tritonrv.artifacts.whole.library import build_whole_library
+from tritonrv.artifacts.whole.model import Model, assemble
+from tritonrv.artifacts.whole.recording import Call, Label, Member, Recording
 
-__all__ = ["Call", "Label", "Member", "Model", "Recording", "assemble", "build_elf", "build_library"]
+__all__ = ["Call", "Label", "Member", "Model", "Recording", "assemble", "build_whole_elf", "build_whole_library"]

@@ -11,6 +11,8 @@ from typing import Any
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
+from tritonrv.artifacts.export.grids import grid_in_c
+from tritonrv.artifacts.export.names import c_name, c_type, parameter_names
 from tritonrv.errors import Error
 from tritonrv.image.archive import static_library
 from tritonrv.image.harness import render
@@ -20,8 +22,6 @@ from tritonrv.ir.types import F32, F64, DType
 from tritonrv.machine.board import Board
 from tritonrv.machine.target import VLENS, Target
 from tritonrv.pipeline import Options
-from tritonrv.runtime.export.grids import grid_in_c
-from tritonrv.runtime.export.names import c_name, c_type, parameter_names
 from tritonrv.runtime.program import Program, compile_program
 
 _ISA = "rv64gc"

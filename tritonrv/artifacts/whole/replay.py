@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tritonrv.artifacts.whole.recording import Step
 from tritonrv.errors import Error
 from tritonrv.ir import interpreter
 from tritonrv.ir.interpreter import Array
@@ -18,7 +19,6 @@ from tritonrv.ir.types import DType
 from tritonrv.runtime.reference import interpret
 from tritonrv.runtime.request import Argument
 from tritonrv.runtime.snapshot import Block
-from tritonrv.runtime.whole.recording import Step
 
 # Where a byte's value came from. Each but the first is a bit, so that the origins of many bytes can be merged.
 WRITTEN, GIVEN, LATE, CHANGED, UNSEEN = 0, 1, 2, 4, 8

@@ -9,14 +9,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tritonrv.artifacts.whole.model import Model
+from tritonrv.artifacts.whole.planning import Lifetime, aligned, plan
+from tritonrv.artifacts.whole.recording import Step
+from tritonrv.artifacts.whole.replay import Allocation
 from tritonrv.image.binary import Binary
 from tritonrv.ir.interpreter import Array
 from tritonrv.runtime.layout import scalar_bits
 from tritonrv.runtime.request import Argument
-from tritonrv.runtime.whole.model import Model
-from tritonrv.runtime.whole.planning import Lifetime, aligned, plan
-from tritonrv.runtime.whole.recording import Step
-from tritonrv.runtime.whole.replay import Allocation
 
 NUMBER, CONSTANTS, WORKSPACE, PARAMETERS = range(4)  # what an offset is from; each parameter has a base of its own
 Place = tuple[int, int]

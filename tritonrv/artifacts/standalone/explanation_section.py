@@ -1,23 +1,22 @@
-"""What `build` writes. Each ELF also holds the explanation of its kernel, in a section that is never loaded."""
+"""The section of a stand-alone ELF that holds what `tritonrv asm` shows for it, as compressed JSON.
+
+The section is never loaded, so it takes none of the board's memory.
+"""
 
 import io
 import json
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any, TypeVar
 
 from elftools.elf.elffile import ELFFile
 
 from tritonrv.errors import Error
 from tritonrv.image.note import read_elf
-from tritonrv.runtime.settings import Choices
-from tritonrv.runtime.standalone import build
-from tritonrv.workbench.explanation import Explanation
-from tritonrv.workbench.scripts import run_script
-from tritonrv.workbench.variants import from_signature, record
 
-Files = dict[str, dict[str, bytes]]  # by name, then by suffix, with the main file first
+T = TypeVar("T")
 
 _SECTION = ".tritonrv.explanation"
 _VERSION = 1
@@ -25,32 +24,14 @@ _SECTION_HEADER = struct.Struct("<2I4Q2I2Q")
 _PROGBITS = 1
 
 
-def build_script(
-    script: Path,
-    arguments: Sequence[str],
-    choices: Choices,
-    kernel: str | None,
-    launch: int | None,
-    rtol: float | None,
-    atol: float | None,
-) -> Files:
-    files = {}
-    for variant in record(script, lambda: run_script(script, arguments), choices, kernel, launch):
-        assert variant.recorded
-        built = build(variant.recorded, rtol, atol).files
-        text = json.dumps({"version": _VERSION, **variant.explain().as_json()})
-        files[variant.name] = built | {".elf": _with_section(built[".elf"], zlib.compress(text.encode()))}
-    return files
+def with_explanation(elf: bytes, fields: Mapping[str, Any]) -> bytes:
+    """Return a copy of the ELF that has the section."""
+    text = json.dumps({"version": _VERSION, **fields})
+    return _with_section(elf, zlib.compress(text.encode()))
 
 
-def build_signature(script: Path, kernel: str | None, signature: str, choices: Choices) -> Files:
-    variant = from_signature(script, kernel, signature, choices)
-    binary = variant.binary
-    texts = {".ll": binary.compiled.llvm_ir, ".s": binary.asm}
-    return {variant.name: {".o": binary.object} | {key: t.encode(errors="surrogateescape") for key, t in texts.items()}}
-
-
-def explanation_in(path: Path) -> Explanation:
+def read_explanation(path: Path, parse: Callable[[dict[str, Any]], T]) -> T:
+    """Return what `parse` makes of the section's fields. Fields that it can't take count as damage to the file."""
     section = ELFFile(io.BytesIO(read_elf(path)[0])).get_section_by_name(_SECTION)
     if not section:
         raise Error(f"{path} has no {_SECTION} section. Was it stripped?")
@@ -58,7 +39,7 @@ def explanation_in(path: Path) -> Explanation:
         fields = json.loads(zlib.decompress(section.data()))
         if fields["version"] != _VERSION:
             raise Error(f"{path} was built by another version of tritonrv. Build it again.")
-        return Explanation.from_json(fields)
+        return parse(fields)
     except (zlib.error, ValueError, KeyError, TypeError):
         raise Error(f"{path} is damaged: its {_SECTION} section can't be read") from None
 

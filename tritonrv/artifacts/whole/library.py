@@ -5,21 +5,21 @@ import sys
 
 from elftools.elf.elffile import ELFFile
 
+from tritonrv.artifacts.export.library import cmake_file, loaded_bytes, warn_if_too_large
+from tritonrv.artifacts.export.names import c_name, c_type
+from tritonrv.artifacts.whole.elf import warn_of_prints
+from tritonrv.artifacts.whole.model import Model
+from tritonrv.artifacts.whole.replay import Allocation
+from tritonrv.artifacts.whole.tables import Tables
 from tritonrv.image.archive import static_library
 from tritonrv.image.harness import render
 from tritonrv.image.tools import Tools
-from tritonrv.runtime.export.library import cmake_file, loaded_bytes, warn_if_too_large
-from tritonrv.runtime.export.names import c_name, c_type
-from tritonrv.runtime.whole.elf import warn_of_prints
-from tritonrv.runtime.whole.model import Model
-from tritonrv.runtime.whole.replay import Allocation
-from tritonrv.runtime.whole.tables import Tables
 
 _ISA = "rv64gc"
 _OWN_FRAME_BYTES = 256  # for the function's saved registers, beside its arrays
 
 
-def build_library(model: Model, name: str) -> tuple[dict[str, bytes], str]:
+def build_whole_library(model: Model, name: str) -> tuple[dict[str, bytes], str]:
     """The files, by name, and a line on what they hold."""
     name, tools = c_name(name), model.recording.settings.tools
     tables = Tables(model, model.inputs, name)

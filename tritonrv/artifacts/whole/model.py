@@ -5,12 +5,12 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from tritonrv.artifacts.whole.recording import Label, Member, Recording, Step
+from tritonrv.artifacts.whole.replay import ADVICE, CHANGED, Allocation, Allocations, replay
+from tritonrv.artifacts.whole.state import ModuleArray, ModuleArrays, starts_afresh
 from tritonrv.errors import Error
 from tritonrv.machine.files import suggest
 from tritonrv.runtime.settings import DEFAULT_TIMEOUT
-from tritonrv.runtime.whole.recording import Label, Member, Recording, Step
-from tritonrv.runtime.whole.replay import ADVICE, CHANGED, Allocation, Allocations, replay
-from tritonrv.runtime.whole.state import ModuleArray, ModuleArrays, starts_afresh
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
-"""From a script to one program that makes all of its launches."""
+"""`build --whole` and `export --whole`: from a script to one program that makes all of its launches."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from tritonrv.adapters.whole import ScriptRecording
+from tritonrv.artifacts.whole import Model, build_whole_elf, build_whole_library
 from tritonrv.errors import Error
 from tritonrv.runtime.settings import Choices
-from tritonrv.runtime.whole import Model, build_elf, build_library
 from tritonrv.workbench.hosting import hosting
 from tritonrv.workbench.scripts import run_script
 
@@ -25,7 +25,7 @@ def build_whole(
 ) -> dict[str, dict[str, bytes]]:
     """The files, by name and then by suffix."""
     name = re.sub(r"[^\w-]", "_", script.stem)
-    files, summary = build_elf(_record(script, arguments, choices, inputs, outputs), name, rtol, atol)
+    files, summary = build_whole_elf(_record(script, arguments, choices, inputs, outputs), name, rtol, atol)
     print(summary)
     return {name: files}
 
@@ -34,7 +34,7 @@ def export_whole(
     script: Path, arguments: Names, choices: Choices, inputs: Names, outputs: Names, name: str | None
 ) -> dict[str, bytes]:
     """The files, by name."""
-    files, summary = build_library(_record(script, arguments, choices, inputs, outputs), name or script.stem)
+    files, summary = build_whole_library(_record(script, arguments, choices, inputs, outputs), name or script.stem)
     print(summary)
     return files
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tritonrv.artifacts.whole.recording import Label, Member
+from tritonrv.artifacts.whole.replay import Allocation, Allocations
 from tritonrv.errors import Error
 from tritonrv.runtime.snapshot import host_bytes
-from tritonrv.runtime.whole.recording import Label, Member
-from tritonrv.runtime.whole.replay import Allocation, Allocations
 
 
 @dataclass(frozen=True)
