@@ -110,14 +110,14 @@ print("total", x[0], centre.best_config.kwargs, "trials" * hasattr(centre, "conf
 
 
 def test_ctrl_c_keeps_the_trials_so_far_and_saves_no_winner(tritonrv, monkeypatch):
-    real, calls = workbench.tuning.run_trial, iter(range(2))
+    real, calls = workbench.tuning.search.run_trial, iter(range(2))
 
     def run_two(trial):
         if next(calls, None) is None:
             raise KeyboardInterrupt
         return real(trial)
 
-    monkeypatch.setattr(workbench.tuning, "run_trial", run_two)
+    monkeypatch.setattr(workbench.tuning.search, "run_trial", run_two)
     assert tritonrv("tune", write("a.py", ONE_LAUNCH), "-j1", "--json", "t.json", fails=True).status == 130
     assert len(json.loads(Path("t.json").read_text())["searches"][0]["configs"]) == 2 and not SAVED.exists()
 

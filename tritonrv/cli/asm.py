@@ -45,7 +45,7 @@ def asm(
       tritonrv asm new/add.elf --beside old/add.elf
     """
     from tritonrv.cli.listing import print_explanations
-    from tritonrv.workbench.inspection import Subject
+    from tritonrv.workbench.asm.subjects import Subject
 
     if stage is not None and (beside is not None or html):
         raise Error("--stage prints plain IR, so it can't go with --beside or --html")
@@ -61,6 +61,6 @@ def asm(
     for row in rows:
         print_explanations(row, everything)
     if html:
-        from tritonrv.workbench.page import explanation_page
+        from tritonrv.workbench.asm.page import explanation_page
 
         output.save({html: explanation_page(rows, everything)})

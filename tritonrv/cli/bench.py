@@ -12,8 +12,8 @@ from tritonrv.errors import Error
 
 if TYPE_CHECKING:
     from tritonrv.runtime.settings import Choices
-    from tritonrv.workbench.measuring import Result
-    from tritonrv.workbench.study import Report
+    from tritonrv.workbench.benchmarking.measuring import Result
+    from tritonrv.workbench.benchmarking.report import Report
 
 
 @options.with_settings("vlen", "profile")
@@ -44,7 +44,9 @@ def bench(
       tritonrv bench examples/study --vlen 1024,4096 --html study.html --json study.json
       tritonrv bench examples/study/softmax.py --against study.json
     """
-    from tritonrv.workbench import page, study
+    from tritonrv import workbench
+    from tritonrv.workbench.benchmarking import page
+    from tritonrv.workbench.benchmarking.report import read_report
     from tritonrv.workbench.sweeps import open_executor
 
     if vlen is not None and not all(part.strip().isdecimal() for part in vlen.split(",")):
@@ -52,9 +54,9 @@ def bench(
     vlens = [int(part) for part in vlen.split(",")] if vlen else []
     shapes = [options.parse_shape(text) for text in shape or ()]
     json, csv, html, chart = map(output.destination, (json, csv, html, chart))
-    old = study.read_report(against) if against else None
+    old = read_report(against) if against else None
     with open_executor(choices | {"vlen": vlens[0] if vlens else None}, jobs, cluster) as executor:
-        report = study.bench(
+        report = workbench.bench(
             *paths, vlens=vlens, only=only or (), shapes=shapes, c_toolchain=c_toolchain, runs=runs, executor=executor,
             **choices,
         )  # fmt: skip
@@ -100,7 +102,7 @@ def _print(report: "Report") -> None:
 
 
 def _regressions(old: "Report", new: "Report", name: str, threshold: float) -> list[str]:
-    from tritonrv.workbench.study import changes
+    from tritonrv.workbench.benchmarking.report import changes
 
     compared = changes(old, new)
     if compared and all(change is None for _, change in compared):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from tritonrv.cli import output
-from tritonrv.workbench.explanation import Explanation, Line
+from tritonrv.workbench.explaining.explanation import Explanation, Line
 
 _STYLES = {"heading": "bold", "source": "cyan", "loop": "bold", "gap": "dim", "label": "dim"}
 _HEADINGS = ("executions", "cost", "SEW, LMUL")

@@ -11,7 +11,7 @@ from tritonrv.errors import Error
 
 if TYPE_CHECKING:
     from tritonrv.runtime.settings import Choices
-    from tritonrv.workbench.tuning import Search
+    from tritonrv.workbench.tuning.search import Search
 
 
 @options.with_settings("profile")
@@ -41,7 +41,7 @@ def tune(
       tritonrv tune kernel.py
       tritonrv tune kernel.py --set BLOCK=1024,8192,25000 --set SUB_BLOCK=256,1024
     """
-    from tritonrv.workbench import tuning
+    from tritonrv import workbench
     from tritonrv.workbench.sweeps import open_executor
 
     values: dict[str, list[object]] = {}
@@ -52,7 +52,7 @@ def tune(
         values.setdefault(name.strip(), []).extend(map(options.parse_value, listed.split(",")))
     json, csv = output.destination(json), output.destination(csv)
     with open_executor(choices, jobs, cluster) as executor:
-        found = tuning.tune(
+        found = workbench.tune(
             script, values, arguments=arguments or (), kernel=kernel, launch=launch, save=not no_save,
             executor=executor, show=_print, **choices,
         )  # fmt: skip

@@ -18,7 +18,7 @@ from tritonrv.runtime.job import Job
 from tritonrv.runtime.launch import Launch
 from tritonrv.runtime.program import Program, compile_program, parse
 from tritonrv.runtime.settings import Choices, settings_for_build
-from tritonrv.workbench.explanation import Explanation, explain
+from tritonrv.workbench.explaining.explanation import Explanation, explain
 from tritonrv.workbench.hosting import hosting
 from tritonrv.workbench.scripts import import_script
 

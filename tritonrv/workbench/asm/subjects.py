@@ -11,9 +11,9 @@ from tritonrv.machine.files import suggest
 from tritonrv.pipeline import STAGES
 from tritonrv.plugin.current import current_device
 from tritonrv.runtime.settings import Choices
-from tritonrv.workbench.benchmarks import Benchmark, Shape, benchmarks_among
-from tritonrv.workbench.explanation import Explanation
-from tritonrv.workbench.measuring import Task, measure
+from tritonrv.workbench.benchmarking.definitions import Benchmark, Shape, benchmarks_among
+from tritonrv.workbench.benchmarking.measuring import Task, measure
+from tritonrv.workbench.explaining.explanation import Explanation
 from tritonrv.workbench.scripts import is_elf, run_script, users_code
 from tritonrv.workbench.variants import Variant, record_variants, variant_from_signature
 

@@ -10,7 +10,7 @@ from triton.runtime.autotuner import Autotuner
 
 from tritonrv.plugin.arrays import adapt
 from tritonrv.plugin.winners import Call, storable
-from tritonrv.workbench.trials import Grid
+from tritonrv.workbench.tuning.trials import Grid
 
 Values = dict[str, Any]
 

@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tritonrv.workbench.benchmarks import TRITON
-from tritonrv.workbench.measuring import Result
+from tritonrv.workbench.benchmarking.definitions import TRITON
+from tritonrv.workbench.benchmarking.measuring import Result
 
 _TRITON_COLOUR = "#d9541e"
 _C_COLOURS = ("#2b6cb0", "#a9b4c2", "#4c9f70", "#8566b5", "#c9a227")

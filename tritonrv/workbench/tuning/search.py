@@ -23,14 +23,14 @@ from tritonrv.plugin.winners import Call
 from tritonrv.runtime.device import Device
 from tritonrv.runtime.request import Request
 from tritonrv.runtime.settings import Choices, Settings
-from tritonrv.workbench import configs
-from tritonrv.workbench.benchmarks import benchmarks_among
-from tritonrv.workbench.configs import Values
+from tritonrv.workbench.benchmarking.definitions import benchmarks_among
 from tritonrv.workbench.hosting import hosting
+from tritonrv.workbench.reporting import csv_text, versions
 from tritonrv.workbench.scripts import run_script, users_code
-from tritonrv.workbench.study import csv_text, versions
 from tritonrv.workbench.sweeps import for_workers, sweep
-from tritonrv.workbench.trials import Inputs, Outcome, Trial, run_trial
+from tritonrv.workbench.tuning import configs
+from tritonrv.workbench.tuning.configs import Values
+from tritonrv.workbench.tuning.trials import Inputs, Outcome, Trial, run_trial
 
 VERSION = 1
 

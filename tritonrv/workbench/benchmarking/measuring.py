@@ -16,10 +16,18 @@ from tritonrv.machine.target import Target
 from tritonrv.plugin.activation import activate
 from tritonrv.runtime.launch import Launch
 from tritonrv.runtime.settings import Choices, Settings, resolve
-from tritonrv.workbench.benchmarks import TRITON, Baseline, Benchmark, Case, Shape, benchmarks_in, shape_label
-from tritonrv.workbench.c_functions import CDevice
+from tritonrv.workbench.benchmarking.c_functions import CDevice
+from tritonrv.workbench.benchmarking.definitions import (
+    TRITON,
+    Baseline,
+    Benchmark,
+    Case,
+    Shape,
+    benchmarks_in,
+    shape_label,
+)
 from tritonrv.workbench.checking import as_array, mismatch
-from tritonrv.workbench.explanation import Explanation, explain
+from tritonrv.workbench.explaining.explanation import Explanation, explain
 from tritonrv.workbench.scripts import users_code
 
 RUNS_ON_HARDWARE = 10

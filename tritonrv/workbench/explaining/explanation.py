@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from tritonrv.image.binary import Binary
 from tritonrv.image.counting import Executed
+from tritonrv.workbench.explaining.annotations import Annotation, annotate
 from tritonrv.workbench.labels import describe_target
-from tritonrv.workbench.steps import Step, steps_of
 
 Position = tuple[str, int]  # a file and a line
 
@@ -67,8 +67,8 @@ class Explanation:
 
 def explain(title: str, binary: Binary, executed: Sequence[Executed] | None) -> Explanation:
     """Without counts, it has the flags and the vtypes alone."""
-    steps = steps_of(binary, executed)
-    writer = _Writer(binary, steps)
+    annotations = annotate(binary, executed)
+    writer = _Writer(binary, annotations)
     summary = f"{describe_target(binary.target)}; {binary.tools.compiler_version}"
     if executed is not None:
         instructions = sum(each.count for each in executed)
@@ -78,8 +78,8 @@ def explain(title: str, binary: Binary, executed: Sequence[Executed] | None) -> 
     return Explanation(title, summary, list(writer.source()), ran, list(writer.assembly()))
 
 
-def _position(step: Step) -> Position | None:
-    loc = step.instruction.loc
+def _position(annotation: Annotation) -> Position | None:
+    loc = annotation.instruction.loc
     return (loc.file, loc.line) if loc and linecache.getline(loc.file, loc.line) else None
 
 
@@ -87,38 +87,40 @@ def _source_text(position: Position) -> str:
     return linecache.getline(*position).rstrip().expandtabs(4)
 
 
-def _vtypes(steps: Sequence[Step]) -> str:
+def _vtypes(annotations: Sequence[Annotation]) -> str:
     """The two that cost most."""
     costs: Counter[str] = Counter()
-    for step in steps:
-        for vtype in step.vtypes if step.executions != 0 else ():
-            costs[vtype] += round(step.cost) + 1
+    for annotation in annotations:
+        for vtype in annotation.vtypes if annotation.executions != 0 else ():
+            costs[vtype] += round(annotation.cost) + 1
     return " ".join(vtype for vtype, _ in costs.most_common(2))
 
 
 class _Writer:
-    def __init__(self, binary: Binary, steps: list[Step]) -> None:
-        self.steps, self.total = steps, sum(step.cost for step in steps)
-        self.loops: dict[str, list[Step]] = {}
-        self.lines: dict[Position, list[Step]] = {}
-        for step in steps:
-            for label in step.loops:
-                self.loops.setdefault(label, []).append(step)
-            if position := _position(step):
-                self.lines.setdefault(position, []).append(step)
+    def __init__(self, binary: Binary, annotations: list[Annotation]) -> None:
+        self.annotations, self.total = annotations, sum(annotation.cost for annotation in annotations)
+        self.loops: dict[str, list[Annotation]] = {}
+        self.lines: dict[Position, list[Annotation]] = {}
+        for annotation in annotations:
+            for label in annotation.loops:
+                self.loops.setdefault(label, []).append(annotation)
+            if position := _position(annotation):
+                self.lines.setdefault(position, []).append(annotation)
         self.scalar_loops = {
             label
             for label, inside in self.loops.items()
-            if all(step.loops[-1] == label and not step.is_vector for step in inside)
+            if all(annotation.loops[-1] == label and not annotation.is_vector for annotation in inside)
         }
         self.reasons: dict[Position, list[tuple[str, str]]] = {}
         for remark in binary.compiled.remarks:
             loc = remark.loc.in_user_code
             self.reasons.setdefault((loc.file, loc.line), []).append((remark.kind, remark.reason))
 
-    def _sum_up(self, kind: str, text: str, steps: Sequence[Step], executions: int | None, flag: str = "") -> Line:
-        share = sum(step.cost for step in steps) / self.total if self.total else None
-        return Line(kind, text, executions, share, _vtypes(steps), flag)
+    def _sum_up(
+        self, kind: str, text: str, annotations: Sequence[Annotation], executions: int | None, flag: str = ""
+    ) -> Line:
+        share = sum(annotation.cost for annotation in annotations) / self.total if self.total else None
+        return Line(kind, text, executions, share, _vtypes(annotations), flag)
 
     def source(self) -> Iterator[Line]:
         positions = sorted({*self.lines, *self.reasons})
@@ -133,11 +135,11 @@ class _Writer:
                     yield from self._source_line((file, shown))
 
     def _source_line(self, position: Position) -> Iterator[Line]:
-        steps = self.lines.get(position, [])
-        executions = max((step.executions for step in steps if step.executions is not None), default=None)
-        yield self._sum_up("source", f"{position[1]:4} {_source_text(position)}", steps, executions)
+        annotations = self.lines.get(position, [])
+        executions = max((each.executions for each in annotations if each.executions is not None), default=None)
+        yield self._sum_up("source", f"{position[1]:4} {_source_text(position)}", annotations, executions)
         reasons = dict.fromkeys(self.reasons.get(position, []))
-        ran = {step.flag for step in steps if step.flag and step.executions != 0}
+        ran = {annotation.flag for annotation in annotations if annotation.flag and annotation.executions != 0}
         ran |= {"scalar" for label in self.scalar_loops if self._is_scalar_loop_at(label, position)}
         unexplained = sorted(ran - {kind for kind, _ in reasons})
         for kind, reason in [*reasons, *((kind, _MEANINGS[kind]) for kind in unexplained)]:
@@ -151,21 +153,21 @@ class _Writer:
 
     def _dearest_line(self, label: str) -> Position | None:
         costs: Counter[Position] = Counter()
-        for step in self.loops[label]:
-            if position := _position(step):
-                costs[position] += round(step.cost) + 1
+        for annotation in self.loops[label]:
+            if position := _position(annotation):
+                costs[position] += round(annotation.cost) + 1
         return max(costs, key=lambda position: costs[position], default=None)
 
-    def _header(self, label: str) -> Step:
+    def _header(self, label: str) -> Annotation:
         inside = self.loops[label]
-        return next((step for step in inside if label in dict(step.instruction.labels)), inside[0])
+        return next((annotation for annotation in inside if label in dict(annotation.instruction.labels)), inside[0])
 
     def _iterations(self, label: str) -> int | None:
         return self._header(label).executions
 
     def loop(self, label: str) -> Line:
         inside, dearest = self.loops[label], self._dearest_line(label)
-        flags = {step.flag for step in inside if step.loops[-1] == label and step.executions != 0} - {""}
+        flags = {each.flag for each in inside if each.loops[-1] == label and each.executions != 0} - {""}
         flags |= {"scalar"} if label in self.scalar_loops else set()
         text = f"{'  ' * inside[0].loops.index(label)}{label}: loop of {len(inside)} instructions"
         if dearest:
@@ -175,19 +177,19 @@ class _Writer:
 
     def assembly(self) -> Iterator[Line]:
         shown = None
-        for step in self.steps:
-            for label, _ in step.instruction.labels:
+        for annotation in self.annotations:
+            for label, _ in annotation.instruction.labels:
                 if label in self.loops:
                     loop = self.loop(label)
                     yield loop._replace(text=loop.text.lstrip())
                 elif label.startswith(".LBB") or not label.startswith(".L"):
                     yield Line("label", f"{label}:")
-            if (position := _position(step)) and position != shown:
+            if (position := _position(annotation)) and position != shown:
                 shown = position
                 yield Line("source", f"  # {position[1]}: {_source_text(position).strip()}")
-            text = f"    {step.instruction.mnemonic:<13} {', '.join(step.instruction.operands)}".rstrip()
-            line = self._sum_up("instruction", text, [step], step.executions, step.flag)
-            yield line._replace(vtype=" ".join(step.vtypes))
+            text = f"    {annotation.instruction.mnemonic:<13} {', '.join(annotation.instruction.operands)}".rstrip()
+            line = self._sum_up("instruction", text, [annotation], annotation.executions, annotation.flag)
+            yield line._replace(vtype=" ".join(annotation.vtypes))
 
 
 def _folded(assembly: list[Line]) -> Iterator[Line]:

@@ -1,30 +1,14 @@
-"""Reports as one HTML page that needs no other file, and as one SVG chart."""
+"""A report as one HTML page that needs no other file, and as one SVG chart."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import jinja2
-
-from tritonrv.machine.files import data_folder
-from tritonrv.workbench.charts import Chart, bar_chart, roofline
-from tritonrv.workbench.explanation import Explanation
-from tritonrv.workbench.measuring import Result
-from tritonrv.workbench.study import VERSION, Report
+from tritonrv.workbench.benchmarking.charts import Chart, bar_chart, roofline
+from tritonrv.workbench.benchmarking.measuring import Result
+from tritonrv.workbench.benchmarking.report import Report
+from tritonrv.workbench.reporting import render_page
 
 _WHOLE, _HALF = 1000, 540  # widths of charts
-
-
-def _render(template: str, **values: Any) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(data_folder("templates") / "workbench"),
-        undefined=jinja2.StrictUndefined,
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: round(value, 1) if isinstance(value, float) else value,
-    )
-    environment.filters["figure"] = lambda value, form=",.0f": format(value, form) if value else ""
-    return environment.get_template(template).render(version=VERSION, **values) + "\n"
 
 
 def _by(name: str, results: Sequence[Result]) -> dict[Any, list[Result]]:
@@ -44,7 +28,7 @@ def _summaries(report: Report) -> list[Chart]:
 
 
 def summary_svg(report: Report) -> str:
-    return _render("summary.svg.j2", charts=_summaries(report), width=_WHOLE)
+    return render_page("summary.svg.j2", charts=_summaries(report), width=_WHOLE)
 
 
 def report_page(report: Report) -> str:
@@ -61,14 +45,10 @@ def report_page(report: Report) -> str:
         roofline(f"VLEN {vlen}: FLOPs a {report.unit.removesuffix('s')}", results, _HALF)
         for vlen, results in _by("vlen", report.results).items()
     ]
-    return _render(
+    return render_page(
         "report.html.j2",
         report=report,
         summaries=_summaries(report),
         rooflines=list(filter(None, rooflines)),
         sections=sections,
     )
-
-
-def explanation_page(rows: Sequence[Sequence[Explanation]], everything: bool) -> str:
-    return _render("assembly.html.j2", rows=rows, everything=everything)

@@ -14,7 +14,7 @@ _SLOW_ACCESSES = {"strided": re.compile(r"v[ls]s(seg\d)?e\d+\.v"), "indexed": re
 
 
 @dataclass(frozen=True)
-class Step:
+class Annotation:
     instruction: Instruction
     loops: tuple[str, ...]  # the labels of those around it, outermost first
     executions: int | None  # None if the code was not run
@@ -27,13 +27,13 @@ class Step:
         return self.instruction.mnemonic[0] == "v"
 
 
-def steps_of(binary: Binary, executed: Sequence[Executed] | None) -> list[Step]:
+def annotate(binary: Binary, executed: Sequence[Executed] | None) -> list[Annotation]:
     lines = binary.asm.split("\n")
     loops = _loops_at_each(lines)
     counts: dict[int, list[Executed]] = {}
     for each in executed or ():
         counts.setdefault(each.index, []).append(each)
-    steps, last_set = [], ""
+    annotations, last_set = [], ""
     for instruction in binary.listing:
         mnemonic, ran = instruction.mnemonic, counts.get(instruction.index, [])
         if mnemonic.startswith("vset"):
@@ -46,8 +46,10 @@ def steps_of(binary: Binary, executed: Sequence[Executed] | None) -> list[Step]:
         executions = None if executed is None else sum(each.count for each in ran if each.mnemonic == ran[0].mnemonic)
         around = loops[instruction.index]
         flag = _flag(mnemonic, lines[instruction.index], bool(around))
-        steps.append(Step(instruction, around, executions, binary.target.costs.price(mix_of(ran)), vtypes, flag))
-    return steps
+        annotations.append(
+            Annotation(instruction, around, executions, binary.target.costs.price(mix_of(ran)), vtypes, flag)
+        )
+    return annotations
 
 
 def _effective(mnemonic: str, vtype: str) -> str:

@@ -24,7 +24,7 @@ from tritonrv.runtime.program import Program
 from tritonrv.runtime.request import Argument, Extent
 from tritonrv.runtime.settings import Settings
 from tritonrv.runtime.snapshot import Snapshot
-from tritonrv.workbench.benchmarks import Baseline
+from tritonrv.workbench.benchmarking.definitions import Baseline
 from tritonrv.workbench.checking import as_array
 
 # These follow the harness's flags, which turn the vectorisers off. Nothing has an `errno` to set.
