@@ -11,7 +11,7 @@ from importlib.metadata import version
 import tritonrv
 from compatibility.cases import check
 from tritonrv.adapters import redirect_gpu
-from tritonrv.plugin import autotune
+from tritonrv.plugin.tuning import autotune
 
 PACKAGES = {
     "liger": "liger-kernel",

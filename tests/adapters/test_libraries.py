@@ -9,7 +9,7 @@ from compatibility.cases import check
 
 import tritonrv
 from tritonrv.adapters import redirect_gpu
-from tritonrv.plugin import autotune
+from tritonrv.plugin.tuning import autotune
 
 SAMPLES = {
     "liger": ["rms_norm", "swiglu", "rope", "cross_entropy"],

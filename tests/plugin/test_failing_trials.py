@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 import tritonrv
-from tritonrv.plugin import autotune
+from tritonrv.plugin.tuning import autotune
 
 
 @triton.jit

@@ -79,6 +79,7 @@ def test_an_unsupported_triton_is_imported_as_if_we_were_not_there(with_future_t
 @pytest.mark.parametrize("use", [
     "import tritonrv; tritonrv.device().__enter__()",
     "import triton, tritonrv.adapters",
+    "import tritonrv.plugin.language.libdevice",
     "import triton; triton.runtime.driver.active.get_current_target()",
 ])  # fmt: skip
 def test_using_an_unsupported_triton_says_how_to_mend_it(with_future_triton, use):

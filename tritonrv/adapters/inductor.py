@@ -27,19 +27,19 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._triton import has_triton, triton_backend, triton_hash_with_backend
 
 from tritonrv import forks
-from tritonrv.adapters import inductor_choices
-from tritonrv.adapters.cuda_tensors import mark_on_gpu, on_gpu
-from tritonrv.adapters.decompositions import decompositions
-from tritonrv.adapters.graph_breaks import unwatched, watched
-from tritonrv.adapters.host import HostOp, host_ops, is_in_model
-from tritonrv.adapters.whole import note_model_call
+from tritonrv.adapters.gpu.cuda_tensors import mark_on_gpu, on_gpu
+from tritonrv.adapters.torch_compile import inductor_choices
+from tritonrv.adapters.torch_compile.decompositions import decompositions
+from tritonrv.adapters.torch_compile.graph_breaks import unwatched, watched
+from tritonrv.adapters.torch_compile.host import HostOp, host_ops, is_in_model
+from tritonrv.adapters.whole.recording import note_model_call
 from tritonrv.errors import Error
 from tritonrv.plugin.activation import activate
-from tritonrv.plugin.autotune import do_bench
 from tritonrv.plugin.compiler import RiscvBackend
 from tritonrv.plugin.current import any_device_open, current_device
 from tritonrv.plugin.driver import RiscvDriver
 from tritonrv.plugin.patching import replace
+from tritonrv.plugin.tuning.autotune import do_bench
 from tritonrv.runtime.device import Device
 
 _CONFIG = {

@@ -22,7 +22,8 @@ def _problem_with_triton() -> str | None:
 class _VersionGuard:
     """With a Triton that we don't support, importing any module of this package is an error that says what to do.
 
-    The exceptions are the two that Triton itself imports, for which it gets `unsupported.py`.
+    The exceptions are the two that Triton itself imports, for which it gets `unsupported.py`. A module in a
+    sub-package is refused too, because Python imports the sub-package first.
     """
 
     @staticmethod

@@ -14,10 +14,12 @@ from typing import TYPE_CHECKING, Any
 import triton.language as tl
 
 from tritonrv import forks
-from tritonrv.plugin import arrays, autotune, jit, sizes, winners
+from tritonrv.plugin import arrays, jit
 from tritonrv.plugin.current import open_default_on_demand, using
 from tritonrv.plugin.driver import RiscvDriver
+from tritonrv.plugin.language import sizes
 from tritonrv.plugin.patching import add, missing, replace
+from tritonrv.plugin.tuning import autotune, winners
 
 if TYPE_CHECKING:
     from tritonrv.runtime.device import Device

@@ -100,7 +100,7 @@ def _generic_form(module: Any, _: dict[str, Any]) -> bytes:
 
 @functools.cache
 def _sources_hash() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
@@ -134,5 +134,5 @@ class RiscvBackend(BaseBackend):  # type: ignore[misc]
         """TTIR needs none beyond Triton's own."""
 
     def get_module_map(self) -> dict[str, Any]:
-        """Empty, because `generator.py` swaps functions where they are called, however they were imported."""
+        """Empty, because `language/generator.py` swaps functions where they are called, however they were imported."""
         return {}

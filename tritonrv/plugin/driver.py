@@ -68,7 +68,7 @@ class RiscvDriver(DriverBase):  # type: ignore[misc]
         return torch.device("cpu")
 
     def get_benchmarker(self) -> Any:
-        from tritonrv.plugin.autotune import do_bench
+        from tritonrv.plugin.tuning.autotune import do_bench
 
         return do_bench
 

@@ -36,7 +36,9 @@ def using_our_generator(original: Callable[..., Any]) -> Callable[..., Any]:
     def make_ir(source: Any, target: Any, options: Any, codegen_fns: Any, module_map: Any, context: Any) -> Any:
         if not isinstance(options, Options):
             return original(source, target, options, codegen_fns, module_map, context)
-        from tritonrv.plugin.generator import generate  # it can't be imported until Triton has finished loading
+        from tritonrv.plugin.language.generator import (
+            generate,  # it can't be imported until Triton has finished loading
+        )
 
         return generate(source.fn, source, context, options, codegen_fns, module_map)
 

@@ -14,11 +14,11 @@ from tritonrv.pipeline import ReportSite
 from tritonrv.runners.base import Connection
 from tritonrv.runners.team import A0, PAUSED, PC, RA, SP, USER_ECALL, Hart, Team
 from tritonrv.runtime.job import Job
-from tritonrv.runtime.layout import Layout, Seat
-from tritonrv.runtime.paging import SV39, WRITE
+from tritonrv.runtime.memory.layout import Layout, Seat
+from tritonrv.runtime.memory.paging import SV39, WRITE
+from tritonrv.runtime.memory.snapshot import Contents
 from tritonrv.runtime.printing import printed_lines, value_sizes
 from tritonrv.runtime.settings import tell_once
-from tritonrv.runtime.snapshot import Contents
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from tritonrv.runners.base import Connection
 from tritonrv.runners.team import ILLEGAL_INSTRUCTION
 from tritonrv.runtime.execution import Execution, FailedAssert, Failure, Finished, StrayStore, Trap
 from tritonrv.runtime.job import Job
+from tritonrv.runtime.memory.snapshot import Buffer, Contents
 from tritonrv.runtime.pointers import parameters_behind
 from tritonrv.runtime.reference import interpret
-from tritonrv.runtime.snapshot import Buffer, Contents
 
 _REPLAY_SECONDS = 10
 _PRECAUTION_SECONDS = 1

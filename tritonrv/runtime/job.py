@@ -10,11 +10,11 @@ from tritonrv.ir.nodes import Kernel
 from tritonrv.machine.board import Board
 from tritonrv.machine.target import Target
 from tritonrv.pipeline import Options
-from tritonrv.runtime.layout import Layout
+from tritonrv.runtime.memory.layout import Layout
+from tritonrv.runtime.memory.snapshot import Snapshot
 from tritonrv.runtime.program import Program, compile_for_launch, parse
 from tritonrv.runtime.request import Request
 from tritonrv.runtime.settings import Settings
-from tritonrv.runtime.snapshot import Snapshot
 
 MOST_ON_AN_AXIS = 2**31 - 1
 MOST_PROGRAMS = 2**48

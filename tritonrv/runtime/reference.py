@@ -12,7 +12,7 @@ from tritonrv.ir.interpreter import Array, numpy_type
 from tritonrv.ir.nodes import Kernel
 from tritonrv.ir.types import F32, F64, DType
 from tritonrv.runtime.job import Job
-from tritonrv.runtime.snapshot import Buffer, Contents
+from tritonrv.runtime.memory.snapshot import Buffer, Contents
 
 # Room for a sum taken in another order, by the type in which it was rounded.
 _RELATIVE = {"f64": 1e-11, "f32": 1e-4, "f16": 1.5e-2, "bf16": 6e-2}

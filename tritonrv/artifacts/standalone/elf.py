@@ -16,7 +16,7 @@ from tritonrv.runtime.settings import DEFAULT_TIMEOUT
 
 TIMED_RUNS = 10
 MOST_DATA = 1 << 30  # the harness reaches its tables, which lie beyond, with 32-bit offsets
-_FILES = {"standalone.c": ".c", "tables.c": ".tables.c", "start.S": ".start.S", "link.ld": ".ld"}
+_FILES = {"standalone/program.c": ".c", "standalone/tables.c": ".tables.c", "start.S": ".start.S", "link.ld": ".ld"}
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,9 @@ def build_standalone_elf(recorded: Recorded, rtol: float | None = None, atol: fl
     versions = {"compiler": tools.compiler_version, "linker": tools.linker_version}
     note = Note(job.kernel.name, job.grid, target, board, ram_bytes, versions)
     sources = harness_sources(
-        "standalone.c",
+        "standalone/program.c",
         board,
-        "tables.c",
+        "standalone/tables.c",
         symbol=binary.symbol,
         kernel=job.kernel.name,
         source=str(job.kernel.loc),

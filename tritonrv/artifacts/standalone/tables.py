@@ -1,4 +1,4 @@
-"""A launch as the tables of templates/launch.h.j2, and the bytes that they point into."""
+"""A launch as the tables of templates/standalone/launch.h.j2, and the bytes that they point into."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from tritonrv.ir.interpreter import Array, numpy_type
 from tritonrv.ir.types import I1, PTR, DType
 from tritonrv.pipeline import ReportSite
 from tritonrv.runtime.job import Job
-from tritonrv.runtime.layout import Layout
+from tritonrv.runtime.memory.layout import Layout
 from tritonrv.runtime.pointers import parameters_behind
 from tritonrv.runtime.reference import Output, Reference
 
@@ -126,7 +126,7 @@ def finite_literal(number: float) -> str:
 
 
 def describe_type(dtype: DType, signed: bool) -> Row:
-    """A `struct type` of templates/elements.h.j2."""
+    """A `struct type` of templates/standalone/elements.h.j2."""
     row: Row = {
         "name": dtype.name,
         "bytes": dtype.size,

@@ -13,12 +13,12 @@ from tritonrv import forks
 from tritonrv.errors import Error, Location
 from tritonrv.ir.interpreter import Array
 from tritonrv.runtime.device import Device
-from tritonrv.runtime.discovery import live_extents
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.launch import Launch
+from tritonrv.runtime.memory.discovery import live_extents
+from tritonrv.runtime.memory.snapshot import Block, Contents, host_bytes
 from tritonrv.runtime.request import Extent
 from tritonrv.runtime.settings import Choices, settings_for_build
-from tritonrv.runtime.snapshot import Block, Contents, host_bytes
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,9 @@ from tritonrv.ir import interpreter
 from tritonrv.ir.interpreter import Array
 from tritonrv.ir.interpreter.faults import Site
 from tritonrv.ir.types import DType
+from tritonrv.runtime.memory.snapshot import Block
 from tritonrv.runtime.reference import interpret
 from tritonrv.runtime.request import Argument
-from tritonrv.runtime.snapshot import Block
 
 # Where a byte's value came from. Each but the first is a bit, so that the origins of many bytes can be merged.
 WRITTEN, GIVEN, LATE, CHANGED, UNSEEN = 0, 1, 2, 4, 8

@@ -13,7 +13,7 @@ import numpy as np
 from tritonrv.artifacts.whole.recording import Label, Member
 from tritonrv.artifacts.whole.replay import Allocation, Allocations
 from tritonrv.errors import Error
-from tritonrv.runtime.snapshot import host_bytes
+from tritonrv.runtime.memory.snapshot import host_bytes
 
 
 @dataclass(frozen=True)

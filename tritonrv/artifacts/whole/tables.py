@@ -15,7 +15,7 @@ from tritonrv.artifacts.whole.recording import Step
 from tritonrv.artifacts.whole.replay import Allocation
 from tritonrv.image.binary import Binary
 from tritonrv.ir.interpreter import Array
-from tritonrv.runtime.layout import scalar_bits
+from tritonrv.runtime.memory.layout import scalar_bits
 from tritonrv.runtime.request import Argument
 
 NUMBER, CONSTANTS, WORKSPACE, PARAMETERS = range(4)  # what an offset is from; each parameter has a base of its own

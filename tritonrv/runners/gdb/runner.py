@@ -25,7 +25,7 @@ from tritonrv.runners.gdb.monitor import GdbMonitor
 _PROGRAMS = ("gdb-multiarch", "riscv64-unknown-elf-gdb")
 # gdb would take other forms for a serial line or a command to run, and a missing host for this computer.
 _ADDRESS = re.compile(r"(?:\w[\w.-]*|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})", re.ASCII)
-_LOG_BYTES = 4096  # as in templates/console.h.j2
+_LOG_BYTES = 4096  # as in templates/standalone/console.h.j2
 
 _links: "weakref.WeakValueDictionary[str, Link]" = weakref.WeakValueDictionary()
 

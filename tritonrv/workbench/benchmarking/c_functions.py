@@ -19,11 +19,11 @@ from tritonrv.pipeline import Compiled, Options
 from tritonrv.runtime.device import Device
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.launch import Launch
+from tritonrv.runtime.memory.snapshot import Snapshot
 from tritonrv.runtime.pointers import PointerUse
 from tritonrv.runtime.program import Program
 from tritonrv.runtime.request import Argument, Extent
 from tritonrv.runtime.settings import Settings
-from tritonrv.runtime.snapshot import Snapshot
 from tritonrv.workbench.benchmarking.definitions import Baseline
 from tritonrv.workbench.checking import as_array
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tritonrv.adapters.whole import ScriptRecording
+from tritonrv.adapters.whole.recording import ScriptRecording
 from tritonrv.artifacts.whole import Model, build_whole_elf, build_whole_library
 from tritonrv.errors import Error
 from tritonrv.runtime.settings import Choices

@@ -9,7 +9,7 @@ from typing import Any
 from triton.runtime.autotuner import Autotuner
 
 from tritonrv.plugin.arrays import adapt
-from tritonrv.plugin.winners import Call, storable
+from tritonrv.plugin.tuning.winners import Call, storable
 from tritonrv.workbench.tuning.trials import Grid
 
 Values = dict[str, Any]

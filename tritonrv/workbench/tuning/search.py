@@ -16,10 +16,10 @@ from typing import Any, Unpack, cast
 from tritonrv.errors import Error, KernelFault, KernelTimeout
 from tritonrv.machine.files import NameOrPath, suggest
 from tritonrv.machine.target import Target
-from tritonrv.plugin import winners
 from tritonrv.plugin.current import current_device, using
-from tritonrv.plugin.tuning_file import Winner, read_winners, save_winner
-from tritonrv.plugin.winners import Call
+from tritonrv.plugin.tuning import winners
+from tritonrv.plugin.tuning.winners import Call
+from tritonrv.plugin.tuning.winners_file import Winner, read_winners, save_winner
 from tritonrv.runtime.device import Device
 from tritonrv.runtime.request import Request
 from tritonrv.runtime.settings import Choices, Settings

@@ -11,11 +11,11 @@ from tritonrv.ir.ops import ATOMICS
 from tritonrv.machine.board import PAGE
 from tritonrv.runtime.device import Device
 from tritonrv.runtime.job import prepare
+from tritonrv.runtime.memory.snapshot import Snapshot
 from tritonrv.runtime.program import parse
 from tritonrv.runtime.reference import reference_for
 from tritonrv.runtime.request import Argument, Extent, Request
 from tritonrv.runtime.settings import Choices, Settings
-from tritonrv.runtime.snapshot import Snapshot
 from tritonrv.workbench.checking import mismatch
 
 Grid = tuple[int, int, int]

@@ -8,8 +8,9 @@ from typing import Any, Self
 
 import torch
 
-from tritonrv.plugin import autotune, current
+from tritonrv.plugin import current
 from tritonrv.plugin.driver import RiscvDriver
+from tritonrv.plugin.tuning import autotune
 
 # Libraries use bf16 from 8.0 on. From 9.0 on they choose kernels that hold PTX.
 _CAPABILITY = (8, 0)

@@ -57,7 +57,7 @@ def _choose_triton_back_end(undo: ExitStack) -> None:
 
 
 def _by_device(in_triton: Callable[..., Any], on_host: Any) -> Callable[..., Any]:
-    from tritonrv.adapters.cuda_tensors import on_gpu
+    from tritonrv.adapters.gpu.cuda_tensors import on_gpu
 
     def kernel(keys: Any, *args: Any, **keywords: Any) -> Any:
         if on_host is None or on_gpu(args):

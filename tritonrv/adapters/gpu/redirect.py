@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from tritonrv.adapters import flag_gems, quantisers, triton_cpu
+from tritonrv.adapters.gpu import flag_gems, quantisers, triton_cpu
 from tritonrv.plugin.activation import extended_triton
 from tritonrv.plugin.patching import after_import, replace
 from tritonrv.versions import check_torch
@@ -45,7 +45,7 @@ def redirect_gpu() -> Iterator[None]:
 
 def _redirect_torch(undo: ExitStack, tell: Callable[[], None]) -> None:
     check_torch()
-    from tritonrv.adapters import cuda_module, cuda_tensors, cuda_tracing
+    from tritonrv.adapters.gpu import cuda_module, cuda_tensors, cuda_tracing
 
     cuda_module.redirect(undo, tell)
     cuda_tensors.redirect(undo, tell)

@@ -19,8 +19,8 @@ from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
-from tritonrv.adapters import cuda_ops, triton_cpu
 from tritonrv.adapters.callers import is_outsider, sees_gpu
+from tritonrv.adapters.gpu import cuda_ops, triton_cpu
 from tritonrv.plugin.driver import RiscvDriver
 from tritonrv.plugin.patching import replace
 

@@ -24,7 +24,7 @@ from tritonrv.errors import Error, KernelFault, KernelTimeout, ToolError
 from tritonrv.machine.files import suggest
 from tritonrv.plugin.arrays import adapt
 from tritonrv.plugin.current import current_device
-from tritonrv.plugin.tuning_file import ADVICE, Winner, read_winners
+from tritonrv.plugin.tuning.winners_file import ADVICE, Winner, read_winners
 
 FILE_NAME = "tritonrv-tuning.json"
 

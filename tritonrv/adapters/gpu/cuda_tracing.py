@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from tritonrv.adapters.callers import sees_gpu
-from tritonrv.adapters.cuda_tensors import GPU, on_gpu
+from tritonrv.adapters.gpu.cuda_tensors import GPU, on_gpu
 from tritonrv.plugin.patching import after_import, replace
 
 _ANSWERS = {"method_attr_device": GPU, "method_attr_is_cuda": True, "method_get_device": 0}

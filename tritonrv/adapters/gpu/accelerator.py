@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from tritonrv.adapters import cuda
+from tritonrv.adapters.gpu import cuda
 
 
 def _current_accelerator(check_available: bool = False) -> Any:

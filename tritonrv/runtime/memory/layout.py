@@ -26,9 +26,19 @@ from tritonrv.image.harness import HARNESS_BYTES
 from tritonrv.image.loader import Code
 from tritonrv.ir.interpreter import Array, round_to
 from tritonrv.machine.board import PAGE, Board
-from tritonrv.runtime.paging import EXECUTE, READ, REGION_BYTES, SV39, SV48, WRITE, Span, page_tables, region_table
+from tritonrv.runtime.memory.paging import (
+    EXECUTE,
+    READ,
+    REGION_BYTES,
+    SV39,
+    SV48,
+    WRITE,
+    Span,
+    page_tables,
+    region_table,
+)
+from tritonrv.runtime.memory.snapshot import Block, Buffer, Contents, Snapshot
 from tritonrv.runtime.request import Argument
-from tritonrv.runtime.snapshot import Block, Buffer, Contents, Snapshot
 
 _GRID_BYTES = 16
 _HUGE_PAGE = 2 << 20

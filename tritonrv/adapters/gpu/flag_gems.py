@@ -18,7 +18,7 @@ def configure_on_import(undo: ExitStack) -> None:
 
 
 def _choose_vendor(undo: ExitStack, backend: Any) -> None:
-    from tritonrv.adapters import cuda
+    from tritonrv.adapters.gpu import cuda
 
     if (before := os.environ.get("GEMS_VENDOR")) is None:
         undo.callback(os.environ.pop, "GEMS_VENDOR", None)

@@ -13,9 +13,9 @@ from triton.language.semantic import TritonSemantic
 
 from tritonrv.errors import Location
 from tritonrv.frontend.locations import position
-from tritonrv.plugin import block_pointers, libdevice, loops, sizes
 from tritonrv.plugin.compiler import Unverified
-from tritonrv.plugin.errors import locate
+from tritonrv.plugin.language import block_pointers, libdevice, loops, sizes
+from tritonrv.plugin.language.errors import locate
 from tritonrv.plugin.patching import missing, require
 
 require(TritonSemantic, "scalar_constant")

@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 
-from tritonrv.adapters import accelerator, cuda
 from tritonrv.adapters.callers import is_outsider, is_script
-from tritonrv.adapters.cuda_tensors import is_gpu
+from tritonrv.adapters.gpu import accelerator, cuda
+from tritonrv.adapters.gpu.cuda_tensors import is_gpu
 from tritonrv.plugin.patching import add, replace
 
 

@@ -9,8 +9,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from tritonrv.adapters.callers import is_script
-from tritonrv.adapters.host import host_ops
-from tritonrv.adapters.modules import Modules
+from tritonrv.adapters.torch_compile.host import host_ops
+from tritonrv.adapters.whole.modules import Modules
 from tritonrv.artifacts.whole import Call, Label, Member, Model, Recording, assemble
 from tritonrv.errors import Error, Location
 from tritonrv.plugin.arrays import adapt

@@ -1,0 +1,1 @@
+"""The parts of the `torch.compile` back end. Its entry point is `adapters/inductor.py`."""
