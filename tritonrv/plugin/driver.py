@@ -38,9 +38,9 @@ class RiscvDriver(DriverBase):  # type: ignore[misc]
     def __init__(self, whole_process: bool = True) -> None:
         """Triton itself creates the driver only when it is the process's default."""
         if whole_process:
-            from tritonrv.plugin.activation import activate_for_process
+            from tritonrv.plugin.replacements import replace_for_process
 
-            activate_for_process()
+            replace_for_process(self)
 
     @classmethod
     def is_active(cls) -> bool:
