@@ -1,4 +1,4 @@
-"""Write tritonrv/numerics/coefficients.py: `python scripts/make_coefficients.py`.
+"""Write tritonrv/compiler/numerics/functions/coefficients.py: `python scripts/make_coefficients.py`.
 
 Each polynomial is a weighted minimax fit (Lawson's algorithm). Its coefficients are rounded one at a time from the
 lowest, and the higher ones make up for each rounding. The error printed is the fit's own, in units of 2^-precision.
@@ -14,7 +14,7 @@ import mpmath as mp
 import numpy as np
 
 mp.mp.prec = 320
-OUTPUT = Path(__file__).parent.parent / "tritonrv/numerics/coefficients.py"
+OUTPUT = Path(__file__).parent.parent / "tritonrv/compiler/numerics/functions/coefficients.py"
 PRECISION = {32: 24, 64: 53}
 NODES = 160
 Curve = Callable[[mp.mpf], mp.mpf]

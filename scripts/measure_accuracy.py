@@ -11,15 +11,15 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
+from tritonrv.compiler.ir.builder import Builder
+from tritonrv.compiler.ir.functions import FUNCTIONS
+from tritonrv.compiler.ir.interpreter import Array, evaluate, numpy_type, round_to
+from tritonrv.compiler.ir.nodes import Block, Kernel, Value
+from tritonrv.compiler.ir.simplify import simplify
+from tritonrv.compiler.ir.types import DTYPES, F32, F64, INTEGERS, DType, Shape, Type
+from tritonrv.compiler.numerics import PASSES
 from tritonrv.errors import Location
-from tritonrv.ir.builder import Builder
-from tritonrv.ir.functions import FUNCTIONS
-from tritonrv.ir.interpreter import Array, evaluate, numpy_type, round_to
-from tritonrv.ir.nodes import Block, Kernel, Value
-from tritonrv.ir.simplify import simplify
-from tritonrv.ir.types import DTYPES, F32, F64, INTEGERS, DType, Shape, Type
 from tritonrv.machine.target import Target, load_target
-from tritonrv.numerics import PASSES
 
 HERE = Location(__file__, 1)
 TILE = (8,)

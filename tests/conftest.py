@@ -4,7 +4,7 @@ import gc
 import zlib
 
 import pytest
-from frontend.interpreting import interpreting
+from compiler.frontend.interpreting import interpreting
 
 import tritonrv
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from tritonrv import pipeline
-from tritonrv.ir.levels import Level
-from tritonrv.ir.text import parse_kernel, print_kernel
-from tritonrv.ir.verifier import verify
+from tritonrv.compiler import pipeline
+from tritonrv.compiler.ir.levels import Level
+from tritonrv.compiler.ir.text import parse_kernel, print_kernel
+from tritonrv.compiler.ir.verifier import verify
 from tritonrv.machine import load_target
 
 CASES = sorted(Path(__file__).with_name("golden").glob("*/*.ir"))

@@ -1,12 +1,12 @@
 """Every stage of every example is valid IR that survives printing and parsing."""
 
 import pytest
-from frontend.interpreting import kernel_of
+from compiler.frontend.interpreting import kernel_of
 from operators import OPERATORS
 
-from tritonrv import pipeline
-from tritonrv.ir.text import parse_kernel, print_kernel
-from tritonrv.ir.verifier import verify
+from tritonrv.compiler import pipeline
+from tritonrv.compiler.ir.text import parse_kernel, print_kernel
+from tritonrv.compiler.ir.verifier import verify
 from tritonrv.machine import load_target
 
 

@@ -2,8 +2,8 @@
 
 import ml_dtypes
 
-from tritonrv.ir.interpreter import numpy_type
-from tritonrv.ir.rewrite import rewrite
+from tritonrv.compiler.ir.interpreter import numpy_type
+from tritonrv.compiler.ir.rewrite import rewrite
 
 
 def guarded(kernel):

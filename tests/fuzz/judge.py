@@ -14,8 +14,8 @@ import numpy as np
 import tritonrv
 from fuzz.case import REACH, names_in
 from fuzz.guards import guarded
-from tritonrv.ir.interpreter import AccessFault, AssertionFault, Buffer, Memory, interpret
-from tritonrv.ir.interpreter.arrays import bits
+from tritonrv.compiler.ir.interpreter import AccessFault, AssertionFault, Buffer, Memory, interpret
+from tritonrv.compiler.ir.interpreter.arrays import bits
 from tritonrv.plugin.activation import activate
 from tritonrv.runtime.device import Device
 from tritonrv.runtime.program import parse

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from fuzz.case import Case, Memory
-from tritonrv.lowering.records import OPTIMISATIONS
+from tritonrv.compiler.options import OPTIMISATIONS
 
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]

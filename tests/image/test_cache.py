@@ -73,7 +73,7 @@ def test_an_edit_to_tritonrv_changes_the_key(tmp_path):
     shutil.copytree(Path(tritonrv.__file__).parent, tmp_path / "tritonrv", ignore=shutil.ignore_patterns("*.pyc"))
     code = "from tritonrv.image import cache; print(cache.sources_digest())"
     before = python(code, cwd=tmp_path, check=True).stdout
-    with open(tmp_path / "tritonrv/pipeline.py", "a") as file:
+    with open(tmp_path / "tritonrv/compiler/pipeline.py", "a") as file:
         file.write("\n")
     assert python(code, cwd=tmp_path, check=True).stdout != before
 

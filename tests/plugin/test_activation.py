@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import triton
 import triton.language as tl
-from frontend.interpreting import interpreting
+from compiler.frontend.interpreting import interpreting
 
 import tritonrv
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import triton
 import triton.language as tl
-from frontend.interpreting import interpreting
+from compiler.frontend.interpreting import interpreting
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tritonrv
-from tritonrv.frontend import read_ttir
-from tritonrv.ir.types import BF16, F32, I1, I32, I64
+from tritonrv.compiler.frontend import read_ttir
+from tritonrv.compiler.ir.types import BF16, F32, I1, I32, I64
 from tritonrv.plugin.signature import compile_signature
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import triton
 import triton.language as tl
-from frontend.interpreting import interpreting
+from compiler.frontend.interpreting import interpreting
 from triton.language import core, load
 from triton.language.extra import libdevice
 from triton.language.extra.hip.libdevice import tanh as hip_tanh

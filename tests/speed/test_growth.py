@@ -8,10 +8,10 @@ import pstats
 
 import attention_backward
 import pytest
-from frontend.interpreting import interpreting
+from compiler.frontend.interpreting import interpreting
 from growing_kernels import FAMILIES, launch
 
-from tritonrv import pipeline
+from tritonrv.compiler import pipeline
 from tritonrv.machine import load_target
 
 

@@ -8,13 +8,13 @@ import bisect
 from dataclasses import dataclass
 from functools import cached_property
 
+from tritonrv.compiler.pipeline import Compiled
 from tritonrv.errors import Location, ToolError
 from tritonrv.image.counting import Counting
 from tritonrv.image.listing import Instruction, insert_before, read_listing, stack_bytes
 from tritonrv.image.loader import Code, load_object
 from tritonrv.image.tools import Tools
 from tritonrv.machine.target import Target
-from tritonrv.pipeline import Compiled
 
 
 @dataclass(eq=False)

@@ -6,9 +6,9 @@ from typing import Any
 
 from triton.backends.driver import expand_signature
 
+from tritonrv.compiler.ir import types
+from tritonrv.compiler.ir.types import DType
 from tritonrv.errors import Error
-from tritonrv.ir import types
-from tritonrv.ir.types import DType
 
 _DTYPES = {
     **{f"{sign}{bits}": dtype for sign in "iu" for bits, dtype in types.INTEGERS.items()},

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tritonrv.compiler.ir.interpreter import Array
+from tritonrv.compiler.pipeline import ReportSite
 from tritonrv.errors import KernelTimeout, ToolError
 from tritonrv.image.counting import COUNTERS, Executed
 from tritonrv.image.loader import FINISH, LINUX_STUBS, REPORT, STUB_BYTES, Code
-from tritonrv.ir.interpreter import Array
-from tritonrv.pipeline import ReportSite
 from tritonrv.runners.base import Connection
 from tritonrv.runners.team import A0, PAUSED, PC, RA, SP, USER_ECALL, Hart, Team
 from tritonrv.runtime.job import Job

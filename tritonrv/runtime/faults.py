@@ -9,9 +9,9 @@ worked out from the kernel's text and the address.
 
 import contextlib
 
+from tritonrv.compiler.ir.interpreter import AccessFault
+from tritonrv.compiler.ir.interpreter.faults import Site
 from tritonrv.errors import KernelFault, KernelTimeout, Location
-from tritonrv.ir.interpreter import AccessFault
-from tritonrv.ir.interpreter.faults import Site
 from tritonrv.machine.board import PAGE
 from tritonrv.runners.base import Connection
 from tritonrv.runners.team import ILLEGAL_INSTRUCTION

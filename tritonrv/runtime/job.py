@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass, replace
 
+from tritonrv.compiler.ir.nodes import Kernel
+from tritonrv.compiler.pipeline import Options
 from tritonrv.errors import Error
 from tritonrv.image.binary import Binary
 from tritonrv.image.loader import Code
-from tritonrv.ir.nodes import Kernel
 from tritonrv.machine.board import Board
 from tritonrv.machine.target import Target
-from tritonrv.pipeline import Options
 from tritonrv.runtime.memory.layout import Layout
 from tritonrv.runtime.memory.snapshot import Snapshot
 from tritonrv.runtime.program import Program, compile_for_launch, parse

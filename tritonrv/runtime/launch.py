@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tritonrv.compiler.pipeline import Remark
 from tritonrv.image.binary import Binary
 from tritonrv.image.counting import Executed, mix_of
-from tritonrv.pipeline import Remark
 from tritonrv.runtime.settings import Settings
 
 

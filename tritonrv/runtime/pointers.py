@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from tritonrv.compiler.ir.nodes import Kernel, Op, Value
+from tritonrv.compiler.ir.ops import ATOMICS
+from tritonrv.compiler.ir.types import PTR
 from tritonrv.errors import Location
-from tritonrv.ir.nodes import Kernel, Op, Value
-from tritonrv.ir.ops import ATOMICS
-from tritonrv.ir.types import PTR
 
 _Sources = Mapping[Value, tuple[Value, ...]]
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tritonrv.ir.interpreter import Array, numpy_type
-from tritonrv.ir.types import I1, PTR, DType
-from tritonrv.pipeline import ReportSite
+from tritonrv.compiler.ir.interpreter import Array, numpy_type
+from tritonrv.compiler.ir.types import I1, PTR, DType
+from tritonrv.compiler.pipeline import ReportSite
 
 
 def value_sizes(site: ReportSite) -> list[int]:

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 
-from tritonrv import frontend, pipeline
+from tritonrv.compiler import frontend, pipeline
+from tritonrv.compiler.ir.nodes import Kernel
+from tritonrv.compiler.ir.ops import ATOMICS
 from tritonrv.image import cache
 from tritonrv.image.binary import Binary
 from tritonrv.image.tools import Tools
-from tritonrv.ir.nodes import Kernel
-from tritonrv.ir.ops import ATOMICS
 from tritonrv.machine.target import Target
 from tritonrv.runtime.pointers import PointerUse, pointer_use
 from tritonrv.runtime.request import Argument

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tritonrv.compiler.ir import interpreter
+from tritonrv.compiler.ir.interpreter import Array, numpy_type
+from tritonrv.compiler.ir.nodes import Kernel
+from tritonrv.compiler.ir.types import F32, F64, DType
 from tritonrv.errors import KernelFault
-from tritonrv.ir import interpreter
-from tritonrv.ir.interpreter import Array, numpy_type
-from tritonrv.ir.nodes import Kernel
-from tritonrv.ir.types import F32, F64, DType
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.memory.snapshot import Buffer, Contents
 

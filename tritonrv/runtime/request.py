@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tritonrv.ir.types import DType
+from tritonrv.compiler.ir.types import DType
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tritonrv.ir.interpreter import Array
+from tritonrv.compiler.ir.interpreter import Array
 
 
 def as_array(value: Any) -> Array:

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from tritonrv.artifacts.export.names import c_name
 from tritonrv.artifacts.standalone import build_standalone_elf
+from tritonrv.compiler.ir.types import F32, F64
+from tritonrv.compiler.pipeline import Options
 from tritonrv.errors import Error, ToolError
 from tritonrv.image.executable import read_executable
 from tritonrv.image.note import read_elf
 from tritonrv.image.process import Child
-from tritonrv.ir.types import F32, F64
-from tritonrv.pipeline import Options
 from tritonrv.runners.gdb import Gdb
 from tritonrv.runners.qemu import Qemu
 from tritonrv.runners.simulator import simulated_ram

@@ -8,11 +8,11 @@ from typing import Any
 from triton.runtime.jit import KernelInterface
 
 from tritonrv.artifacts.standalone import Recorded, Recorder
+from tritonrv.compiler.pipeline import Options, print_stage
 from tritonrv.errors import Error
 from tritonrv.image.binary import Binary
 from tritonrv.image.counting import Executed
 from tritonrv.machine.files import suggest
-from tritonrv.pipeline import Options, print_stage
 from tritonrv.plugin.signature import compile_signature
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.launch import Launch

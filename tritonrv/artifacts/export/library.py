@@ -13,15 +13,15 @@ from elftools.elf.elffile import ELFFile
 
 from tritonrv.artifacts.export.grids import grid_in_c
 from tritonrv.artifacts.export.names import c_name, c_type, parameter_names
+from tritonrv.compiler.ir.types import F32, F64, DType
+from tritonrv.compiler.pipeline import Options
 from tritonrv.errors import Error
 from tritonrv.image.archive import static_library
 from tritonrv.image.harness import render
 from tritonrv.image.listing import read_listing, stack_bytes
 from tritonrv.image.tools import Tools
-from tritonrv.ir.types import F32, F64, DType
 from tritonrv.machine.board import Board
 from tritonrv.machine.target import VLENS, Target
-from tritonrv.pipeline import Options
 from tritonrv.runtime.program import Program, compile_program
 
 _ISA = "rv64gc"

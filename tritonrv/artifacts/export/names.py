@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from tritonrv.ir.types import F32, F64, DType
+from tritonrv.compiler.ir.types import F32, F64, DType
 
 _KEYWORDS = """alignas alignof and_eq asm auto bitand bitor bool case catch char co_await co_return co_yield compl
 complex concept const const_cast consteval constexpr constinit decltype default delete do double dynamic_cast enum errno

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import ml_dtypes
 import numpy as np
 
-from tritonrv.ir.interpreter import Array, numpy_type
-from tritonrv.ir.types import I1, PTR, DType
-from tritonrv.pipeline import ReportSite
+from tritonrv.compiler.ir.interpreter import Array, numpy_type
+from tritonrv.compiler.ir.types import I1, PTR, DType
+from tritonrv.compiler.pipeline import ReportSite
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.memory.layout import Layout
 from tritonrv.runtime.pointers import parameters_behind

@@ -14,10 +14,10 @@ from tritonrv.artifacts.whole.model import Model
 from tritonrv.artifacts.whole.planning import aligned
 from tritonrv.artifacts.whole.replay import Allocation
 from tritonrv.artifacts.whole.tables import Tables
+from tritonrv.compiler.ir.interpreter import numpy_type
 from tritonrv.errors import Error
 from tritonrv.image.harness import HARNESS_BYTES, harness_sources, link_harness
 from tritonrv.image.note import Note
-from tritonrv.ir.interpreter import numpy_type
 from tritonrv.machine.board import PAGE
 from tritonrv.runtime.reference import default_atol, default_rtol
 

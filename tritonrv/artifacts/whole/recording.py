@@ -10,8 +10,8 @@ from typing import Unpack
 import numpy as np
 
 from tritonrv import forks
+from tritonrv.compiler.ir.interpreter import Array
 from tritonrv.errors import Error, Location
-from tritonrv.ir.interpreter import Array
 from tritonrv.runtime.device import Device
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.launch import Launch

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tritonrv.artifacts.whole.recording import Step
+from tritonrv.compiler.ir import interpreter
+from tritonrv.compiler.ir.interpreter import Array
+from tritonrv.compiler.ir.interpreter.faults import Site
+from tritonrv.compiler.ir.types import DType
 from tritonrv.errors import Error
-from tritonrv.ir import interpreter
-from tritonrv.ir.interpreter import Array
-from tritonrv.ir.interpreter.faults import Site
-from tritonrv.ir.types import DType
 from tritonrv.runtime.memory.snapshot import Block
 from tritonrv.runtime.reference import interpret
 from tritonrv.runtime.request import Argument

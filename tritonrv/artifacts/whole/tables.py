@@ -13,8 +13,8 @@ from tritonrv.artifacts.whole.model import Model
 from tritonrv.artifacts.whole.planning import Lifetime, aligned, plan
 from tritonrv.artifacts.whole.recording import Step
 from tritonrv.artifacts.whole.replay import Allocation
+from tritonrv.compiler.ir.interpreter import Array
 from tritonrv.image.binary import Binary
-from tritonrv.ir.interpreter import Array
 from tritonrv.runtime.memory.layout import scalar_bits
 from tritonrv.runtime.request import Argument
 

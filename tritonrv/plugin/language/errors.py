@@ -8,8 +8,8 @@ from typing import Any
 
 from triton.compiler import errors
 
+from tritonrv.compiler.frontend.locations import called_from
 from tritonrv.errors import CompileError, Location
-from tritonrv.frontend.locations import called_from
 
 
 class CompilationError(errors.CompilationError, CompileError):  # type: ignore[misc]

@@ -11,8 +11,8 @@ from triton.compiler.code_generator import CodeGenerator, ast_to_ttir
 from triton.compiler.errors import CompilationError
 from triton.language.semantic import TritonSemantic
 
+from tritonrv.compiler.frontend.locations import position
 from tritonrv.errors import Location
-from tritonrv.frontend.locations import position
 from tritonrv.plugin.compiler import Unverified
 from tritonrv.plugin.language import block_pointers, libdevice, loops, sizes
 from tritonrv.plugin.language.errors import locate

@@ -12,7 +12,7 @@ from typing import Any
 
 from triton.language import core, math
 
-from tritonrv.ir.functions import FUNCTIONS
+from tritonrv.compiler.ir.functions import FUNCTIONS
 
 # Called as `function(semantic, *operands)`, on tensors and Python scalars.
 Function = Callable[..., Any]

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tritonrv.compiler.ir.interpreter import Array
 from tritonrv.errors import Error, ToolError
 from tritonrv.image.executable import Executable
 from tritonrv.image.harness import HARNESS_BYTES
-from tritonrv.ir.interpreter import Array
 from tritonrv.machine.board import Board
 from tritonrv.runners.base import Connection
 from tritonrv.runners.gdb.link import PATIENCE, Link, Refused

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tritonrv.compiler.ir.interpreter import Array
 from tritonrv.errors import Error, KernelTimeout, ToolError
 from tritonrv.image.harness import HARNESS_BYTES, render
 from tritonrv.image.loader import FINISH, STUB_BYTES, load_object
-from tritonrv.ir.interpreter import Array
 from tritonrv.machine.board import PAGE
 from tritonrv.machine.files import VERSION
 from tritonrv.runners.base import Connection

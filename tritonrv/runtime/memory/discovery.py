@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tritonrv.ir.interpreter import Array
+from tritonrv.compiler.ir.interpreter import Array
 from tritonrv.runtime.request import Extent
 
 _CONTAINERS = (list, tuple, dict)

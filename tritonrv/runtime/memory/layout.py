@@ -21,10 +21,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tritonrv.compiler.ir.interpreter import Array, round_to
 from tritonrv.errors import Error
 from tritonrv.image.harness import HARNESS_BYTES
 from tritonrv.image.loader import Code
-from tritonrv.ir.interpreter import Array, round_to
 from tritonrv.machine.board import PAGE, Board
 from tritonrv.runtime.memory.paging import (
     EXECUTE,

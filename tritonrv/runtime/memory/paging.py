@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tritonrv.ir.interpreter import Array
+from tritonrv.compiler.ir.interpreter import Array
 from tritonrv.machine.board import PAGE
 
 SV39, SV48 = 3, 4  # levels

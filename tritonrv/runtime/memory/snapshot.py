@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tritonrv.compiler.ir.interpreter import Array
+from tritonrv.compiler.ir.types import I8
 from tritonrv.errors import Error
-from tritonrv.ir.interpreter import Array
-from tritonrv.ir.types import I8
 from tritonrv.runtime.memory.discovery import addresses_in, tensors_at
 from tritonrv.runtime.pointers import PointerUse
 from tritonrv.runtime.request import Argument, Extent

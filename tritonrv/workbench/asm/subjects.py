@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import cast
 
 from tritonrv.artifacts.standalone import Recorder, read_explanation
+from tritonrv.compiler.pipeline import STAGES
 from tritonrv.errors import Error
 from tritonrv.machine.files import suggest
-from tritonrv.pipeline import STAGES
 from tritonrv.plugin.current import current_device
 from tritonrv.runtime.settings import Choices
 from tritonrv.workbench.benchmarking.definitions import Benchmark, Shape, benchmarks_among

@@ -8,14 +8,14 @@ from typing import Any
 
 from numpy.lib.array_utils import byte_bounds
 
+from tritonrv.compiler.ir.nodes import Block, Kernel, Value
+from tritonrv.compiler.ir.types import F64, FLOATS, I64, INTEGERS, PTR, Type
+from tritonrv.compiler.pipeline import Compiled, Options
 from tritonrv.errors import Error, Location, ToolError
 from tritonrv.image import cache
 from tritonrv.image.binary import Binary
 from tritonrv.image.harness import render
-from tritonrv.ir.nodes import Block, Kernel, Value
-from tritonrv.ir.types import F64, FLOATS, I64, INTEGERS, PTR, Type
 from tritonrv.machine.files import read_bytes
-from tritonrv.pipeline import Compiled, Options
 from tritonrv.runtime.device import Device
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.launch import Launch

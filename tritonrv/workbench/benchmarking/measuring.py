@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tritonrv.adapters import redirect_gpu
+from tritonrv.compiler.ir.interpreter import Array
 from tritonrv.errors import Error
-from tritonrv.ir.interpreter import Array
 from tritonrv.machine.files import NameOrPath
 from tritonrv.machine.target import Target
 from tritonrv.plugin.activation import activate

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tritonrv.artifacts.export import Export, Parameter, build_library, exports_for_launches, with_overlaps
-from tritonrv.pipeline import Options
+from tritonrv.compiler.pipeline import Options
 from tritonrv.plugin.signature import compile_signature
 from tritonrv.runtime.program import parse
 from tritonrv.runtime.settings import Choices, settings_for_build

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tritonrv.compiler.ir.interpreter import Array, numpy_type
+from tritonrv.compiler.ir.ops import ATOMICS
 from tritonrv.errors import Error, KernelFault
-from tritonrv.ir.interpreter import Array, numpy_type
-from tritonrv.ir.ops import ATOMICS
 from tritonrv.machine.board import PAGE
 from tritonrv.runtime.device import Device
 from tritonrv.runtime.job import prepare

@@ -1,0 +1,1 @@
+"""Facts about a kernel. Nothing in this package changes the IR."""

@@ -1,0 +1,1 @@
+"""Value ranges: bounds on the magnitude of integers, in terms of scalars that are known at run time."""

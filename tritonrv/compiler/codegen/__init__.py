@@ -1,0 +1,1 @@
+"""Writes the loop IR of scheduled nests."""

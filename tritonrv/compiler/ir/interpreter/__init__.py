@@ -1,0 +1,23 @@
+"""A numpy interpreter of the tile IR: the oracle that compiled code is compared with.
+
+It checks every access, so it also finds the line, the program and the element behind a fault.
+"""
+
+from tritonrv.compiler.ir.interpreter.arrays import Array, numpy_type
+from tritonrv.compiler.ir.interpreter.evaluator import evaluate
+from tritonrv.compiler.ir.interpreter.faults import AccessFault, AssertionFault
+from tritonrv.compiler.ir.interpreter.floats import round_to
+from tritonrv.compiler.ir.interpreter.memory import Buffer, Memory
+from tritonrv.compiler.ir.interpreter.program import interpret
+
+__all__ = [
+    "AccessFault",
+    "Array",
+    "AssertionFault",
+    "Buffer",
+    "Memory",
+    "evaluate",
+    "interpret",
+    "numpy_type",
+    "round_to",
+]

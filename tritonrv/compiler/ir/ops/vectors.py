@@ -1,0 +1,206 @@
+"""The ops that only the loop IR has. An address is an i64, and so is `vl`, the number of lanes that an op works on."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from tritonrv.compiler.ir.levels import Level
+from tritonrv.compiler.ir.nodes import Op, Operand, Operands, Region, Value
+from tritonrv.compiler.ir.ops.control import Control
+from tritonrv.compiler.ir.types import DType, Lanes
+
+
+class Strips(Control, name="strips", since=Level.LOOPS):
+    """A strip-mined loop. The body takes the position and the carried values.
+
+    It yields the length of its strip, by which the position then advances, and the next carried values.
+    """
+
+    start = Operand(0)
+    stop = Operand(1)
+    inits = Operands(2)
+    body = Region(0)
+    lanes: Lanes
+    runs: bool = False  # A strip may end early, at the end of a run of a divided index.
+
+    def flows(self) -> Iterator[tuple[Value, Value]]:
+        for sources in (self.inits, self.body.yields[1:]):
+            yield from zip(self.body.args[1:], sources, strict=True)
+            yield from zip(self.results, sources, strict=True)
+
+
+class Length(Op, since=Level.LOOPS):
+    """Gives a number of lanes."""
+
+    lanes: Lanes
+
+
+class SetVl(Length, name="setvl"):
+    """The length of the next strip, when `wanted` elements are left."""
+
+    wanted = Operand(0)
+
+
+class VlMax(Length, name="vlmax"):
+    """A `vl` that stands for all lanes. It is not a number to compute with."""
+
+
+class Capacity(Length, name="capacity"):
+    """VLMAX as a number."""
+
+
+class Undefined(Op, name="undefined", since=Level.LOOPS):
+    """A scalar or a vector whose value does not matter."""
+
+
+class Table(Op, name="table", since=Level.LOOPS):
+    """Gives the address of an array of constants."""
+
+    values: tuple[int | float, ...]
+    element: DType
+
+
+class ScalarAccess(Op, since=Level.LOOPS):
+    """Touches one element of memory."""
+
+    address = Operand(0)
+
+
+class ScalarLoad(ScalarAccess, name="scalar_load"):
+    volatile: bool = False
+
+    @property
+    def has_own_effect(self) -> bool:
+        return self.volatile
+
+
+class ScalarStore(ScalarAccess, name="scalar_store"):
+    value = Operand(1)
+
+
+class ScalarAtomic(ScalarAccess):
+    """A real atomic instruction, or a loop round one. It gives the old element."""
+
+    @property
+    def has_own_effect(self) -> bool:
+        return True
+
+
+class ScalarRmw(ScalarAtomic, name="scalar_rmw"):
+    """As `atomic_rmw`."""
+
+    value = Operand(1)
+    combiner = Region(0)
+
+
+class ScalarCas(ScalarAtomic, name="scalar_cas"):
+    """As `atomic_cas`."""
+
+    expected = Operand(1)
+    value = Operand(2)
+
+
+class VectorOp(Op, since=Level.LOOPS, until=Level.LOOPS):
+    """Works on the first `vl` lanes."""
+
+    vl = Operand(-1)
+
+
+class Splat(VectorOp, name="splat"):
+    """A scalar in every lane."""
+
+    source = Operand(0)
+
+
+class LaneIndex(VectorOp, name="lane_index"):
+    """0, 1, ... vl - 1."""
+
+
+class KeepTail(VectorOp, name="keep_tail"):
+    """`new` in the first `vl` lanes, and `old` beyond them."""
+
+    new = Operand(0)
+    old = Operand(1)
+
+
+class Slide(VectorOp):
+    """Moves each element by `distance` lanes. The lanes that nothing moves into are undefined."""
+
+    source = Operand(0)
+    distance = Operand(1)
+
+
+class SlideUp(Slide, name="slide_up"):
+    """Towards the higher lanes."""
+
+
+class SlideDown(Slide, name="slide_down"):
+    """Towards lane 0."""
+
+
+class AnyLane(VectorOp, name="any_lane"):
+    """Whether a mask is set in any lane."""
+
+    mask = Operand(0)
+
+
+class Extract(Op, name="extract", since=Level.LOOPS, until=Level.LOOPS):
+    """One lane of a vector."""
+
+    source = Operand(0)
+    position = Operand(1)
+
+
+class VectorAccess(VectorOp):
+    """Lane k is at `address + k * stride`. Where `stride` is a vector, it holds each lane's offset instead."""
+
+    address = Operand(0)
+    stride = Operand(1)
+    mask = Operand(2)
+
+
+class VLoad(VectorAccess, name="vload"):
+    """`other` fills the lanes that are masked off, and those beyond `vl`."""
+
+    other = Operand(3)
+
+
+class VStore(VectorAccess, name="vstore"):
+    """With several fields it stores segments: each lane's fields are neighbours in memory."""
+
+    fields = Operands(3, -1)
+
+
+class VReduce(VectorOp, name="vreduce", until=Level.RVV):
+    """A horizontal reduction: combines `start` and the vector's lanes into one scalar."""
+
+    source = Operand(0)
+    start = Operand(1)
+    combiner: str  # the name of a binary op
+    whole: bool = False  # It takes in all lanes, whatever `vl` is.
+
+
+class Instruction(Op, name="rvv", since=Level.RVV):
+    """An RVV instruction, with the operands of its `llvm.riscv.*` intrinsic. `mnemonic` and `sew` find its cost."""
+
+    arguments = Operands(0)
+    intrinsic: str
+    mnemonic: str
+    sew: int
+    # What its first operand is: where the result's tail comes from, the total that it adds to, or neither.
+    first_operand: Literal["tail", "total", "plain"]
+
+
+class StoreSegments(Op, name="store_segments", since=Level.RVV):
+    """A `vstore` of several fields, with no mask."""
+
+    address = Operand(0)
+    stride = Operand(1)
+    fields = Operands(2, -1)
+    vl = Operand(-1)
+    contiguous: bool = False  # The segments follow each other with no gap.
+
+
+class ToPointer(Op, name="to_pointer", since=Level.RVV):
+    """An address as the pointer that an intrinsic takes."""
+
+    address = Operand(0)

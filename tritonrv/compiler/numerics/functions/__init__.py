@@ -1,0 +1,1 @@
+"""The math functions, each written in primitive ops. `../expansion.py` lists them."""

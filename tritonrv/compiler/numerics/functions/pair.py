@@ -1,0 +1,64 @@
+"""Numbers of twice the precision, held as the sum of two floats. They let f32 functions do without f64."""
+
+from dataclasses import dataclass
+
+from tritonrv.compiler.numerics.number import Num, where
+
+
+@dataclass(frozen=True)
+class Pair:
+    """high + low, where `low` is a few rounding errors of `high` at most. Not for infinities."""
+
+    high: Num
+    low: Num
+
+    @staticmethod
+    def constant(like: Num, name: str) -> "Pair":
+        high, low = like.table(name)[:2]
+        return Pair(like.const(high), like.const(low))
+
+    @staticmethod
+    def product(a: Num, b: Num) -> "Pair":
+        high = a * b
+        return Pair(high, a.fma(b, -high))
+
+    @staticmethod
+    def ordered_sum(large: Num, small: Num) -> "Pair":
+        """Dekker's exact sum. `large` is zero, or has the higher exponent."""
+        high = large + small
+        return Pair(high, (large - high) + small)
+
+    @staticmethod
+    def sum(a: Num, b: Num) -> "Pair":
+        """Knuth's exact sum."""
+        high = a + b
+        share = high - a
+        return Pair(high, (a - (high - share)) + (b - share))
+
+    @staticmethod
+    def where(condition: Num, a: "Pair", b: "Pair") -> "Pair":
+        return Pair(where(condition, a.high, b.high), where(condition, a.low, b.low))
+
+    def __neg__(self) -> "Pair":
+        return Pair(-self.high, -self.low)
+
+    def __add__(self, other: "Pair | Num") -> "Pair":
+        if isinstance(other, Num):
+            return Pair.sum(self.high, other).nudged(self.low)
+        return Pair.sum(self.high, other.high).nudged(self.low + other.low)
+
+    def plus_smaller(self, other: "Pair") -> "Pair":
+        return Pair.ordered_sum(self.high, other.high).nudged(self.low + other.low)
+
+    def __mul__(self, other: "Pair | Num") -> "Pair":
+        if isinstance(other, Num):
+            product = Pair.product(self.high, other)
+            return Pair(product.high, self.low.fma(other, product.low))
+        product = self * other.high
+        return Pair(product.high, self.high.fma(other.low, product.low))
+
+    def nudged(self, amount: Num) -> "Pair":
+        return Pair(self.high, self.low + amount)
+
+    def rounded(self) -> Num:
+        return self.high + self.low

@@ -1,0 +1,1 @@
+"""Decides which tiles are materialised, which roots share a nest, and what each nest's loops are."""

@@ -1,0 +1,1 @@
+"""The passes from tile IR to tile IR."""
