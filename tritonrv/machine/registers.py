@@ -1,20 +1,34 @@
-"""Register groups. A vector with `count` elements for each 64 bits of VLEN fills count * bits / 64 registers."""
+"""RVV's register groups.
+
+The compiler gives a vector's length as a `count` of elements for each 64 bits of VLEN, as LLVM's `<vscale x count>`
+does. Vectors of different element widths but the same count have the same number of lanes, and differ in LMUL.
+"""
 
 COUNTS = (1, 2, 4, 8, 16, 32, 64)
 REGISTERS = 32
+MAX_LMUL = 8
+BITS_PER_COUNT = 64
 
 
 def group(bits: int, count: int) -> int:
     """The registers that one vector takes up. A mask, or a fraction of a register, takes one."""
-    return max(bits * count // 64, 1)
+    return max(bits * count // BITS_PER_COUNT, 1)
+
+
+def count_at_lmul(bits: int, lmul: int) -> int:
+    """The count at which elements of this width fill `lmul` registers."""
+    return lmul * BITS_PER_COUNT // bits
+
+
+def capacity(count: int, vlen: int) -> int:
+    """VLMAX, the number of lanes."""
+    return count * vlen // BITS_PER_COUNT
 
 
 def vtype(bits: int, count: int) -> str:
     """As the assembler and the cost tables spell it: "e32m4". A count that is no power of two is rounded up."""
-    eighths = bits // 8 << (count - 1).bit_length()
-    return f"e{bits}m{eighths // 8}" if eighths >= 8 else f"e{bits}mf{8 // eighths}"
-
-
-def capacity(count: int, vlen: int) -> int:
-    """VLMAX."""
-    return count * vlen // 64
+    rounded_count = 1 << (count - 1).bit_length()
+    eighths_of_a_register = bits // 8 * rounded_count
+    if eighths_of_a_register >= 8:
+        return f"e{bits}m{eighths_of_a_register // 8}"
+    return f"e{bits}mf{8 // eighths_of_a_register}"

@@ -20,10 +20,10 @@ def printed_lines(site: ReportSite, program: tuple[int, ...], data: Array) -> It
         yield f"pid {program}{site.text}\n"
     for number, (type_, size) in enumerate(zip(site.types, value_sizes(site), strict=True)):
         values, data = data[: type_.elements * type_.dtype.size], data[size:]
-        widths = [len(str(length - 1)) for length in type_.shape]
+        widths = [len(str(length - 1)) for length in type_.static_shape]
         operand = f"(operand {number}) " if len(site.types) > 1 else ""
         texts = _texts(values, type_.dtype, site.signed[number], site.hex)
-        for index, text in zip(np.ndindex(type_.shape), texts, strict=True):
+        for index, text in zip(np.ndindex(type_.static_shape), texts, strict=True):
             position = ", ".join(f"{at:{width}}" for at, width in zip(index, widths, strict=True))
             yield f"pid {program} idx ({position}){site.text}{operand}{text}\n"
 

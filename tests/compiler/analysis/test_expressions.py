@@ -41,13 +41,13 @@ def test_flattening_again_cancels_the_quotients(views):
 
 def test_forms_are_polynomials_with_bounds_and_slopes():
     i, j = Var(8), Var(4)
-    form = i.form * 16 - j.form + 5
+    form = i.expr * 16 - j.expr + 5
     assert (form.bounds, form.coefficient(i), form.coefficient(j)) == ((2, 117), 16, -1)
-    assert form + j.form is i.form * 16 + 5
-    assert (form * j.form).coefficient(i) is None
+    assert form + j.expr is i.expr * 16 + 5
+    assert (form * j.expr).coefficient(i) is None
 
 
 @pytest.mark.parametrize(("row", "expected"), [(16, True), (-16, True), (12, False), (0, False)])
 def test_rows_that_overlap_are_not_one_to_one(row, expected):
     i, j = Var(8), Var(4)
-    assert is_one_to_one(i.form * row + j.form * 4, frozenset([i, j]), 4) is expected
+    assert is_one_to_one(i.expr * row + j.expr * 4, frozenset([i, j]), 4) is expected

@@ -74,6 +74,6 @@ LATER_CASES = [
 
 @pytest.mark.parametrize(("level", "body", "problem"), LATER_CASES)
 def test_each_level_has_its_own_ops_and_types(level, body, problem):
-    lanes = "lanes0 = Lanes(useful=8)\nlanes1 = Lanes(useful=8)\n"
+    lanes = "lanes0 = Lanes(longest_strip=8)\nlanes1 = Lanes(longest_strip=8)\n"
     with pytest.raises(InvalidIR, match=problem):
         verify(parse_kernel(f"{lanes}kernel k(%n: i64) {{\n{body}\n}}"), level)

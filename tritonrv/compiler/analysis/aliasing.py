@@ -112,7 +112,7 @@ class Aliasing:
         low, high = (fixed_a - fixed_b).bounds
         if low == high != 0 and moving_a == moving_b and a.size == b.size:
             which = Var(2)  # the two tiles, taken as one: if that never meets itself, they interleave
-            if is_one_to_one(moving_a + which.form * low, moving_a.variables | {which}, a.size):
+            if is_one_to_one(moving_a + which.expr * low, moving_a.variables | {which}, a.size):
                 return False
         low, high = low + moving_a.bounds[0] - moving_b.bounds[1], high + moving_a.bounds[1] - moving_b.bounds[0]
         may_wrap_around = max(-low, high) >= ADDRESS_SPACE // 2

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tritonrv.compiler.analysis.aliasing import Access, Aliasing
-from tritonrv.compiler.analysis.expressions import Element, Expr, Var, variables_of
+from tritonrv.compiler.analysis.expressions import Expr, Opaque, Var, variables_of
 from tritonrv.compiler.analysis.indexing import Condition, Indexer
 from tritonrv.compiler.analysis.positions import Positions
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
@@ -99,7 +99,7 @@ class _Demand:
                 for load in [each for each in nest.loads if not self._is_forwarded(each, nest)]:
                     buffer, digits = self.aliasing.buffer(load.op), self._digits(load) or {}
                     passed = {
-                        (digit, slope, form - var.form * slope)
+                        (digit, slope, form - var.expr * slope)
                         for form in limits
                         for var, digit in digits.items()
                         if (slope := form.coefficient(var) or 0) and buffer and self._is_steady(form, buffer)
@@ -138,12 +138,12 @@ class _Demand:
     def _needed(self, nest: _Nest, store: Access, needs: dict[Value | None, set[Bound]]) -> set[Expr] | None:
         buffer = self.aliasing.buffer(store.op)
         if buffer is None:
-            forms = [guard.form for guard in self.indexer.guards(store.op, store.index)]
+            forms = [guard.expr for guard in self.indexer.guards(store.op, store.index)]
             return {form for form in forms if len(form.variables) == 1 and form.coefficient(*form.variables)}
         if buffer not in needs:
             return None
         return {
-            var.form * slope + rest
+            var.expr * slope + rest
             for digit, slope, rest in needs[buffer]
             for var, own in (self._digits(store) or {}).items()
             if own == digit and self._is_known_at(rest, nest.op)
@@ -171,4 +171,4 @@ class _Demand:
 def _all_scalars(form: Expr, test: Callable[[Value], bool]) -> bool:
     """An element of a tile never passes: it is read where it is used, and an earlier nest would read it too soon."""
     unknowns = [atom for atom in form.atoms() if not isinstance(atom, Var)]
-    return all(isinstance(atom, Element) and not atom.value.shape and test(atom.value) for atom in unknowns)
+    return all(isinstance(atom, Opaque) and not atom.value.shape and test(atom.value) for atom in unknowns)

@@ -1,6 +1,6 @@
 """Which operands of a dot can be read where they lie. The others are copied to scratch first."""
 
-from tritonrv.compiler.analysis.expressions import ZERO, Expr, Var, variables_of
+from tritonrv.compiler.analysis.expressions import ZERO, Expr, Iteration, Var, variables_of
 from tritonrv.compiler.analysis.indexing import Indexer
 from tritonrv.compiler.analysis.strides import LaneStrides
 from tritonrv.compiler.analysis.tile_graph import Use
@@ -30,7 +30,7 @@ def ends_in_zeros(dot: Op, indexer: Indexer) -> bool:
             use = indexer.inputs(op, use[1])[0]
         load = use[0].made_by("load")
         masks.append(indexer.guards(load, use[1]) if load and load.operands[2].constant == 0 else ())
-    return all(bound in mask for bound in in_sight if indexer.inner(dot) in bound.form.variables for mask in masks)
+    return all(bound in mask for bound in in_sight if indexer.inner(dot) in bound.expr.variables for mask in masks)
 
 
 def _obstacle(use: Use, lane: Var | None, depth: Var, indexer: Indexer) -> str | None:
@@ -47,7 +47,7 @@ def _obstacle(use: Use, lane: Var | None, depth: Var, indexer: Indexer) -> str |
     if not load:
         return None if value.made_by("reduce", "scan") else "it is computed"
     address = indexer.address(load, index)
-    if any(_is_irregular(condition.form, depth) for condition in indexer.guards(load, index)):
+    if any(_is_irregular(condition.expr, depth) for condition in indexer.guards(load, index)):
         return "its mask is not a bound on one axis"
     if not lane:
         return "its addresses are irregular" if LaneStrides(indexer, depth).of(address) is None else None
@@ -59,5 +59,5 @@ def _obstacle(use: Use, lane: Var | None, depth: Var, indexer: Indexer) -> str |
 
 
 def _is_irregular(bound: Expr, depth: Var) -> bool:
-    axes = [var for var in bound.variables if var.extent < 1 << 32]
+    axes = [var for var in bound.variables if not isinstance(var, Iteration)]
     return len(axes) > 1 or bound.coefficient(depth) is None

@@ -8,12 +8,12 @@ looks into an op only if that can't wrap, by the rule in `overflow/`. `residue` 
 looks into every sum and product, since those commute with wrapping. Comparisons and widening casts need the first.
 The second will do for an address, which the machine wraps at 64 bits too.
 
-The analysis never fails: what it can't look into is an `Element`, which the code computes as the kernel wrote it.
+The analysis never fails: what it can't look into is an `Opaque`, which the code computes as the kernel wrote it.
 """
 
 from dataclasses import dataclass, field
 
-from tritonrv.compiler.analysis.expressions import Clamped, Element, Expr, Index, variables_of
+from tritonrv.compiler.analysis.expressions import Clamped, Expr, Index, Opaque, variables_of
 from tritonrv.compiler.analysis.ranges.bounds import LARGEST_I64_INDEX, limit_of
 from tritonrv.compiler.analysis.ranges.magnitudes import MAY_WRAP
 from tritonrv.compiler.analysis.tile_graph import TileGraph, Use
@@ -28,7 +28,7 @@ MOST_TERMS, HIGHEST_DEGREE = 24, 8  # products of sums grow fast, and no address
 class Condition:
     """`form >= 0`. `source` is the i1 element that says the same; a mere loop bound has none."""
 
-    form: Expr
+    expr: Expr
     source: Use = field(compare=False, default=(Value(Type(I1)), ()))
 
 
@@ -39,7 +39,7 @@ class Indexer(TileGraph):
         self.stores = [op for op in kernel.body.walk() if op.name == "store"]
         self._forms: dict[Use, Expr] = {}
         self._residues: dict[Use, Expr] = {}
-        self._elements: dict[Use, Element] = {}
+        self._elements: dict[Use, Opaque] = {}
         self._clamped: dict[Use, Clamped] = {}
         self._conditions: dict[Use, tuple[Condition, ...]] = {}
 
@@ -53,7 +53,7 @@ class Indexer(TileGraph):
         """The value itself, read as a signed integer."""
         if (value, index) not in self._forms:
             form = self._expand_exactly(value.op, index) if value.op and value.dtype is not PTR else None
-            self._forms[value, index] = form if form and _is_manageable(form) else self.element(value, index).form
+            self._forms[value, index] = form if form and _is_manageable(form) else self.element(value, index).expr
         return self._forms[value, index]
 
     def residue(self, value: Value, index: Index) -> Expr:
@@ -75,10 +75,10 @@ class Indexer(TileGraph):
             return False
         return self._expand_exactly(op, index) is not None
 
-    def element(self, value: Value, index: Index) -> Element:
+    def element(self, value: Value, index: Index) -> Opaque:
         if (value, index) not in self._elements:
             variables = variables_of(index) | self.within.get(value, frozenset())
-            self._elements[value, index] = Element(value, index, *self._bounds(value, index), variables)
+            self._elements[value, index] = Opaque(value, index, *self._bounds(value, index), variables)
         return self._elements[value, index]
 
     def conditions(self, mask: Value, index: Index) -> tuple[Condition, ...]:
@@ -111,7 +111,7 @@ class Indexer(TileGraph):
         if sign == "u" and min(left.bounds[0], right.bounds[0]) < 0:
             return None
         form = (right - left if relation[0] == "l" else left - right) - int(relation[1] == "t")
-        is_data = all(isinstance(atom, Element) for atom in form.atoms()) and form.variables
+        is_data = all(isinstance(atom, Opaque) for atom in form.atoms()) and form.variables
         return None if is_data else form
 
     def _is_small(self, use: Use) -> bool:
@@ -130,7 +130,7 @@ class Indexer(TileGraph):
         if use not in self._clamped:
             element = self.element(*use)
             self._clamped[use] = Clamped(*use, max(min(element.low, 0), -limit), limit, element.variables)
-        return self._clamped[use].form
+        return self._clamped[use].expr
 
     def _expand_exactly(self, op: Op, index: Index) -> Expr | None:
         if op.name == "const":

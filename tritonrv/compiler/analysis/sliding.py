@@ -1,9 +1,10 @@
 """Finds loops that only slide a tile along: element j of the next pass is element j + BLOCK of this one."""
 
-from tritonrv.compiler.analysis.expressions import LONGEST, ZERO, Atom, Element, Expr, Index, Var
+from tritonrv.compiler.analysis.expressions import ZERO, Atom, Expr, Index, Opaque, Var
 from tritonrv.compiler.analysis.indexing import Indexer
 from tritonrv.compiler.analysis.tile_graph import ROOTS, Use
 from tritonrv.compiler.ir.nodes import Op, Value
+from tritonrv.compiler.ir.types import MAX_SYMBOLIC_LENGTH
 
 
 class Sliding:
@@ -11,7 +12,7 @@ class Sliding:
 
     def __init__(self, indexer: Indexer, loop: Op, block: int) -> None:
         self.indexer, self.block = indexer, block
-        self.element = Var(LONGEST)
+        self.element = Var(MAX_SYMBOLIC_LENGTH)
         (body,) = loop.regions
         self.inside = {value for op in body.walk() for value in op.results} | set(body.args)
         self.inside |= {arg for op in body.walk() for region in op.regions for arg in region.args}
@@ -22,20 +23,20 @@ class Sliding:
                 # An i32 will be sign-extended, so it must move without wrapping.
                 form_of = indexer.residue if arg.dtype.bits == 64 else indexer.form
                 move = form_of(new, ()) - form_of(arg, ())
-                if not any(isinstance(atom, Element) and atom.value in self.inside for atom in move.atoms()):
+                if not any(isinstance(atom, Opaque) and atom.value in self.inside for atom in move.atoms()):
                     self.moves[indexer.element(arg, ())] = move
         self._answers: dict[Use, bool] = {}
 
     def index(self, value: Value, axis: int) -> Index:
         identity = self.indexer.identity(value.shape)
-        return (*identity[:axis], self.element.form, *identity[axis + 1 :])
+        return (*identity[:axis], self.element.expr, *identity[axis + 1 :])
 
     def holds(self, use: Use) -> bool:
         """Whether moving on one pass is the same as moving on one block."""
         if use not in self._answers:
             value, index = use
             if value.shape and value.made_by("icmp") and (bounds := self.indexer.conditions(*use)):
-                self._answers[use] = self._form_holds(bounds[0].form)
+                self._answers[use] = self._form_holds(bounds[0].expr)
             elif value.dtype.is_float:
                 self._answers[use] = self._inputs_hold(value, index)
             else:
@@ -53,9 +54,9 @@ class Sliding:
         return drift == ZERO
 
     def _atom_holds(self, atom: Atom) -> bool:
-        if isinstance(atom, Element):
+        if isinstance(atom, Opaque):
             use = atom.value, atom.index
-            is_opaque = self.indexer.residue(*use) is self.indexer.element(*use).form
+            is_opaque = self.indexer.residue(*use) is self.indexer.element(*use).expr
             return self._inputs_hold(*use) if is_opaque else self.holds(use)
         return self.element not in atom.variables
 

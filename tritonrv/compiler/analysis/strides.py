@@ -7,7 +7,7 @@ of the divisor: there `i // C` stands still and `i % C` counts up. A strip that 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from tritonrv.compiler.analysis.expressions import ONE, ZERO, Atom, Element, Expr, Index, Quotient, Var, variables_of
+from tritonrv.compiler.analysis.expressions import ONE, ZERO, Atom, Expr, Index, Opaque, Quotient, Var, variables_of
 from tritonrv.compiler.analysis.indexing import Condition, Indexer
 from tritonrv.compiler.analysis.tile_graph import Use
 from tritonrv.compiler.ir.nodes import Value
@@ -34,7 +34,7 @@ class LaneStrides:
         known: Collection[Condition] = (),  # these hold wherever the steps are used
     ) -> None:
         self.indexer, self.lane, self.may_run = indexer, lane, may_run
-        self.known = {condition.form for condition in known}
+        self.known = {condition.expr for condition in known}
         self.runs: dict[Atom, Run] = {}
         self.hoped: dict[Expr, int] = {}  # steps that only run time knows, each with the size that makes it contiguous
         self._uniform: dict[Use, bool] = {}
@@ -83,7 +83,7 @@ class LaneStrides:
             return None
         return self.runs.setdefault(atom, Run(dividend, divisor, op.name in ("srem", "urem", "and")))
 
-    def _is_unclamped(self, atom: Element) -> bool:
+    def _is_unclamped(self, atom: Opaque) -> bool:
         """Whether it is `where(i < n, i, 0)` or `min(i, n - 1)` of an index that counts up and stays inside."""
         op = atom.value.made_by("select", "smin")
         if not op or not self.known or atom.value.dtype.bits < 32:
@@ -91,12 +91,12 @@ class LaneStrides:
         first, second = (self.indexer.form(*use) for use in self.indexer.inputs(op, atom.index)[:2])
         if op.name == "smin":
             return second - first in self.known and self.of(first) == ONE
-        return all(each.form in self.known for each in self.indexer.guards(op, atom.index)) and self.of(second) == ONE
+        return all(each.expr in self.known for each in self.indexer.guards(op, atom.index)) and self.of(second) == ONE
 
     def _atom_step(self, atom: Atom) -> int | None:
         if self.lane not in atom.variables:
             return 0
-        if isinstance(atom, Element):
+        if isinstance(atom, Opaque):
             if self.is_uniform(atom.value, atom.index):
                 return 0
             return 1 if self.run_of(atom.value, atom.index) or self._is_unclamped(atom) else None

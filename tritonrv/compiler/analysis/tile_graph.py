@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Iterable
 
-from tritonrv.compiler.analysis.expressions import ZERO, Expr, Index, Quotient, Var
+from tritonrv.compiler.analysis.expressions import ZERO, Expr, Index, Iteration, Quotient, Var
 from tritonrv.compiler.ir.nodes import Kernel, Op, Value
 from tritonrv.compiler.ir.ops import ATOMICS, CONTROL, VIEWS
-from tritonrv.compiler.ir.types import Shape
+from tritonrv.compiler.ir.types import Shape, Symbol, max_length
 
 Use = tuple[Value, Index]
 ROOTS = ATOMICS | {"store", "reduce", "scan"}  # the ops that get a loop nest, and pull their producers into it
@@ -20,6 +20,12 @@ def at(value: Value, index: Index) -> Use:
 def _defined_inside(op: Op) -> list[Value]:
     blocks = [block for region in op.regions for block in region.blocks()]
     return [value for block in blocks for value in (*block.args, *(v for inner in block.ops for v in inner.results))]
+
+
+def _new_variable(length: int | Symbol) -> Expr:
+    if isinstance(length, Symbol):
+        return Var(max_length(length), length).expr
+    return Var(length).expr if length > 1 else ZERO
 
 
 class TileGraph:
@@ -68,13 +74,18 @@ class TileGraph:
     def identity(self, shape: Shape) -> Index:
         """A variable for each axis longer than one. Equal shapes get the same variables."""
         if shape not in self._identities:
-            self._identities[shape] = tuple(Var(extent).form if extent > 1 else ZERO for extent in shape)
+            self._identities[shape] = tuple(_new_variable(length) for length in shape)
         return self._identities[shape]
+
+    def flattened(self, shape: Shape, groups: list[list[int]]) -> Index:
+        lengths = tuple(math.prod(max_length(shape[axis]) for axis in group) for group in groups)
+        symbols = [first if isinstance(first := shape[group[0]], Symbol) else None for group in groups]
+        return self.reshape(tuple(Var(*pair).expr for pair in zip(lengths, symbols, strict=True)), lengths, shape)
 
     def inner(self, op: Op) -> Var:
         """The variable that a dot sums over, or that stands for 'this pass through' a `for` or an `if`."""
         if op not in self._inner:
-            self._inner[op] = Var(op.operands[0].shape[-1] if op.name == "dot" else 1 << 62)
+            self._inner[op] = Var(op.operands[0].static_shape[-1]) if op.name == "dot" else Iteration()
         return self._inner[op]
 
     def inputs(self, op: Op, index: Index) -> list[Use]:
@@ -126,7 +137,7 @@ class TileGraph:
             return [(op.operands[0], self._through_view(op, index))]
         if op.name == "dot":
             *batch, row, column = index
-            depth = self.inner(op).form if self.inner(op).extent > 1 else ZERO
+            depth = self.inner(op).expr if self.inner(op).extent > 1 else ZERO
             return list(zip(op.operands, [(*batch, row, depth), (*batch, depth, column), index], strict=True))
         yields = [value for region in op.regions for value in region.yields] if op.name in ("for", "if") else []
         return [at(value, index) for value in op.operands + yields if not (yields and value.shape and not index)]
@@ -134,7 +145,7 @@ class TileGraph:
     def _through_view(self, op: Op, index: Index) -> Index:
         source = op.operands[0].shape
         if op.name == "broadcast":
-            return tuple(position if extent > 1 else ZERO for extent, position in zip(source, index, strict=False))
+            return tuple(position if extent != 1 else ZERO for extent, position in zip(source, index, strict=False))
         if op.name == "permute":
             return tuple(index[op.attrs["order"].index(axis)] for axis in range(len(source)))
         if op.name == "slice":
@@ -147,11 +158,13 @@ class TileGraph:
 
         Axes are taken in the smallest groups of equal size, so that an axis that is left alone keeps its index.
         """
-        axes = [(extent, position) for extent, position in zip(shape, index, strict=True) if extent > 1]
+        axes = [
+            (extent, position) for extent, position in zip(map(max_length, shape), index, strict=True) if extent > 1
+        ]
         result: list[Expr] = []
         group: list[int] = []
         flat, size = ZERO, 1
-        for new_extent in new_shape:
+        for new_extent in map(max_length, new_shape):
             group.append(new_extent)
             while size < math.prod(group):
                 extent, position = axes.pop(0)
@@ -178,8 +191,8 @@ class TileGraph:
         atom = next(dividend.atoms(), None)
         if atom is None:
             return Expr.of(dividend.terms.get((), 0) // divisor)
-        if isinstance(atom, Quotient) and dividend == atom.form:
+        if isinstance(atom, Quotient) and dividend == atom.expr:
             dividend, divisor = atom.dividend, atom.divisor * divisor
         if (dividend, divisor) not in self._quotients:
             self._quotients[dividend, divisor] = Quotient(dividend, divisor)
-        return self._quotients[dividend, divisor].form
+        return self._quotients[dividend, divisor].expr

@@ -11,6 +11,7 @@ from tritonrv.compiler.analysis.indexing import Condition, Indexer
 from tritonrv.compiler.analysis.tile_graph import Use
 from tritonrv.compiler.codegen.scope import Scope
 from tritonrv.compiler.ir.nodes import Op, Value
+from tritonrv.compiler.ir.types import MAX_SYMBOLIC_LENGTH
 
 Span = tuple[Value, Value]
 Piece = Callable[[Scope, Span, list[Value]], list[Value]]
@@ -21,16 +22,15 @@ def conditions_under(indexer: Indexer, uses: Iterable[Use], stores: Iterable[tup
     found: dict[Condition, None] = {}
     for op, index in [*stores, *indexer.made_by(uses, "load", "select")]:
         for condition in indexer.guards(op, index):
-            if op.name != "select" or any(condition.form.coefficient(var) for var in condition.form.variables):
+            if op.name != "select" or any(condition.expr.coefficient(var) for var in condition.expr.variables):
                 found[condition] = None
     return list(found)
 
 
 def whole(scope: Scope, var: Var) -> Span:
     b = scope.b
-    for length, count in scope.context.extents.items():
-        if var.extent % length == 0:  # a merged axis, perhaps joined with the axes after it
-            return b.i64(0), b.op("mul", count, b.i64(var.extent // length))
+    if var.symbol:  # a coalesced axis, perhaps flattened with the axes after it
+        return b.i64(0), b.op("mul", scope.context.extents[var.symbol], b.i64(var.extent // MAX_SYMBOLIC_LENGTH))
     return b.i64(0), b.i64(var.extent)
 
 
@@ -38,14 +38,14 @@ def narrow(scope: Scope, var: Var, conditions: Sequence[Condition], span: Span) 
     """The part of a span where all the conditions hold, which may end before it starts. Each needs a slope."""
     b, (start, stop) = scope.b, span
     for condition in conditions:
-        slope = condition.form.coefficient(var)
+        slope = condition.expr.coefficient(var)
         assert slope is not None
-        rest = condition.form - var.form * slope
+        rest = condition.expr - var.expr * slope
         if slope > 0:
             start = b.op("smax", start, divided_up(scope, scope.number(rest * -1), slope))
         elif slope < 0:
             stop = b.op("smin", stop, divided_up(scope, scope.number(rest + 1), -slope))
-    level = [condition for condition in conditions if not condition.form.coefficient(var)]
+    level = [condition for condition in conditions if not condition.expr.coefficient(var)]
     return start, b.op("select", scope.holds(level), stop, b.i64(0))
 
 
@@ -110,6 +110,6 @@ def usable(scope: Scope, var: Var, conditions: Iterable[Condition]) -> list[Cond
         condition
         for condition in conditions
         if condition not in scope.true
-        and condition.form.variables <= available
-        and condition.form.coefficient(var) is not None
+        and condition.expr.variables <= available
+        and condition.expr.coefficient(var) is not None
     ]

@@ -21,13 +21,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tritonrv.compiler.ir.cse import CseBuilder
-from tritonrv.compiler.ir.folding import fold, ordered
+from tritonrv.compiler.ir.folding import fold, in_canonical_order
 from tritonrv.compiler.ir.nodes import Block, Op, Value
-from tritonrv.compiler.ir.ops import COMPARISONS, ELEMENTWISE
+from tritonrv.compiler.ir.ops import COMPARISONS
 from tritonrv.compiler.ir.types import I1, I64, INTEGERS, PTR, DType, Lanes, Type
 from tritonrv.errors import Location
 
-PURE = ELEMENTWISE | {"const", "undefined", "lane_index", "table", "grid_size", "program_range", "any_lane"}
 Body = Callable[[Value, list[Value]], Sequence[Value]]
 
 
@@ -43,7 +42,7 @@ def held_as(dtype: DType) -> DType:
 
 class LoopBuilder(CseBuilder):
     def __init__(self, block: Block, loc: Location) -> None:
-        super().__init__(block, loc, PURE)
+        super().__init__(block, loc)
         self._strips: list[Strip] = []
 
     @property
@@ -75,7 +74,7 @@ class LoopBuilder(CseBuilder):
 
     def op(self, name: str, *given: Value, dtype: DType | None = None, **attrs: Any) -> Value:
         """An elementwise op on scalars and vectors in any mix."""
-        operands = ordered(name, given)
+        operands = in_canonical_order(name, given)
         dtype = dtype or (I1 if name in COMPARISONS else operands[name == "select"].dtype)
         folded = fold(name, operands, dtype, attrs)
         if folded is not None:
@@ -210,7 +209,7 @@ class LoopBuilder(CseBuilder):
         loc, blocks = self.loc, []
         for side in (then, otherwise):
             # What the usual side computes from outer values may as well come first, where later code can share it.
-            with self.region(sealed=side is then or not rare) as block:
+            with self.region(conditional=side is then or not rare) as block:
                 block.yields = list(side())
             blocks.append(block)
         if blocks[0].yields == blocks[1].yields and not any(map(_acts, blocks)):

@@ -39,7 +39,7 @@ def multiply(scope: Scope, op: Op, index: Index, scalar: bool) -> None:
     scope.load_invariants([left, right])
     sums = [b.splat(scope.value(addend, place), not scalar) for place in places]
     conditions = bounds.usable(scope, depth, bounds.conditions_under(scope.indexer, [left, right]))
-    idle = op.attrs["ends_in_zeros"] and all(condition.form.coefficient(depth) for condition in conditions)
+    idle = op.attrs["ends_in_zeros"] and all(condition.expr.coefficient(depth) for condition in conditions)
     sums = bounds.split(scope, depth, conditions, sums, unrolled, (lambda _, __, sums: sums) if idle else passes)
     for place, total in zip(places, sums, strict=True):
         scope.define((op.result, index), place, total)

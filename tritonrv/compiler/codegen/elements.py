@@ -110,10 +110,10 @@ def _index(scope: Scope, form: Expr, place: Place) -> Value:
         return b.resize(scope.number(form, place.row), I32)
     total, even = b.const(0, I32), form
     for atom in form.atoms():
-        if isinstance(atom, Quotient) and scope.steps.of(atom.form) != ZERO:
+        if isinstance(atom, Quotient) and scope.steps.of(atom.expr) != ZERO:
             quotient = b.op("udiv", _index(scope, atom.dividend, place), b.const(atom.divisor, I32))
             total = b.op("add", total, b.op("mul", quotient, b.const(form.terms[atom,], I32)))
-            even -= atom.form * form.terms[atom,]
+            even -= atom.expr * form.terms[atom,]
     step = (scope.steps.of(even) or ZERO).constant or 0
     total = b.op("add", total, b.op("mul", b.vector("lane_index", [], I32), b.const(step, I32)))
     return b.op("add", total, b.resize(scope.number(even, place.row), I32))

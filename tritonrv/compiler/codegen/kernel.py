@@ -43,7 +43,7 @@ def _lower_block(context: Context, block: Block, args: Sequence[Value]) -> list[
         if op.name == "nest":
             lower_nest(Scope(context), op)
         elif op.name == "extent":
-            context.extents[op.attrs["of"]] = context.scalars[op.operands[0]]
+            context.extents[op.attrs["symbol"]] = context.scalars[op.operands[0]]
         elif op.name in CONTROL and op.attrs.get("lazy"):
             scope = Scope(context)
             context.scalars.update({result: scope.value((result, ())) for result in op.results if not result.shape})
@@ -63,7 +63,7 @@ def _lower_scalar(context: Context, op: Op) -> list[Value]:
         return [scope.value((result, ())) for result in op.results]
     regions = []
     for old in op.regions:
-        with b.region(*_types(old.args), sealed=op.name == "if") as region:
+        with b.region(*_types(old.args), conditional=op.name == "if") as region:
             region.yields = _lower_block(context, old, region.args)
         regions.append(region)
     b.loc = op.loc

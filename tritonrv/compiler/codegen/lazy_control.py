@@ -87,13 +87,13 @@ def _with_whole_strips(scope: Scope, op: Op, index: Index, body: Callable[[Scope
     whole, assumed = b.const(1, I1), []
     yields = [at(value, index) for value in op.regions[0].yields]
     for condition in conditions_under(scope.indexer, yields):
-        step = steps.of(condition.form) if condition.form.variables <= scope.bound.keys() else None
-        if condition in scope.true or step is None or step.constant is None or scope.jam in condition.form.variables:
+        step = steps.of(condition.expr) if condition.expr.variables <= scope.bound.keys() else None
+        if condition in scope.true or step is None or step.constant is None or scope.jam in condition.expr.variables:
             continue
         assumed.append(condition)
         if step.constant == 0:
             whole = b.op("and", whole, scope.holds([condition]))
         else:
             beyond = b.op("mul", b.op("sub", b.strip.vl, b.i64(1)), b.i64(max(-step.constant, 0)))
-            whole = b.op("and", whole, b.compare("sge", scope.number(condition.form), beyond))
+            whole = b.op("and", whole, b.compare("sge", scope.number(condition.expr), beyond))
     return b.branch(whole, lambda: body(scope.assuming(assumed)), lambda: body(scope.fork()))

@@ -122,7 +122,7 @@ def atomic(scope: Scope, op: Op, index: Index, place: Place) -> Value:
             return [old]
         if op.name == "atomic_cas":
             return [b.scalar("scalar_cas", [address, *given], dtype)]
-        with b.region(given[0].type, given[0].type, sealed=True) as region:
+        with b.region(given[0].type, given[0].type, conditional=True) as region:
             region.yields = [update(*region.args)]
         return b.emit("scalar_rmw", [address, given[0]], [given[0].type], [region]).results
 
@@ -143,14 +143,14 @@ def _window(scope: Scope, conditions: Sequence[Condition], place: Place) -> _Win
     assert steps
     vl, mask = b.strip.vl, b.const(1, I1)
     for condition in conditions:
-        step = None if "bounds" in scope.context.options.disabled else steps.of(condition.form)
+        step = None if "bounds" in scope.context.options.disabled else steps.of(condition.expr)
         slope = (step.constant or 0) if step else 0
         if slope < 0:
-            count = divided_up(scope, scope.number(condition.form + 1, place.row), -slope)
+            count = divided_up(scope, scope.number(condition.expr + 1, place.row), -slope)
             vl = b.op("smin", vl, b.op("smax", count, b.i64(0)))
             continue
         if slope > 0:  # lane numbers fit 16 bits, and the same vector of them serves every such mask
-            skipped = divided_up(scope, scope.number(condition.form * -1, place.row), slope)
+            skipped = divided_up(scope, scope.number(condition.expr * -1, place.row), slope)
             last = b.op("smax", b.op("sub", b.op("smin", skipped, b.strip.vl), b.i64(1)), b.i64(-1))
             mask = b.op("and", mask, b.compare("sgt", b.vector("lane_index", [], I16), b.resize(last, I16)))
             continue

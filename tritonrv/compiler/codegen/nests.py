@@ -77,17 +77,17 @@ class _NestWriter:
     def _level(self, condition: Condition) -> Var:
         """The loop that the condition bounds: the innermost one that it depends on."""
         loops = self.plan.loops
-        return next((var for var in reversed(loops) if var in condition.form.variables), loops[0])
+        return next((var for var in reversed(loops) if var in condition.expr.variables), loops[0])
 
     def _can_bound(self, condition: Condition) -> bool:
-        variables, level = condition.form.variables, self._level(condition)
+        variables, level = condition.expr.variables, self._level(condition)
         if not variables <= set(self.plan.loops) or (self.plan.jam in variables and level is not self.plan.jam):
             return False
-        return condition.form.coefficient(level) is not None
+        return condition.expr.coefficient(level) is not None
 
     def _main_is_all(self, scope: Scope, guards: list[Condition], assumed: list[Condition]) -> Value:
         b = scope.b
-        if any(len(condition.form.variables) > 1 for condition in guards + assumed):
+        if any(len(condition.expr.variables) > 1 for condition in guards + assumed):
             return b.const(0, I1)
         result = b.const(1, I1)
         for var in self.plan.loops:

@@ -280,7 +280,7 @@ def _general_row(scope: Scope, plan: Plan) -> list[Value]:
     b, root, steps, along = scope.b, plan.roots[0], plan.steps, plan.along
     assert steps and along
     # Each halving costs a slide of the whole group, so a long group pays only for a long row.
-    lanes = Lanes(plan.useful, limit=max(2, along.extent * 8 // scope.context.target.vlen))
+    lanes = Lanes(plan.useful, max_count=max(2, along.extent * 8 // scope.context.target.vlen))
 
     def merged(where: Scope, totals: Sequence[Value], values: Sequence[Value]) -> list[Value]:
         return [

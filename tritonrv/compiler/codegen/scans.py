@@ -32,6 +32,6 @@ def scan_across_lanes(scope: Scope, nest: Op, plan: Plan) -> None:
 
     scope.load_invariants(plan.uses)
     # The work for each element grows with the logarithm of the strip's length, so one register is best.
-    lanes = Lanes(plan.useful, limit=max(64 // max(result.dtype.bits for result in root.results), 1))
+    lanes = Lanes(plan.useful, max_count=max(64 // max(result.dtype.bits for result in root.results), 1))
     nothing = [b.const(0, held_as(result.dtype)) for result in root.results]
     scope.strips(steps, lanes, bounds.whole(scope, along), [b.const(0, I1), *nothing], body)

@@ -8,14 +8,14 @@ from functools import partial
 from typing import Self
 
 from tritonrv.compiler.analysis.aliasing import Aliasing
-from tritonrv.compiler.analysis.expressions import Atom, Clamped, Element, Expr, Index, Quotient, Var, variables_of
+from tritonrv.compiler.analysis.expressions import Atom, Clamped, Expr, Index, Opaque, Quotient, Var, variables_of
 from tritonrv.compiler.analysis.indexing import Condition, Indexer
 from tritonrv.compiler.analysis.strides import LaneStrides
 from tritonrv.compiler.analysis.tile_graph import Use
 from tritonrv.compiler.codegen.builder import LoopBuilder
 from tritonrv.compiler.ir.nodes import Op, Value
 from tritonrv.compiler.ir.records import Remark
-from tritonrv.compiler.ir.types import I1, I64, Lanes
+from tritonrv.compiler.ir.types import I1, I64, Lanes, Symbol
 from tritonrv.compiler.options import Options
 from tritonrv.machine.target import Target
 
@@ -31,7 +31,7 @@ class Context:
     builder: LoopBuilder
     evaluate: Callable[["Scope", Value, Index, "Place"], Value]
     scalars: dict[Value, Value] = field(default_factory=dict)  # the loop IR value of each scalar made so far
-    extents: dict[int, Value] = field(default_factory=dict)  # the true length of each merged axis
+    extents: dict[Symbol, Value] = field(default_factory=dict)  # the true length of each merged axis
     needed: dict[Op, list[Condition]] = field(default_factory=dict)  # see `demand.py`
     remarks: dict[Remark, None] = field(default_factory=dict)
 
@@ -80,7 +80,7 @@ class Scope:
     def open_conditions(self, conditions: Iterable[Condition]) -> list[Condition] | None:
         """Those not known to hold, or None if they are known not to hold all at once."""
         left = [condition for condition in conditions if condition not in self.true]
-        impossible = any(condition.form.bounds[1] < 0 for condition in left)
+        impossible = any(condition.expr.bounds[1] < 0 for condition in left)
         return None if impossible or any(group <= self.true.union(left) for group in self.not_all) else left
 
     def settle(self, value: Value, index: Index, place: Place) -> Place:
@@ -141,7 +141,7 @@ class Scope:
         result = self.b.const(1, I1)
         for condition in conditions:
             # By its form, from which a loop's counter may have cancelled out while its source still needs it.
-            result = self.b.op("and", result, self.b.compare("sge", self.number(condition.form, row), self.b.i64(0)))
+            result = self.b.op("and", result, self.b.compare("sge", self.number(condition.expr, row), self.b.i64(0)))
         return result
 
     def load_invariants(self, uses: Iterable[Use]) -> None:
@@ -198,7 +198,7 @@ class Scope:
 
     def _addends(self, atom: Atom, row: int) -> list[Value]:
         b = self.b
-        if isinstance(atom, Element):
+        if isinstance(atom, Opaque):
             value = b.resize(self.value((atom.value, atom.index), Place(row, scalar=True)), I64)
             if isinstance(atom, Clamped):
                 value = b.op("smax", b.op("smin", value, b.i64(atom.high)), b.i64(atom.low))

@@ -25,7 +25,7 @@ def _decode(b: Builder, x: Value, packed_axis: int) -> Value:
     byte = b.apply("zext", x, dtype=I32)
     halves = [b.apply("and", byte, b.const(15, I32)), b.apply("lshr", byte, b.const(4, I32))]
     pairs = stack(b, [b.apply("lookup", half, dtype=F32, table=_E2M1) for half in halves], packed_axis + 1)
-    return b.reshape(pairs, _with_length(x.shape, packed_axis, 2 * x.shape[packed_axis]))
+    return b.reshape(pairs, _with_length(x.shape, packed_axis, 2 * x.static_shape[packed_axis]))
 
 
 def _decode_scale(b: Builder, scale: Value) -> Value:
@@ -46,9 +46,9 @@ def _operand(b: Builder, x: Value, scale: Value | None, k_axis: int, packed_alon
     factors = _decode_scale(b, scale)
     if k_axis != last:  # both scales come with K last
         factors = b.permute(factors, (*range(last - 1), last, last - 1))
-    groups = factors.shape[k_axis]
+    groups = factors.static_shape[k_axis]
     factors = b.reshape(factors, _with_length(factors.shape, k_axis, groups, 1))
-    factors = b.broadcast(factors, _with_length(x.shape, k_axis, groups, x.shape[k_axis] // groups))
+    factors = b.broadcast(factors, _with_length(x.shape, k_axis, groups, x.static_shape[k_axis] // groups))
     return b.apply("fmul", x, b.reshape(factors, x.shape))
 
 

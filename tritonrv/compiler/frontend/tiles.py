@@ -8,7 +8,7 @@ from tritonrv.compiler.ir.types import I1, I32, Type
 
 
 def reverse(b: Builder, x: Value, axis: int) -> Value:
-    return b.view("slice", x, x.shape, axis=axis, start=x.shape[axis] - 1, step=-1)
+    return b.view("slice", x, x.shape, axis=axis, start=x.static_shape[axis] - 1, step=-1)
 
 
 def stack(b: Builder, parts: list[Value], axis: int) -> Value:
@@ -19,7 +19,7 @@ def stack(b: Builder, parts: list[Value], axis: int) -> Value:
 
 
 def _make_range(b: Builder, op: Operation) -> Value:
-    (length,) = op.type.shape
+    (length,) = op.type.static_shape
     start = op.integer("start")
     return b.apply("add", b.iota(length), b.const(start, I32)) if start else b.iota(length)
 

@@ -4,14 +4,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import OPS_BY_NAME, Block, Op, Value
-from tritonrv.compiler.ir.ops import COMPARISONS
 from tritonrv.compiler.ir.types import I1, I32, DType, Shape, Type
 from tritonrv.errors import Location
 
 
+def result_dtype(name: str, operands: Sequence[Value]) -> DType:
+    """The element type that an elementwise op gives, unless it is a cast, a lookup or a `math` that changes type."""
+    kind = OPS_BY_NAME[name]
+    if issubclass(kind, ops.Comparison):
+        return I1
+    return operands[-1].dtype if kind is ops.Select else operands[0].dtype
+
+
 class Builder:
-    """Appends to `block`. New ops take the source position `loc`."""
+    """Appends to `block`. New ops take the source position `loc`. An op is asked for by the name that it prints as."""
 
     def __init__(self, block: Block, loc: Location) -> None:
         self.block = block
@@ -25,7 +33,7 @@ class Builder:
         regions: Sequence[Block] = (),
         **attrs: Any,
     ) -> Op:
-        """Append any op, with a result of each of `types`."""
+        """Appends any op, with a result of each of `types`."""
         op = OPS_BY_NAME[name](operands, self.loc, regions, **attrs)
         op.results = [Value(type_, op) for type_ in types]
         self.block.ops.append(op)
@@ -33,7 +41,7 @@ class Builder:
 
     @contextmanager
     def region(self, *arg_types: Type) -> Iterator[Block]:
-        """Build into a new block for a while. The caller sets its `yields` and hands it to `emit`."""
+        """Builds into a new block for a while. The caller sets its `yields` and hands it to `emit`."""
         outer, self.block = self.block, Block([Value(type_) for type_ in arg_types])
         try:
             yield self.block
@@ -45,11 +53,9 @@ class Builder:
         return self.emit("const", (), [Type(dtype)], value=value).result
 
     def apply(self, name: str, *operands: Value, dtype: DType | None = None, **attrs: Any) -> Value:
-        """Append an elementwise op. Only a cast, a lookup or a `math` that changes type needs `dtype`."""
-        if dtype is None:
-            dtype = I1 if name in COMPARISONS else operands[name == "select"].dtype
-        shape = max(operand.shape for operand in operands)
-        return self.emit(name, operands, [Type(dtype, shape)], **attrs).result
+        """Appends an elementwise op. `result_dtype` says which ops need a `dtype`."""
+        shape = next((operand.shape for operand in operands if operand.shape), ())
+        return self.emit(name, operands, [Type(dtype or result_dtype(name, operands), shape)], **attrs).result
 
     def resize(self, value: Value, dtype: DType) -> Value:
         """A signed integer at another width, or at the same. An i1 becomes 0 or 1."""
@@ -73,17 +79,24 @@ class Builder:
     def permute(self, value: Value, order: Sequence[int]) -> Value:
         return self.view("permute", value, tuple(value.shape[axis] for axis in order), order=tuple(order))
 
+    def combiner(self, name: str, dtype: DType) -> Block:
+        """The region of a reduction, a scan or an atomic that applies one binary op."""
+        with self.region(Type(dtype), Type(dtype)) as region:
+            region.yields = [self.apply(name, *region.args)]
+        return region
+
+    def reduce(self, name: str, tile: Value, axis: int) -> Value:
+        """Reduces one axis of a tile with a binary op."""
+        result = Type(tile.dtype, tile.shape[:axis] + tile.shape[axis + 1 :])
+        return self.emit("reduce", [tile], [result], [self.combiner(name, tile.dtype)], axis=axis).result
+
     def any_element(self, mask: Value) -> Value:
         """A scalar that says whether any element of a tile of i1 is set."""
-        if not mask.shape:
-            return mask
-        with self.region(Type(I1), Type(I1)) as combine:
-            combine.yields = [self.apply("or", *combine.args)]
-        return self.emit("reduce", [self.reshape(mask, (mask.type.elements,))], [Type(I1)], [combine], axis=0).result
+        return self.reduce("or", self.reshape(mask, (mask.type.elements,)), axis=0) if mask.shape else mask
 
     def load(self, pointer: Value, dtype: DType, mask: Value | None = None, other: Value | None = None) -> Value:
         operands = [pointer, mask or self.const(1, I1), other or self.const(0, dtype)]
         return self.emit("load", operands, [Type(dtype, pointer.shape)]).result
 
-    def store(self, pointer: Value, value: Value, mask: Value | None = None) -> Op:
-        return self.emit("store", [pointer, value, mask or self.const(1, I1)])
+    def store(self, pointer: Value, value: Value, mask: Value | None = None, **attrs: Any) -> Op:
+        return self.emit("store", [pointer, value, mask or self.const(1, I1)], **attrs)

@@ -1,4 +1,4 @@
-"""What an elementwise op comes to when some of its operands are constants. Serves tile IR and loop IR alike."""
+"""Constant folding and algebraic identities for elementwise ops, at any level. Float arithmetic is never folded."""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -8,72 +8,97 @@ from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import OPS_BY_NAME, Value
 from tritonrv.compiler.ir.types import DType
 
-SIGNED: dict[str, Callable[[int, int], int]] = {
+# By the name of an op, or the predicate of an `icmp`.
+_ON_SIGNED: dict[str, Callable[[int, int], int]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "and": operator.and_, "or": operator.or_,
     "xor": operator.xor, "smin": min, "smax": max, "eq": operator.eq, "ne": operator.ne,
     "slt": operator.lt, "sle": operator.le, "sgt": operator.gt, "sge": operator.ge,
 }  # fmt: skip
-UNSIGNED: dict[str, Callable[[int, int], int]] = {
+_ON_UNSIGNED: dict[str, Callable[[int, int], int]] = {
     "umin": min, "umax": max, "ult": operator.lt, "ule": operator.le, "ugt": operator.gt, "uge": operator.ge,
     "udiv": lambda a, b: a // b if b else -1, "urem": lambda a, b: a % b if b else a,
 }  # fmt: skip
-NEUTRAL = {
+_RIGHT_IDENTITY = {
     "add": 0, "sub": 0, "addptr": 0, "or": 0, "xor": 0, "shl": 0, "lshr": 0, "ashr": 0, "and": -1,
     "mul": 1, "sdiv": 1, "udiv": 1,
 }  # fmt: skip
-ABSORBING = {"mul": 0, "and": 0, "or": -1}
+_ABSORBING = {"mul": 0, "and": 0, "or": -1}
+_IDEMPOTENT = frozenset({"and", "or", "smin", "smax", "umin", "umax"})
+_REFLEXIVE_PREDICATES = frozenset({"eq", "sle", "sge", "ule", "uge"})
 
 
-def ordered(name: str, operands: Sequence[Value]) -> list[Value]:
-    """The operands with a tile or vector first and a constant last, where their order is free."""
+def in_canonical_order(name: str, operands: Sequence[Value]) -> list[Value]:
+    """For a commutative op, tiles and vectors come first, then scalars, then constants."""
     if not issubclass(OPS_BY_NAME[name], ops.Commutative):
         return list(operands)
-    return sorted(operands, key=lambda v: 2 if v.constant is not None else not (v.shape or v.type.lanes))
+    return sorted(operands, key=_rank)
+
+
+def _rank(value: Value) -> int:
+    if value.constant is not None:
+        return 2
+    return 0 if value.shape or value.is_vector else 1
 
 
 def fold(name: str, operands: Sequence[Value], dtype: DType, attrs: Mapping[str, Any]) -> Value | float | None:
-    """An existing value or a number that equals the op's result, or None. `operands` must be `ordered`."""
-    first, last = operands[0], operands[-1]
+    """An existing value or a number that equals the op's result, or None. `operands` must be in canonical order."""
     if name == "select":
-        if first.constant is not None:
-            return operands[1] if first.constant else last
-        return last if operands[1] is last else None
+        condition, if_true, if_false = operands
+        if condition.constant is not None:
+            return if_true if condition.constant else if_false
+        return if_false if if_true is if_false else None
     if name in ("sext", "zext", "trunc", "bitcast", "fext"):
-        return _fold_cast(name, first, dtype)
-    if first.dtype.is_float or len(operands) != 2:
+        return _fold_cast(name, operands[0], dtype)
+    if operands[0].dtype.is_float or len(operands) != 2:
         return None
-    if name in ("and", "or", "smin", "smax", "umin", "umax") and first is last:
-        return first
-    if name == "icmp" and first is last:
-        return int(attrs["predicate"] in ("eq", "sle", "sge", "ule", "uge"))
-    if last.constant is None:
-        return 0 if name in ("sub", "xor") and first is last else None
-    if name in NEUTRAL and last.constant == last.dtype.wrap(NEUTRAL[name]):
-        return first
-    if name in ABSORBING and last.constant == dtype.wrap(ABSORBING[name]):
-        return ABSORBING[name]
-    if first.constant is None:
+    return _fold_integers(attrs.get("predicate", name), operands[0], operands[1])
+
+
+def _fold_integers(name: str, left: Value, right: Value) -> Value | int | None:
+    if left is right:
+        if name in _IDEMPOTENT:
+            return left
+        if name in _REFLEXIVE_PREDICATES:
+            return 1
+        if name in ("sub", "xor", "ne", "slt", "sgt", "ult", "ugt"):
+            return 0
+    number = right.constant
+    if number is None:
         return None
-    key, bits = attrs.get("predicate", name), first.dtype.bits
-    if key in SIGNED:
-        return int(SIGNED[key](_signed(first), _signed(last)))
-    if key in UNSIGNED:
-        return int(UNSIGNED[key](first.constant % (1 << bits), last.constant % (1 << bits)))
-    return int(first.constant << last.constant % bits) if name == "shl" else None
+    if name in _RIGHT_IDENTITY and number == right.dtype.wrap(_RIGHT_IDENTITY[name]):
+        return left
+    if name in _ABSORBING and number == right.dtype.wrap(_ABSORBING[name]):
+        return _ABSORBING[name]
+    if left.constant is None:
+        return None
+    if name in _ON_SIGNED:
+        return int(_ON_SIGNED[name](_signed(left), _signed(right)))
+    if name in _ON_UNSIGNED:
+        return int(_ON_UNSIGNED[name](_unsigned(left), _unsigned(right)))
+    return int(left.constant << (number % left.dtype.bits)) if name == "shl" else None
 
 
 def _fold_cast(name: str, source: Value, dtype: DType) -> Value | float | None:
     if source.dtype is dtype:
         return source
-    undone = {"trunc": ("sext", "zext"), "bitcast": ("bitcast",)}.get(name, ())
-    if (inner := source.made_by(*undone)) and inner.operands[0].dtype is dtype:
-        return inner.operands[0]
+    undone: ops.Cast | None = None
+    if name == "trunc":
+        undone = source.defined_by(ops.SExt, ops.ZExt)
+    elif name == "bitcast":
+        undone = source.defined_by(ops.Bitcast)
+    if undone and undone.source.dtype is dtype:
+        return undone.source
     if source.constant is None or name == "bitcast":
         return None
     if name == "fext":
         return float(source.constant)
-    return int(source.constant % (1 << source.dtype.bits)) if name == "zext" else _signed(source)
+    return _unsigned(source) if name == "zext" else _signed(source)
 
 
 def _signed(value: Value) -> int:
+    """A constant i1 holds 1 for true, which is -1 when read as signed."""
     return int(-value.constant if value.dtype.bits == 1 else value.constant)
+
+
+def _unsigned(value: Value) -> int:
+    return int(value.constant % (1 << value.dtype.bits))

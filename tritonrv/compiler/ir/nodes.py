@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
 from tritonrv.compiler.ir.levels import Level
-from tritonrv.compiler.ir.types import DType, Shape, Type
+from tritonrv.compiler.ir.types import DType, Shape, StaticShape, Type
 from tritonrv.errors import Location
 
 AnOp = TypeVar("AnOp", bound="Op")
@@ -30,6 +30,10 @@ class Value:
     @property
     def shape(self) -> Shape:
         return self.type.shape
+
+    @property
+    def static_shape(self) -> StaticShape:
+        return self.type.static_shape
 
     @property
     def is_vector(self) -> bool:

@@ -5,25 +5,30 @@ from collections.abc import Callable, Sequence
 from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
 from tritonrv.compiler.ir.types import Type
+from tritonrv.errors import Location
 
 Rule = Callable[["Rewriter", Op, list[Value]], Sequence[Value] | Value | None]
 
 
-class Rewriter(Builder):
-    """A builder that knows which new value stands for each old one.
+def _same_type(type_: Type) -> Type:
+    return type_
 
-    `rule(rewriter, old_op, new_operands)` builds the op's replacement and returns its results, or
-    returns None to have the op copied. `retype` gives the new type of every copied value.
+
+class Rewriter(Builder):
+    """A builder that knows, in `new`, which new value stands for each old one.
+
+    `rule(rewriter, old_op, new_operands)` builds the op's replacement and returns its results, or returns None to have
+    the op copied. `retype` gives the new type of every copied value.
     """
 
-    def __init__(self, kernel: Kernel, rule: Rule, retype: Callable[[Type], Type]) -> None:
-        super().__init__(Block([Value(retype(param.type), name=param.name) for param in kernel.params]), kernel.loc)
+    def __init__(self, block: Block, loc: Location, rule: Rule, retype: Callable[[Type], Type] = _same_type) -> None:
+        super().__init__(block, loc)
         self.rule = rule
         self.retype = retype
         self.new: dict[Value, Value] = {}
 
     def inline(self, block: Block, args: Sequence[Value]) -> list[Value]:
-        """Rewrite an old block's ops into the current one, and return what it yields."""
+        """Rewrites an old block's ops into the current one, and returns what it yields."""
         self.new.update(zip(block.args, args, strict=True))
         outer = self.loc
         for op in block.ops:
@@ -41,13 +46,28 @@ class Rewriter(Builder):
             copy.yields = self.inline(block, copy.args)
         return copy
 
-    def copy(self, op: Op, operands: Sequence[Value]) -> Op:
+    def copy(self, op: Op, operands: Sequence[Value], **changed_attrs: object) -> Op:
         regions = [self.copy_region(region) for region in op.regions]
-        return self.emit(op.name, operands, [self.retype(result.type) for result in op.results], regions, **op.attrs)
+        types = [self.retype(result.type) for result in op.results]
+        return self.emit(op.name, operands, types, regions, **(op.attrs | changed_attrs))
 
 
-def rewrite(kernel: Kernel, rule: Rule, retype: Callable[[Type], Type] = lambda type_: type_) -> Kernel:
+def empty_body_like(kernel: Kernel, retype: Callable[[Type], Type] = _same_type) -> Block:
+    """A block with new parameters of the same names."""
+    return Block([Value(retype(param.type), name=param.name) for param in kernel.params])
+
+
+def rewrite(kernel: Kernel, rule: Rule, retype: Callable[[Type], Type] = _same_type) -> Kernel:
     """A new kernel with `rule` applied to each op, regions included. The old kernel is left as it was."""
-    rewriter = Rewriter(kernel, rule, retype)
-    rewriter.inline(kernel.body, rewriter.block.args)
-    return Kernel(kernel.name, rewriter.block, kernel.loc)
+    body = empty_body_like(kernel, retype)
+    Rewriter(body, kernel.loc, rule, retype).inline(kernel.body, body.args)
+    return Kernel(kernel.name, body, kernel.loc)
+
+
+def clone(block: Block, loc: Location) -> Block:
+    """A copy of a block that uses the same values from outside it."""
+    rewriter = Rewriter(Block(), loc, rule=lambda *_: None)
+    for inner in block.blocks():
+        for values in (inner.yields, *(op.operands for op in inner.ops)):
+            rewriter.new.update(zip(values, values, strict=True))  # each stands for itself, unless the block defines it
+    return rewriter.copy_region(block)

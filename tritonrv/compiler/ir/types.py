@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,18 +49,40 @@ DTYPES = {
     d.name: d for d in (*INTEGERS.values(), *FLOATS.values(), BF16, F8E4M3FN, F8E5M2, F8E4M3FNUZ, F8E5M2FNUZ, PTR)
 }
 
-Shape = tuple[int, ...]
+MAX_SYMBOLIC_LENGTH = 1 << 31  # so that a position on any axis is an i32
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """The length of an axis that is known only at run time. An `extent` op gives its value.
+
+    Loop coalescing makes these. Before that pass every shape is static.
+    """
+
+    number: int
+
+    def __repr__(self) -> str:
+        return f"n{self.number}"
+
+
+Shape = tuple[int | Symbol, ...]
+StaticShape = tuple[int, ...]
+
+
+def max_length(length: int | Symbol) -> int:
+    return MAX_SYMBOLIC_LENGTH if isinstance(length, Symbol) else length
 
 
 @dataclass(eq=False)
 class Lanes:
     """The length that all vectors of one loop nest share: `count` elements for each 64 bits of VLEN.
 
-    It is open while the nest is written, and settled once its register pressure is known.
+    LMUL follows from the count and each vector's element width. Unless a register tile fixes the count, it is 0 until
+    LMUL selection has measured the nest's register pressure.
     """
 
-    useful: int  # the most elements that a strip can ever hold
-    limit: int = 64  # the highest count that the nest's instructions allow
+    longest_strip: int  # the most elements that a strip can ever hold
+    max_count: int = 64  # the highest count that the nest's instructions allow
     count: int = 0
 
 
@@ -78,5 +100,15 @@ class Type:
         return f"{self.dtype}{list(self.shape) if self.shape else ''}"
 
     @property
+    def is_static(self) -> bool:
+        return not any(isinstance(length, Symbol) for length in self.shape)
+
+    @property
+    def static_shape(self) -> StaticShape:
+        """The shape, for code that never meets a symbolic length."""
+        assert self.is_static, f"{self} has a length that is known only at run time"
+        return cast(StaticShape, self.shape)
+
+    @property
     def elements(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(self.static_shape)

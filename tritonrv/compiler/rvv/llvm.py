@@ -57,7 +57,7 @@ def _is_light(strips: Op, target: Target) -> bool:
     work = [op.attrs["intrinsic"] for op in ops if op.name == "rvv"]
     if strips.attrs["runs"] or any(op.regions for op in ops) or set(work) & set(INVARIANT):
         return False  # with a constant vl, LLVM would hoist the splats for which there is no room
-    return len(work) <= LIGHT_STRIP and bool(lanes.useful >= 4 * capacity(lanes.count, target.vlen))
+    return len(work) <= LIGHT_STRIP and bool(lanes.longest_strip >= 4 * capacity(lanes.count, target.vlen))
 
 
 class _Writer:
@@ -180,7 +180,7 @@ class _Writer:
 
     def _fits_one_strip(self, op: Op) -> bool:
         lanes = op.attrs["lanes"]
-        return bool(lanes.useful <= capacity(lanes.count, self.target.least_vlen))
+        return bool(lanes.longest_strip <= capacity(lanes.count, self.target.least_vlen))
 
     def _join(self, arrivals: Sequence[tuple[LLVMValue, Sequence[LLVMValue]]]) -> list[LLVMValue]:
         """Phis in the current block for the values that come from each of these blocks."""

@@ -52,7 +52,7 @@ def _choose(
     lanes: Lanes, nest: _Nest, splats: list[list[Op]], points: set[frozenset[Value]], target: Target
 ) -> tuple[int, list[list[Op]]]:
     widest = max((value.dtype.bits for live in points for value in live), default=8)
-    longest = max(min(8 * 64 // max(widest, 8), lanes.limit), 1)
+    longest = max(min(8 * 64 // max(widest, 8), lanes.max_count), 1)
     counts = [min(lanes.count, longest)] if lanes.count else [count for count in COUNTS if count <= longest]
     # Only the points that no other one contains can be the worst.
     peaks: list[frozenset[Value]] = []
@@ -91,7 +91,7 @@ def _price(lanes: Lanes, nest: _Nest, count: int, hoisted: list[list[Op]], targe
         cost = 0.0 if op in gone else _cost(op, count, target)
         each, once = each + cost * weight, once + cost * (weight == 0)
     most = capacity(count, target.vlen)
-    return (-(-lanes.useful // most) - (nest.peeled and lanes.useful >= most)) * each + once
+    return (-(-lanes.longest_strip // most) - (nest.peeled and lanes.longest_strip >= most)) * each + once
 
 
 def _cost(op: Op, count: int, target: Target) -> float:

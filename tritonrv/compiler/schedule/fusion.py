@@ -106,7 +106,7 @@ class _Fuser:
         step = _Step([root], self.aliasing.of_root(root, index), bool(root.attrs.get("shared")), shape)
         step.shared = {*self.indexer.made_by(uses, "load", "dot", "for", "if")}
         step.shared |= {self.aliasing.buffer(access.op) for access in step.accesses} - {None}
-        if not (root.name == "store" or (root.name == "reduce" and plain_combiner(root))) or max(shape) == 1:
+        if not (root.name == "store" or (root.name == "reduce" and plain_combiner(root))) or set(shape) == {1}:
             step.traits.add("alone")
         if root.name == "reduce":
             step.traits.add(("axis", root.attrs["axis"]))

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 
 from tritonrv.compiler.analysis.aliasing import Access
 from tritonrv.compiler.analysis.expressions import (
-    LONGEST,
     ZERO,
     Atom,
-    Element,
     Expr,
     Index,
+    Opaque,
     Quotient,
     Var,
     variables_of,
@@ -22,7 +21,7 @@ from tritonrv.compiler.codegen.regions import plain_combiner
 from tritonrv.compiler.codegen.scope import Context
 from tritonrv.compiler.ir.nodes import Op, Value
 from tritonrv.compiler.ir.ops import ATOMICS, ELEMENTWISE
-from tritonrv.compiler.ir.types import F64, Shape
+from tritonrv.compiler.ir.types import F64, Shape, Symbol
 from tritonrv.compiler.schedule.register_tile import tile_registers
 from tritonrv.machine.registers import vtype
 
@@ -92,17 +91,16 @@ def _accesses(context: Context, roots: list[Op], index: Index) -> list[Access]:
 def _merge_axes(context: Context, roots: list[Op], shape: Shape, fixed: int | None) -> Index:
     """Treat neighbouring axes as one wherever no address or index is any the worse for it."""
     indexer = context.indexer
-    index, groups = indexer.identity(shape), [[axis] for axis, extent in enumerate(shape) if extent > 1]
+    index, groups = indexer.identity(shape), [[axis] for axis, extent in enumerate(shape) if extent != 1]
     if "merge_axes" in context.options.disabled or len(groups) < 2:
         return index
     if indexer.made_by([use for root in roots for use in indexer.inputs(root, index)], "dot"):
         return index
     for at in range(len(groups) - 1, 0, -1):
-        if fixed in groups[at - 1] + groups[at] or shape[groups[at][0]] > LONGEST:
+        if fixed in groups[at - 1] + groups[at] or isinstance(shape[groups[at][0]], Symbol):
             continue
         merged = [*groups[: at - 1], groups[at - 1] + groups[at], *groups[at + 1 :]]
-        coarse = tuple(math.prod(shape[axis] for axis in group) for group in merged)
-        trial = indexer.reshape(indexer.identity(coarse), coarse, shape)
+        trial = indexer.flattened(shape, merged)
         if _is_plain(context, roots, trial):
             index, groups = trial, merged
     return index
@@ -121,7 +119,7 @@ def _is_plain(context: Context, roots: list[Op], index: Index) -> bool:
             forms.append(place[0])
         elif op.name in ("load", "store", *ATOMICS):
             # An address or a mask that is linear in the variables is never computed lane by lane.
-            address, bounds = indexer.address(op, place), [guard.form for guard in indexer.guards(op, place)]
+            address, bounds = indexer.address(op, place), [guard.expr for guard in indexer.guards(op, place)]
             forms.append(address)
             skipped = [0] if _is_linear([address], index) else []
             skipped += [1 if op.name == "load" else 2] if op.name != "atomic_cas" and _is_linear(bounds, index) else []
@@ -169,7 +167,7 @@ def _find_runs(context: Context, plan: Plan, lane: Var) -> LaneStrides:
     known = plan.needed + [
         guard
         for guard in indexer.guards(root, plan.index)
-        if guard.form.variables == {lane} and guard.form.coefficient(lane) and "bounds" not in context.options.disabled
+        if guard.expr.variables == {lane} and guard.expr.coefficient(lane) and "bounds" not in context.options.disabled
         if all(guard in indexer.guards(other, plan.index) for other in plan.roots)
     ]
     chosen: dict[Atom, None] = {}
@@ -180,7 +178,7 @@ def _find_runs(context: Context, plan: Plan, lane: Var) -> LaneStrides:
             chosen.update(dict.fromkeys(trial.runs))
     steps = LaneStrides(indexer, lane, chosen.__contains__, known)
     for atom in chosen:
-        steps.of(atom.form)
+        steps.of(atom.expr)
     return steps
 
 
@@ -194,7 +192,7 @@ def _vectorise(context: Context, plan: Plan, lane: Var) -> None:
     for access in _accesses(context, plan.roots, plan.index):
         step = plan.steps.of(context.indexer.address(access.op, access.index))
         # The test comes before the loop, where a stride from a masked tile may not be read.
-        if step and step.constant is None and not any(isinstance(a, Element) and a.value.shape for a in step.atoms()):
+        if step and step.constant is None and not any(isinstance(a, Opaque) and a.value.shape for a in step.atoms()):
             plan.steps.hoped[step] = access.size
     if not all(isinstance(run.divisor, int) for run in plan.steps.runs.values()):
         plan.limit = 8  # a run of unknown length may be short, and a long group costs the same however full it is
@@ -228,11 +226,11 @@ def _segment_axis(context: Context, plan: Plan, steps: LaneStrides) -> Var | Non
     if steps.of(address) in (None, ZERO, Expr.of(size)):
         return None
     for condition in context.indexer.guards(store, plan.index):
-        if len(condition.form.variables) > 1 or any(
-            condition.form.coefficient(var) is None for var in condition.form.variables
+        if len(condition.expr.variables) > 1 or any(
+            condition.expr.coefficient(var) is None for var in condition.expr.variables
         ):
             return None
-    running = variables_of(atom.form for atom in steps.runs)
+    running = variables_of(atom.expr for atom in steps.runs)
     return next(
         (
             var

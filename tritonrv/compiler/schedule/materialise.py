@@ -13,7 +13,7 @@ import math
 
 from tritonrv.compiler.analysis.aliasing import ACCESSES, Access, Aliasing
 from tritonrv.compiler.analysis.dot_operands import ends_in_zeros, operands_to_pack
-from tritonrv.compiler.analysis.expressions import LONGEST, Index, variables_of
+from tritonrv.compiler.analysis.expressions import Index, variables_of
 from tritonrv.compiler.analysis.indexing import Indexer
 from tritonrv.compiler.analysis.tile_graph import ROOTS
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
@@ -168,7 +168,7 @@ class _Keeper:
         return inputs + (0 if free else SLOW_OPS.get(op.name, 1))
 
     def _is_costly(self, op: Op, wanted: Demands) -> bool:
-        if any(extent > LONGEST for result in op.results for extent in result.shape):
+        if not all(result.type.is_static for result in op.results):
             return False  # a merged tile would not fit
         if op.name == "dot" or op.name in CONTROL:
             (root, index), many = next(iter(wanted.items()))

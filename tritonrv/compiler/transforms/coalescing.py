@@ -13,7 +13,7 @@ import math
 from collections import Counter
 
 from tritonrv.compiler.analysis.aliasing import Access, Aliasing
-from tritonrv.compiler.analysis.expressions import LONGEST, Expr, Index, variables_of
+from tritonrv.compiler.analysis.expressions import Expr, Index, variables_of
 from tritonrv.compiler.analysis.indexing import Indexer, fits
 from tritonrv.compiler.analysis.sliding import Sliding
 from tritonrv.compiler.analysis.tile_graph import Use
@@ -22,7 +22,7 @@ from tritonrv.compiler.codegen.summation import may_regroup
 from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
 from tritonrv.compiler.ir.ops import ELEMENTWISE, FLOAT_ARITHMETIC, VIEWS
-from tritonrv.compiler.ir.types import I64, PTR, Shape, Type
+from tritonrv.compiler.ir.types import I64, MAX_SYMBOLIC_LENGTH, PTR, Shape, Symbol, Type
 from tritonrv.compiler.options import Options
 from tritonrv.compiler.transforms.lazy_loops import MOST_REPEATED_OPS
 from tritonrv.compiler.transforms.widening import widen_operands
@@ -53,13 +53,13 @@ def coalesce_loops(kernel: Kernel, options: Options) -> Kernel:
                     continue
             if merger:
                 merged += 1
-                merger.stretch(block, LONGEST + merged)
+                merger.stretch(block, Symbol(merged - 1))
                 indexer.refresh(loop)
     return kernel
 
 
 def _is_candidate(loop: Op) -> bool:
-    if loop.name != "for" or loop.attrs.get("lazy") or not 0 < (loop.operands[2].constant or 0) < LONGEST:
+    if loop.name != "for" or loop.attrs.get("lazy") or not 0 < (loop.operands[2].constant or 0) < MAX_SYMBOLIC_LENGTH:
         return False
     roots = {op for op in loop.regions[0].ops if op.name in ("store", "reduce") and op.operands[0].shape}
     for op in loop.regions[0].walk():
@@ -81,7 +81,9 @@ class _Merger:
     def is_sound(self) -> bool:
         if sum(root.name == "reduce" for root in self.roots) > len(self.body.yields):
             return False
-        for block in dict.fromkeys(extent for extent in self.roots[0].operands[0].shape if extent > 1):
+        for block in dict.fromkeys(
+            extent for extent in self.roots[0].operands[0].shape if isinstance(extent, int) and extent > 1
+        ):
             self.sliding = Sliding(self.indexer, self.loop, block)
             self.indices = {root: index for root in self.roots if (index := self._sliding_index(root))}
             if len(self.indices) == len(self.roots):
@@ -157,7 +159,7 @@ class _Merger:
                     return False
                 if axis is None:
                     continue
-                if index[axis] != self.sliding.element.form or self._axis(index[axis + 1 :]) is not None:
+                if index[axis] != self.sliding.element.expr or self._axis(index[axis + 1 :]) is not None:
                     return False
                 if value.shape[axis] != self.sliding.block or value in self.sliding.carried:
                     return False
@@ -191,7 +193,7 @@ class _Merger:
             if not all(map(is_safe, self.indexer.inputs(op, index)))
         }
 
-    def stretch(self, block: Block, length: int) -> None:
+    def stretch(self, block: Block, length: Symbol) -> None:
         b = Builder(Block(), self.loop.loc)
         copies: dict[tuple[Op, int], Op] = {}
 
@@ -224,10 +226,10 @@ class _Merger:
         at = block.ops.index(self.loop)
         block.ops[at : at + 1] = b.block.ops
 
-    def _count_passes(self, before: Builder, length: int) -> None:
+    def _count_passes(self, before: Builder, length: Symbol) -> None:
         """Let each pass of the loop stand for as many old ones as fit in an axis."""
         loop, body, old = self.loop, self.body, self.body.args[0]
-        step, most = loop.operands[2].constant, LONGEST // self.sliding.block
+        step, most = loop.operands[2].constant, MAX_SYMBOLIC_LENGTH // self.sliding.block
         start, stop = (
             before.resize(bound, I64) if bound.constant is None else before.const(bound.constant, I64)
             for bound in loop.operands[:2]
@@ -239,7 +241,7 @@ class _Merger:
         left = b.apply("add", b.apply("sub", stop, counter), b.const(step - 1, I64))
         passes = b.apply("udiv", left, b.const(step, I64))
         passes = passes if once else b.apply("umin", passes, b.const(most, I64))
-        b.emit("extent", [b.apply("mul", passes, b.const(self.sliding.block, I64))], of=length)
+        b.emit("extent", [b.apply("mul", passes, b.const(self.sliding.block, I64))], symbol=length)
         narrowed = counter if old.dtype is I64 else b.apply("trunc", counter, dtype=old.dtype, lossless=True)
         body.replace_uses({old: narrowed})
         b.block.ops += body.ops

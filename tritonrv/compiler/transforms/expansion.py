@@ -68,7 +68,7 @@ def _gather(b: Rewriter, op: Op, operands: list[Value]) -> Value:
 
 
 def _histogram(b: Rewriter, op: Op, operands: list[Value]) -> Value:
-    (values, mask), (bins,) = operands, op.result.shape
+    (values, mask), (bins,) = operands, op.result.static_shape
     base = new_buffer(b, bins * I32.size)
     home = pointers_into(b, base, I32, (bins,))
     b.store(home, b.const(0, I32))

@@ -11,7 +11,7 @@ A `for` with `most` goes round at least once, and at most that often.
 """
 
 from tritonrv.compiler.ir.nodes import Kernel, Op, Value
-from tritonrv.compiler.ir.rewrite import Rewriter
+from tritonrv.compiler.ir.rewrite import Rewriter, empty_body_like
 from tritonrv.compiler.ir.types import I32, I64, Type
 
 MOST_PROGRAMS = 1 << 14  # in one run of the inner loop, so that merging can make one tile of them all
@@ -23,7 +23,7 @@ def loop_over_grid(kernel: Kernel) -> Kernel:
     def rule(_: Rewriter, op: Op, operands: list[Value]) -> Value | None:
         return provided.get((op.name, op.attrs.get("axis", 0)))
 
-    b = Rewriter(kernel, rule, lambda type_: type_)
+    b = Rewriter(empty_body_like(kernel), kernel.loc, rule)
     params = b.block.args
     first, last = (b.emit("program_range", (), [Type(I64)], end=end).result for end in ("first", "last"))
     sizes = [b.emit("grid_size", (), [Type(I64)], axis=axis).result for axis in range(3)]

@@ -48,7 +48,7 @@ def _may_be_lazy(op: Op) -> bool:
 
 
 def _lanes_are_independent(op: Op, indexer: Indexer) -> bool:
-    index = indexer.identity(max(result.shape for result in op.results))
+    index = indexer.identity(next(result.shape for result in op.results if result.shape))
     carried = [arg for region in op.regions for arg in region.args if arg.shape]
     repeated = 0
     for value, place in indexer.reach_within(op, index):

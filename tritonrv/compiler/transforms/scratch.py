@@ -3,7 +3,6 @@
 `buffer {bytes}` gives a pointer to memory of its own. `place_buffers` adds each one's `offset`.
 """
 
-import math
 
 from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
@@ -20,7 +19,7 @@ def pointers_into(builder: Builder, base: Value, dtype: DType, shape: Shape) -> 
     """Pointers to a row-major tile that starts at `base`."""
     if not shape:
         return base
-    return builder.apply("addptr", base, builder.reshape(builder.iota(math.prod(shape)), shape), size=dtype.size)
+    return builder.apply("addptr", base, builder.reshape(builder.iota(Type(dtype, shape).elements), shape), size=dtype.size)
 
 
 def scratch_tile(builder: Builder, type_: Type) -> Value:

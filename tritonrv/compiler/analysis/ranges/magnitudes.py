@@ -72,7 +72,7 @@ class Magnitudes:
         if "grid_axis" in op.attrs:
             return self.of(self._grid[op.attrs["grid_axis"]])
         if op.name == "iota":
-            return Bound.of(result.shape[0] - 1)
+            return Bound.of(result.static_shape[0] - 1)
         if op.name in VIEWS:
             return self.of(op.operands[0])
         if result in self.fixed and op.name not in {*MAY_WRAP, "sext"}:

@@ -52,7 +52,7 @@ class Evaluator:
             arrays = handler(op, *operands) if handler else [_RULES[op.name](op, *operands)]
             for result, array in zip(op.results, arrays, strict=True):
                 if result.type.shape and not array.shape and not self.ignores_shapes:
-                    array = np.broadcast_to(array, result.shape)
+                    array = np.broadcast_to(array, result.static_shape)
                 values[result] = np.asarray(array)
         return [values[value] for value in block.yields]
 

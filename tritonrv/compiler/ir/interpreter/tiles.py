@@ -76,7 +76,7 @@ def _gather(op: Op, x: Array, indices: Array) -> Array:
 
 
 def _histogram(op: Op, x: Array, mask: Array) -> Array:
-    (bins,) = op.result.shape
+    (bins,) = op.result.static_shape
     return np.bincount(x[mask & (x >= 0) & (x < bins)], minlength=bins).astype(np.int32)
 
 

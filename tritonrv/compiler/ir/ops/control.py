@@ -6,7 +6,7 @@ from typing import Literal
 from tritonrv.compiler.ir.levels import Level
 from tritonrv.compiler.ir.nodes import Op, Operand, Operands, Region, Value
 from tritonrv.compiler.ir.records import ReportSite
-from tritonrv.compiler.ir.types import Shape
+from tritonrv.compiler.ir.types import Shape, Symbol
 
 
 class Control(Op):
@@ -102,10 +102,10 @@ class Nest(Op, name="nest", since=Level.NESTS, until=Level.SCHEDULED):
 
 
 class Extent(Op, name="extent", since=Level.GRID, until=Level.SCHEDULED):
-    """Gives the true length, as an i64, of every axis whose length is written `of`."""
+    """Defines a symbolic length as an i64. The nests that follow in its block may run over axes of that length."""
 
     length = Operand(0)
-    of: int
+    symbol: Symbol
 
 
 class ProgramId(Op, name="program_id", until=Level.EXPANDED):

@@ -1,6 +1,6 @@
 """The IR as text, at any level. What `print_kernel` writes, `parse_kernel` reads.
 
-    lanes0 = Lanes(useful=1024)                       vector lengths come first, if there are any
+    lanes0 = Lanes(longest_strip=1024)                       vector lengths come first, if there are any
     kernel scale(%x: ptr, %n: i32) {
       %2: i32[64] = iota                              results with their types, then the op's name
       %3: i1[64] = icmp %2, %n [predicate='slt']      operands, then attributes in Python's syntax

@@ -8,7 +8,7 @@ from typing import Any
 from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.nodes import OPS_BY_NAME, Block, Kernel, Op, Value
 from tritonrv.compiler.ir.records import Remark, ReportSite
-from tritonrv.compiler.ir.types import DTYPES, Lanes, Type
+from tritonrv.compiler.ir.types import DTYPES, Lanes, Symbol, Type
 from tritonrv.errors import CompileError, Location
 
 _RECORDS = {record.__name__: record for record in (Lanes, Location, Remark, ReportSite)}
@@ -151,6 +151,8 @@ class _Parser:
                 return value
             case ast.Name(name) if name in self._names:
                 return self._names[name]
+            case ast.Name(name) if re.fullmatch(r"n\d+", name):
+                return Symbol(int(name.removeprefix("n")))
             case ast.UnaryOp(ast.USub(), operand):
                 return -self._evaluate(operand)
             case ast.Tuple(items):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
-from tritonrv.compiler.ir.types import DType, Lanes, Type
+from tritonrv.compiler.ir.types import DType, Lanes, Symbol, Type
 
 INDENT = "  "
 
@@ -93,7 +93,7 @@ class _Printer:
             return self.lanes_names.setdefault(thing, f"lanes{len(self.lanes_names)}")
         if isinstance(thing, Type) and not thing.shape:
             return f"{thing.dtype}[()]"  # to tell a scalar's type from an element type
-        if dataclasses.is_dataclass(thing) and not isinstance(thing, (Type, DType)):
+        if dataclasses.is_dataclass(thing) and not isinstance(thing, (Type, DType, Symbol)):
             return self.record(thing)
         return repr(thing)
 

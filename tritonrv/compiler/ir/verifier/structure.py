@@ -7,7 +7,7 @@ from typing import Any
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.levels import Level
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
-from tritonrv.compiler.ir.types import PTR
+from tritonrv.compiler.ir.types import PTR, Symbol, max_length
 from tritonrv.compiler.ir.verifier.checks import Broken, require
 from tritonrv.compiler.ir.verifier.tile_rules import check_types
 from tritonrv.compiler.ir.verifier.vector_rules import check_loop_types
@@ -32,7 +32,7 @@ class _Verifier:
     def __init__(self, level: Level) -> None:
         self.level = level
         self.defined: set[Value] = set()
-        self.visible: dict[Value, None] = {}  # in the order of definition, so that a region's own can be dropped
+        self.visible: dict[Value | Symbol, None] = {}  # in order of definition, so that a region's own can be dropped
 
     def check_region(self, region: Block) -> None:
         visible_outside = len(self.visible)
@@ -58,6 +58,11 @@ class _Verifier:
         if self.level >= Level.NESTS:
             is_root_on_tile = isinstance(op, ops.Root) and bool(op.domain)
             require(is_root_on_tile == in_nest, "a nest holds the roots on tiles, and nothing else")
+        if isinstance(op, ops.Extent):
+            self.visible[op.symbol] = None
+        if isinstance(op, ops.Root):
+            symbols = [length for length in op.domain if isinstance(length, Symbol)]
+            require(all(symbol in self.visible for symbol in symbols), "no `extent` has defined its symbolic length")
         for region in op.regions:
             if isinstance(op, ops.Nest):
                 self._check_ops(region, in_nest=True)
@@ -74,7 +79,8 @@ class _Verifier:
             require(value not in self.defined, "a value is defined twice")
             require(value.op is owner, "a value names the wrong op as its source")
             if self.level.has_tiles:
-                is_allowed = not value.is_vector and all(length > 0 for length in value.shape)
+                is_allowed = not value.is_vector and all(max_length(length) > 0 for length in value.shape)
+                is_allowed &= value.type.is_static or self.level >= Level.GRID
             else:
                 is_allowed = not value.shape and (value.dtype is not PTR or isinstance(owner, ops.ToPointer))
             if not is_allowed:

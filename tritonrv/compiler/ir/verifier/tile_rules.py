@@ -10,7 +10,7 @@ from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.functions import FUNCTIONS
 from tritonrv.compiler.ir.interpreter import round_to
 from tritonrv.compiler.ir.nodes import Op, Value
-from tritonrv.compiler.ir.types import BF16, F16, F32, F64, I1, I32, I64, PTR, DType, Type
+from tritonrv.compiler.ir.types import BF16, F16, F32, F64, I1, I32, I64, PTR, DType, Shape, Symbol, Type, max_length
 from tritonrv.compiler.ir.verifier.checks import (
     Broken,
     require,
@@ -92,9 +92,15 @@ def _require_axis(axis: int, tile: Value) -> None:
     require(axis in range(len(tile.shape)), f"its `axis` can't be {axis}")
 
 
-def _resized(tile: Value, axis: int, *length: int) -> Type:
+def _resized(tile: Value, axis: int, *length: int | Symbol) -> Type:
     """The tile's type with another length on `axis`, or without that axis."""
     return Type(tile.dtype, (*tile.shape[:axis], *length, *tile.shape[axis + 1 :]))
+
+
+def _size(shape: Shape) -> tuple[int, list[Symbol]]:
+    """The product of the static lengths, and the symbolic ones in order."""
+    static = [length for length in shape if isinstance(length, int)]
+    return math.prod(static), [length for length in shape if isinstance(length, Symbol)]
 
 
 @check_types.register
@@ -132,11 +138,11 @@ def _view(op: ops.View) -> None:
         fits = sorted(op.order) == list(range(len(old))) and new == tuple(old[axis] for axis in op.order)
     elif isinstance(op, ops.Slice):
         _require_axis(op.axis, op.source)
-        ends = op.start, op.start + op.step * (new[op.axis] - 1)
-        is_inside = all(0 <= end < old[op.axis] for end in ends)
+        ends = op.start, op.start + op.step * (max_length(new[op.axis]) - 1)
+        is_inside = all(0 <= end < max_length(old[op.axis]) for end in ends)
         fits = is_inside and _resized(op.source, op.axis, new[op.axis]) == op.result.type
     else:
-        fits = math.prod(old) == math.prod(new)
+        fits = _size(old) == _size(new)
     require(fits, "the shapes don't fit")
 
 
@@ -144,7 +150,7 @@ def _view(op: ops.View) -> None:
 def _concat(op: ops.Concat) -> None:
     require(op.parts, "it has no parts")
     _require_axis(op.axis, op.result)
-    length = sum(part.shape[op.axis] for part in op.parts)
+    length = sum(part.static_shape[op.axis] for part in op.parts)
     for part in op.parts:
         require_results(op, _resized(part, op.axis, length))
 

@@ -2,7 +2,7 @@
 
 import math
 
-from tritonrv.compiler.ir.types import F32
+from tritonrv.compiler.ir.types import F32, Type
 from tritonrv.compiler.numerics.number import Num, where
 
 
@@ -57,7 +57,7 @@ def divide(x: Num, d: Num) -> Num:
     spread = d.value.made_by("broadcast")
     shared = Num(d.builder, spread.operands[0]) if spread else d
     shape = max(x.value.shape, d.value.shape)
-    if d.dtype is not F32 or shared.value.type.elements == math.prod(shape):
+    if d.dtype is not F32 or shared.value.type.elements == Type(F32, shape).elements:
         return quotient(x, d)
 
     def spread_out(value: Num) -> Num:

@@ -8,7 +8,6 @@ import numpy as np
 from tritonrv.compiler.ir.cse import CseBuilder
 from tritonrv.compiler.ir.interpreter import evaluate
 from tritonrv.compiler.ir.nodes import Block, Kernel, Value
-from tritonrv.compiler.ir.simplify import PURE
 from tritonrv.compiler.ir.types import I64, Type
 from tritonrv.compiler.transforms.overflow.assumptions import Assumption, CheckWriter, label_of
 
@@ -31,7 +30,7 @@ class LaunchChecks:
             return grid[launch.attrs["axis"]] if launch else inputs.get(scalar)
 
         block = Block()
-        writer = CheckWriter(CseBuilder(block, kernel.loc, PURE), existing)
+        writer = CheckWriter(CseBuilder(block, kernel.loc), existing)
         block.yields = [writer.holds(assumption) for assumption in assumptions]
         used = {operand for op in block.ops for operand in op.operands}
         parameters = tuple(at for at, param in enumerate(kernel.params) if inputs[param] in used)

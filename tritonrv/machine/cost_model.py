@@ -1,0 +1,149 @@
+"""The one cost model by which the compiler chooses between ways to write the same code. All costs are modelled cycles.
+
+Instructions are priced by the target's measured cost table. What the table can't know, such as the scalar work round a
+strip or how often a loop runs, is assumed, and every such assumption is a constant below. No pass has weights of its
+own. A vector's length is a `count`, as `registers.py` explains.
+"""
+
+import math
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from tritonrv.machine.registers import BITS_PER_COUNT, capacity, count_at_lmul, vtype
+from tritonrv.machine.target import Target
+
+STRIP_OVERHEAD = 4  # `vsetvli`, the counter and the branch of a strip-mined loop
+RUN_OVERHEAD = 8  # the division that finds where a strip must end, for each divided index
+LOOP_OVERHEAD = 12  # the counter, addresses and bounds in one iteration of a loop that is not unrolled
+SCALAR_WORK_PER_INSTRUCTION = 0.5  # a vector instruction's share of address arithmetic and `vsetvli`
+ASSUMED_TRIP_COUNT = 8  # of a loop inside a strip
+
+INDEXED_OVER_STRIDED = 1.5  # an indexed access also computes its vector of offsets
+UNIT_STRIDE_ODDS = 0.5  # that a stride on a tile's last axis turns out to be 1 at run time
+REDUCTIONS_PER_ROW = 3  # a row that ends in a horizontal reduction costs about three such instructions on one register
+LOADS_TO_REPAY_A_BUFFER = 2.5  # a tile that is needed many times over gets a buffer if it costs more loads than this
+
+# Before a nest is scheduled, its code is priced as 32-bit elements at LMUL 4.
+TYPICAL_BITS = 32
+TYPICAL_COUNT = count_at_lmul(TYPICAL_BITS, 4)
+
+
+class AccessPattern(Enum):
+    """How the addresses of one access differ from lane to lane."""
+
+    UNIFORM = auto()
+    CONTIGUOUS = auto()
+    PERHAPS_CONTIGUOUS = auto()  # The stride is unknown, and on the tile's last axis.
+    STRIDED = auto()
+    INDEXED = auto()
+
+
+@dataclass(frozen=True)
+class OuterProducts:
+    """Work that adds, for each row of a tile, a scalar times a shared vector to that row's total."""
+
+    rows: int
+    columns: int
+    operand_bits: int
+    total_bits: int
+    is_dot: bool  # A dot's loop is unrolled and has immediate offsets. Any other loop computes its own addresses.
+
+
+class CostModel:
+    def __init__(self, target: Target) -> None:
+        self.vlen = target.vlen
+        self._table = target.costs
+        self._prices: dict[tuple[str, int, int], float] = {}
+
+    def scalar(self, mnemonic: str) -> float:
+        return self._table.cost(mnemonic)
+
+    def vector(self, mnemonic: str, bits: int = TYPICAL_BITS, count: int = TYPICAL_COUNT) -> float:
+        key = mnemonic, bits, count
+        if key not in self._prices:
+            self._prices[key] = self._table.cost(mnemonic, vtype(bits, count))
+        return self._prices[key]
+
+    def vector_with_scalar_work(self, mnemonic: str, bits: int, count: int) -> float:
+        return self.vector(mnemonic, bits, count) + SCALAR_WORK_PER_INSTRUCTION
+
+    def arithmetic(self, count: int = TYPICAL_COUNT) -> float:
+        """An ordinary elementwise instruction."""
+        return self.vector("vfadd.vv", count=count)
+
+    def access(
+        self, pattern: AccessPattern, writes: bool = False, bits: int = TYPICAL_BITS, count: int = TYPICAL_COUNT
+    ) -> float:
+        direction = "vs" if writes else "vl"
+        if pattern is AccessPattern.UNIFORM:
+            return self.scalar("fsw" if writes else "flw")
+        if pattern is AccessPattern.CONTIGUOUS:
+            return self.vector(f"{direction}e{bits}.v", bits, count)
+        strided = self.vector(f"{direction}se{bits}.v", bits, count)
+        if pattern is AccessPattern.INDEXED:
+            return strided * INDEXED_OVER_STRIDED
+        return strided * (1 - UNIT_STRIDE_ODDS) if pattern is AccessPattern.PERHAPS_CONTIGUOUS else strided
+
+    def segment_store(self, fields: int, bits: int, count: int) -> float:
+        return self.vector(f"vssseg{fields}e{bits}.v", bits, count)
+
+    def is_worth_a_buffer(self, computing: float, uses: int, many_times_over: bool) -> bool:
+        """Whether to compute a tile once and store it, rather than to pay `computing` at each of its uses."""
+        load, store = (self.access(AccessPattern.CONTIGUOUS, writes) for writes in (False, True))
+        if many_times_over:
+            return computing > LOADS_TO_REPAY_A_BUFFER * load
+        return computing * uses > computing + store + load * uses
+
+    def count_for(self, elements: int) -> int:
+        """The count of the shortest vector that holds this many elements."""
+        return max(math.ceil(elements * BITS_PER_COUNT / self.vlen), 1)
+
+    def strip_overhead(self, runs: int = 0) -> float:
+        """The scalar work of one strip, when `runs` divided indices may end it early."""
+        return STRIP_OVERHEAD + RUN_OVERHEAD * runs
+
+    def strips(self, elements: int, count: int) -> int:
+        """How many strips it takes to cover this many elements."""
+        return -(-elements // capacity(count, self.vlen))
+
+    def in_inner_loops(self, cost: float, depth: int = 1) -> float:
+        """What something costs a strip when it stands in `depth` loops inside that strip."""
+        return cost * float(ASSUMED_TRIP_COUNT**depth)
+
+    def scan_across_lanes(self, elements: int) -> float:
+        """Each of the log steps slides the vector, and then combines and merges for about as much again."""
+        return math.log2(elements) * 2 * self.vector("vslideup.vx", count=self.count_for(elements))
+
+    def end_of_row_reduction(self) -> float:
+        """What it costs to bring a row's lanes together, before the row's LMUL is known."""
+        return REDUCTIONS_PER_ROW * self._reduction_of_one_register()
+
+    def horizontal_reduction(self, bits: int, count: int, whole: bool) -> float:
+        """A `whole` register group is first halved by plain arithmetic. Any other is reduced as it is."""
+        if whole:
+            return self.vector("vadd.vv", bits, count) + self._reduction_of_one_register()
+        return self.vector("vfredusum.vs", TYPICAL_BITS, max(count * bits // TYPICAL_BITS, 1))
+
+    def best_halvings(self, arithmetic: str, reduction: str, bits: int, count: int) -> int:
+        """How often to combine a group's halves with `arithmetic` before the `reduction` instruction takes over."""
+        costs, spent_on_halving = [self.vector(reduction, bits, count)], 0.0
+        while count > count_at_lmul(bits, 1):
+            count //= 2
+            spent_on_halving += self.scalar("vsetvli") + self.vector(arithmetic, bits, count)
+            costs.append(spent_on_halving + self.vector(reduction, bits, count))
+        return max(halvings for halvings, cost in enumerate(costs) if cost == min(costs))
+
+    def register_tile(self, work: OuterProducts, count: int, rows_at_once: int) -> float:
+        """One step along K for the whole tile. The rows that are taken at once share the load of each vector."""
+        for_each_row = self.vector("vfmacc.vf", work.total_bits, count) + self.scalar("flw")
+        shared = self.access(AccessPattern.CONTIGUOUS, bits=work.operand_bits, count=count) + self.scalar("add")
+        if not work.is_dot:
+            for_each_row += self.scalar("add")
+            shared += LOOP_OVERHEAD
+        elif work.total_bits > 2 * work.operand_bits:  # a multiply-add widens by one step only
+            shared += self.vector("vsext.vf2", 2 * work.operand_bits, count)
+        groups_of_rows = -(-work.rows // rows_at_once)
+        return self.strips(work.columns, count) * (work.rows * for_each_row + groups_of_rows * shared)
+
+    def _reduction_of_one_register(self) -> float:
+        return self.vector("vfredusum.vs", TYPICAL_BITS, count_at_lmul(TYPICAL_BITS, 1))
