@@ -10,7 +10,7 @@ import pytest
 from adapters.commands import command, write
 from hypothesis import strategies
 
-from tritonrv.artifacts.whole.planning import Lifetime, plan
+from tritonrv.compiler.analysis.arena import Lifetime, place
 from tritonrv.image.tools import find_tools
 
 pytestmark = pytest.mark.usefixtures("small_heap")
@@ -121,7 +121,7 @@ def test_the_exported_function_takes_new_inputs(tmp_path):
 @hypothesis.given(strategies.lists(strategies.tuples(*(strategies.integers(*r) for r in ((1, 500), (0, 6), (0, 3))))))
 def test_buffers_that_are_alive_together_never_overlap(triples):
     buffers = [Lifetime(size, first, first + length) for size, first, length in triples]
-    offsets, total = plan(buffers)
+    offsets, total = place(buffers)
     assert all(offset % 64 == 0 and offset + b.size <= total for offset, b in zip(offsets, buffers, strict=True))
     for (at, one), (to, other) in itertools.combinations(zip(offsets, buffers, strict=True), 2):
         assert one.last < other.first or other.last < one.first or at + one.size <= to or to + other.size <= at

@@ -34,7 +34,7 @@ def test_a_pass_gives_the_recorded_text(path, request):
 
     # A case whose name starts with "exported" is compiled as for firmware, where no host makes checks.
     options = pipeline.Options(host_checks=not path.stem.startswith("exported"))
-    result = stage.run(kernel, pipeline.Job(load_target("c908x"), options))
+    result = stage.run(kernel, pipeline.Compilation(load_target("c908x"), options))
     verify(result, stage.level)
     after = print_kernel(result)
 

@@ -34,14 +34,14 @@ def argmax():
 
 
 PAYS_ON = {
-    "merge_passes": partial(variants.add, "i64", block=64, n=8192),
+    "coalesce": partial(variants.add, "i64", block=64, n=8192),
     "sink_reductions": partial(variants.sums, "tile of sums", height=4),
     "lazy_loops": partial(column_sum.main, 32, 256),
     "offsets": partial(variants.matmul, "plain", m=16, k=32),
     "fusion": partial(softmax.main, 2, 1000),
     "bounds": partial(add.main, 5000),
     "runs": partial(variants.add, "flat index", n=8192),
-    "merge_axes": partial(variants.add, "two axes", n=8192),
+    "flatten_axes": partial(variants.add, "two axes", n=8192),
     "segments": partial(transpose.main, 64, 64),
     "demand": partial(matmul.main, 3, 128, 32, transposed=True),
     "outer_products": partial(convolution.main, 2, 32, 2, 128, ["direct"]),
@@ -60,8 +60,8 @@ def test_every_optimisation_is_tried_here():
 
 
 def test_a_misspelt_optimisation_is_an_error(c908x):
-    c908x.disabled = frozenset(["merge_pases"])
-    with pytest.raises(tritonrv.Error, match=r"no optimisation 'merge_pases' to disable\. Did you mean 'merge_passes'"):
+    c908x.disabled = frozenset(["coalese"])
+    with pytest.raises(tritonrv.Error, match=r"no optimisation 'coalese' to disable\. Did you mean `coalesce`"):
         add.main(100)
 
 

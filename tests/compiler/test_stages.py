@@ -13,8 +13,8 @@ from tritonrv.machine import load_target
 @pytest.mark.parametrize("host_checks", [True, False], ids=["launched", "exported"])
 @pytest.mark.parametrize("name", OPERATORS)
 def test_every_stage_verifies_and_reads_back(name, host_checks):
-    job = pipeline.Job(load_target("c908x"), pipeline.Options(host_checks=host_checks))
-    results = pipeline.run_stages(kernel_of(OPERATORS[name]), job)
+    compilation = pipeline.Compilation(load_target("c908x"), pipeline.Options(host_checks=host_checks))
+    results = pipeline.run_stages(kernel_of(OPERATORS[name]), compilation)
     for stage, (_, kernel) in zip(pipeline.STAGES, results, strict=True):
         verify(kernel, stage.level)
         text = print_kernel(kernel)

@@ -14,11 +14,14 @@ It needs `frm` to be round-to-nearest-even. Its only call, made by `print` and b
 values in row-major order, each padded to 8 bytes. For an assert there is no data, and the call must not return.
 """
 
+import gc
 import os
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from tritonrv.compiler import numerics
+from tritonrv.compiler.codegen.buffers import place_buffers, scratch_bytes
 from tritonrv.compiler.codegen.kernel import write_loops
 from tritonrv.compiler.codegen.strength import reduce_strength
 from tritonrv.compiler.ir.levels import Level
@@ -31,20 +34,25 @@ from tritonrv.compiler.options import Options
 from tritonrv.compiler.rvv.llvm import write_llvm
 from tritonrv.compiler.rvv.lmul import select_lmul
 from tritonrv.compiler.rvv.selection import select_instructions
+from tritonrv.compiler.schedule.carried_tiles import carry_in_scratch
 from tritonrv.compiler.schedule.fusion import form_nests
+from tritonrv.compiler.schedule.loops import schedule_nests
 from tritonrv.compiler.schedule.materialise import materialise_tiles
+from tritonrv.compiler.transforms.addends import absorb_addends
 from tritonrv.compiler.transforms.coalescing import coalesce_loops
 from tritonrv.compiler.transforms.expansion import expand
 from tritonrv.compiler.transforms.extremes import recognise_extremes
 from tritonrv.compiler.transforms.grid import loop_over_grid
 from tritonrv.compiler.transforms.induction import carry_offsets
 from tritonrv.compiler.transforms.invariant_loads import hoist_invariant_loads
-from tritonrv.compiler.transforms.lazy_loops import carry_in_scratch, mark_lazy_loops
-from tritonrv.compiler.transforms.limits import check_limits, room_to_compile
+from tritonrv.compiler.transforms.lazy_loops import mark_lazy_loops
+from tritonrv.compiler.transforms.limits import check_limits
 from tritonrv.compiler.transforms.overflow.launch_checks import LaunchChecks
 from tritonrv.compiler.transforms.overflow.marking import mark_no_wrap
-from tritonrv.compiler.transforms.reductions import absorb_addends, separate_reductions, sink_reductions
-from tritonrv.compiler.transforms.scratch import place_buffers, scratch_bytes
+from tritonrv.compiler.transforms.separation import separate_reductions
+from tritonrv.compiler.transforms.sinking import sink_reductions
+from tritonrv.errors import CompileError
+from tritonrv.machine.cost_model import CostModel
 from tritonrv.machine.target import Target
 
 __all__ = ["Compiled", "LaunchChecks", "Options", "Remark", "ReportSite", "compile_kernel", "print_stage"]
@@ -59,12 +67,14 @@ class Compiled:
     launch_checks: LaunchChecks = field(default_factory=LaunchChecks)  # see `Options.host_checks`
 
 
-@dataclass
-class Job:
-    target: Target
-    options: Options
-    remarks: list[Remark] = field(default_factory=list)
-    launch_checks: LaunchChecks = field(default_factory=LaunchChecks)
+class Compilation:
+    """What the stages are given beside the kernel, and what they give beside it."""
+
+    def __init__(self, target: Target, options: Options) -> None:
+        self.target, self.options = target, options
+        self.costs = CostModel(target)
+        self.remarks: list[Remark] = []
+        self.launch_checks = LaunchChecks()
 
 
 @dataclass(frozen=True)
@@ -73,76 +83,88 @@ class Stage:
 
     name: str
     level: Level  # of the IR that it leaves
-    run: Callable[[Kernel, Job], Kernel]
+    run: Callable[[Kernel, Compilation], Kernel]
 
 
-def _legalise(kernel: Kernel, job: Job) -> Kernel:
-    if job.options.fp_fusion:
+def _legalise_numerics(kernel: Kernel, c: Compilation) -> Kernel:
+    if c.options.fp_fusion:
         kernel = numerics.fuse_multiply_adds(kernel)
-    for step in numerics.PASSES:
-        kernel = step(kernel, job.target)
+    for legalise in numerics.PASSES:
+        kernel = legalise(kernel, c.target)
     return simplify(kernel)
 
 
-def _mark_no_wrap(kernel: Kernel, job: Job) -> Kernel:
-    marked, job.launch_checks = mark_no_wrap(kernel, job.options, job.remarks)
+def _mark_no_wrap(kernel: Kernel, c: Compilation) -> Kernel:
+    marked, c.launch_checks = mark_no_wrap(kernel, c.options, c.remarks)
     return marked
 
 
-STAGES: list[Stage] = [
+STAGES = [
     Stage("tile", Level.PARSED, lambda kernel, _: simplify(separate_reductions(kernel))),
     Stage("addends", Level.PARSED, lambda kernel, _: absorb_addends(kernel)),
     Stage("extremes", Level.PARSED, lambda kernel, _: recognise_extremes(kernel)),
-    Stage("numerics", Level.PRIMITIVE, _legalise),
+    Stage("numerics", Level.PRIMITIVE, _legalise_numerics),
     Stage("limits", Level.PRIMITIVE, lambda kernel, _: check_limits(kernel)),
-    Stage("expand", Level.EXPANDED, lambda kernel, job: expand(kernel, job.options)),
+    Stage("expand", Level.EXPANDED, lambda kernel, c: expand(kernel, c.options)),
     Stage("grid", Level.GRID, lambda kernel, _: simplify(loop_over_grid(kernel))),
     Stage("offsets", Level.GRID, lambda kernel, _: carry_offsets(kernel)),
-    Stage("invariant_loads", Level.GRID, lambda kernel, job: hoist_invariant_loads(kernel, job.options)),
+    Stage("invariant_loads", Level.GRID, lambda kernel, c: hoist_invariant_loads(kernel, c.options)),
     Stage("overflow", Level.GRID, _mark_no_wrap),
     Stage("sink_reductions", Level.GRID, lambda kernel, _: sink_reductions(kernel)),
     Stage("lazy_loops", Level.GRID, lambda kernel, _: mark_lazy_loops(kernel)),
-    Stage("merge_passes", Level.GRID, lambda kernel, job: coalesce_loops(kernel, job.options)),
+    Stage("coalesce", Level.GRID, lambda kernel, c: coalesce_loops(kernel, c.options)),
     Stage("carry", Level.GRID, lambda kernel, _: carry_in_scratch(kernel)),
-    Stage("keep", Level.GRID, lambda kernel, job: materialise_tiles(kernel, job.options)),
-    Stage("schedule", Level.NESTS, lambda kernel, job: form_nests(kernel, job.options)),
-    Stage(
-        "loop",
-        Level.LOOPS,
-        lambda kernel, job: place_buffers(write_loops(kernel, job.target, job.options, job.remarks)),
-    ),
+    Stage("materialise", Level.GRID, lambda kernel, c: materialise_tiles(kernel, c.options, c.costs)),
+    Stage("nests", Level.NESTS, lambda kernel, c: form_nests(kernel, c.options)),
+    Stage("schedule", Level.SCHEDULED, lambda kernel, c: schedule_nests(kernel, c.target, c.options, c.costs)),
+    Stage("loop", Level.LOOPS, lambda kernel, c: place_buffers(write_loops(kernel, c.options, c.remarks))),
     Stage("strength", Level.LOOPS, lambda kernel, _: reduce_strength(kernel)),
-    Stage("select", Level.RVV, lambda kernel, job: select_instructions(kernel, job.target)),
-    Stage(
-        "registers",
-        Level.RVV,
-        lambda kernel, job: select_lmul(kernel, job.target, "hoist_splats" not in job.options.disabled),
-    ),
+    Stage("select", Level.RVV, lambda kernel, c: select_instructions(kernel, c.target)),
+    Stage("registers", Level.RVV, lambda kernel, c: select_lmul(kernel, c.target, c.options.enables("hoist_splats"))),
 ]
+RENAMED_STAGES = {"merge_passes": "coalesce", "keep": "materialise"}  # `asm --stage` still takes the released names
 
 
-def run_stages(kernel: Kernel, job: Job) -> Iterator[tuple[str, Kernel]]:
-    """Gives each stage's name and result. A later stage may change that result in place."""
+def run_stages(kernel: Kernel, compilation: Compilation) -> Iterator[tuple[str, Kernel]]:
+    """Gives each stage's name and result. A later stage may change that result in place, but none changes `kernel`."""
     must_verify = bool(os.environ.get("TRITONRV_VERIFY_IR"))
     for stage in STAGES:
-        if stage.name not in job.options.disabled:
-            kernel = stage.run(kernel, job)
+        if stage.name not in compilation.options.disabled:
+            kernel = stage.run(kernel, compilation)
         if must_verify:
             verify(kernel, stage.level)
         yield stage.name, kernel
 
 
 def compile_kernel(kernel: Kernel, target: Target, options: Options) -> Compiled:
-    job = Job(target, options)
-    with room_to_compile():
-        *_, (_, selected) = run_stages(kernel, job)
+    compilation = Compilation(target, options)
+    with _compiling(kernel):
+        *_, (_, selected) = run_stages(kernel, compilation)
         text, sites = write_llvm(selected, target, options.symbol)
-    return Compiled(text, scratch_bytes(selected), tuple(sites), tuple(job.remarks), job.launch_checks)
+    return Compiled(text, scratch_bytes(selected), tuple(sites), tuple(compilation.remarks), compilation.launch_checks)
 
 
 def print_stage(kernel: Kernel, target: Target, options: Options, stage: str) -> str:
     """The IR as text after one of `STAGES`, such as "tile", "schedule" or "loop"; or "llvm"."""
     if stage == "llvm":
         return compile_kernel(kernel, target, options).llvm_ir
-    with room_to_compile():
-        return print_kernel(next(result for name, result in run_stages(kernel, Job(target, options)) if name == stage))
+    with _compiling(kernel):
+        results = run_stages(kernel, Compilation(target, options))
+        return print_kernel(next(result for name, result in results if name == stage))
+
+
+@contextmanager
+def _compiling(kernel: Kernel) -> Iterator[None]:
+    """Pauses the garbage collector, which would scan the growing IR again and again and find next to nothing.
+
+    If several threads compile at once, the one that paused it starts it again, and the others only lose some time.
+    """
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    except RecursionError:  # only nested regions recurse, so this is a limit on their depth
+        raise CompileError(kernel.loc.explain("this kernel's loops and branches are nested too deeply")) from None
+    finally:
+        if was_collecting:
+            gc.enable()

@@ -11,7 +11,7 @@ the questions that it needs answered, and is sent the list of their answers:
     solve(value, depth, known={})
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import TypeVar
 
 Question = TypeVar("Question")
@@ -49,3 +49,12 @@ def solve(
                 question, call, answers = further, function(further), None
                 break
             answers.append(known[further])
+
+
+def all_hold(questions: Iterable[Question]) -> Recursive[Question, bool]:
+    """For `yield from`: whether every answer is true. Like `all`, it asks no more once one is false."""
+    for question in questions:
+        (holds,) = yield [question]
+        if not holds:
+            return False
+    return True

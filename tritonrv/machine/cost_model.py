@@ -84,6 +84,10 @@ class CostModel:
             return strided * INDEXED_OVER_STRIDED
         return strided * (1 - UNIT_STRIDE_ODDS) if pattern is AccessPattern.PERHAPS_CONTIGUOUS else strided
 
+    def contiguous_load(self, element_size: int) -> float:
+        """A typical strip of elements of any size. Wider ones would not fit the same vtype, so the price is scaled."""
+        return self.access(AccessPattern.CONTIGUOUS) * 8 * element_size / TYPICAL_BITS
+
     def segment_store(self, fields: int, bits: int, count: int) -> float:
         return self.vector(f"vssseg{fields}e{bits}.v", bits, count)
 

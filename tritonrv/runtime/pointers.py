@@ -1,76 +1,56 @@
 """What a kernel does with its pointers, as far as the runtime needs to know before it runs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tritonrv.compiler.analysis.pointers import PointerFlow
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Kernel, Op, Value
-from tritonrv.compiler.ir.ops import ATOMICS
 from tritonrv.compiler.ir.types import PTR
 from tritonrv.errors import Location
 
-_Sources = Mapping[Value, tuple[Value, ...]]
+SIZES_THAT_NEED_ALIGNMENT = (2, 4, 8)
 
 
 @dataclass(frozen=True)
 class PointerUse:
     makes_pointers: bool  # from integers, or by loading them
-    shows_addresses: bool  # it matters to the kernel what its pointers' values are
+    shows_addresses: bool  # It matters to the kernel what its pointers' values are.
     stored_to: frozenset[int]  # the parameters through which it may write
     alignments: Mapping[int, int]  # the widest element that it may reach through each parameter
-    keeps_alignment: bool  # every access is aligned if the parameters are
+    keeps_alignment: bool  # Every access is aligned if the parameters are.
 
 
 def pointer_use(kernel: Kernel) -> PointerUse:
-    ops = list(kernel.body.walk())
-    sources = _sources(ops)
-    accesses = [op for op in ops if op.name in ("load", "store") or op.name in ATOMICS]
-    makes = any(op.name in ("bitcast", "load") and op.result.dtype is PTR for op in ops)
-    shown = [op.operands[op.name == "store"] for op in ops if op.name in ("bitcast", "store")]
-    shown += [operand for op in ops if op.name == "print" for operand in op.operands]
-
-    def parameters(values: set[Value]) -> list[int]:
-        return [index for index, param in enumerate(kernel.params) if param in values]
+    flow, accesses = PointerFlow(kernel), kernel.body.find(ops.Access)
+    makes_pointers = any(op.result.dtype is PTR for op in kernel.body.find(ops.Bitcast, ops.Load))
+    shows_addresses = makes_pointers or any(map(_shows_an_address, kernel.body.walk()))
 
     alignments: dict[int, int] = {}
-    keeps_alignment = not makes
-    for size in (2, 4, 8):
-        behind = _behind(sources, (op for op in accesses if (op.results or op.operands[1:])[0].dtype.size == size))
-        alignments |= dict.fromkeys(parameters(behind), size)
-        steps = [op.attrs["size"] for value in behind if (op := value.made_by("addptr"))]
-        keeps_alignment &= all(step % size == 0 for step in steps)
-    written = set(kernel.params) if makes else _behind(sources, (op for op in accesses if op.name != "load"))
-    shows = makes or any(value.dtype is PTR for value in shown)
-    return PointerUse(makes, shows, frozenset(parameters(written)), alignments, keeps_alignment)
+    keeps_alignment = not makes_pointers
+    for size in SIZES_THAT_NEED_ALIGNMENT:
+        pointers = flow.ancestors(access.pointer for access in accesses if access.dtype.size == size)
+        alignments |= dict.fromkeys(_parameters_among(kernel, pointers), size)
+        moves = [move for pointer in pointers if (move := pointer.defined_by(ops.AddPtr))]
+        keeps_alignment &= all(move.size % size == 0 for move in moves)
+
+    written = flow.ancestors(access.pointer for access in accesses if not isinstance(access, ops.Load))
+    stored_to = _parameters_among(kernel, set(kernel.params) if makes_pointers else written)
+    return PointerUse(makes_pointers, shows_addresses, frozenset(stored_to), alignments, keeps_alignment)
 
 
 def parameters_behind(kernel: Kernel, access: str, line: Location | None = None) -> set[int]:
     """The parameters through which the kernel may "load" or "store", anywhere or on one line. An atomic does both."""
-    ops = list(kernel.body.walk())
-    accesses = [op for op in ops if op.name == access or op.name in ATOMICS]
-    behind = _behind(_sources(ops), (op for op in accesses if line is None or str(op.loc) == str(line)))
-    return {index for index, param in enumerate(kernel.params) if param in behind}
+    accesses = [op for op in kernel.body.find(ops.Access) if op.name == access or isinstance(op, ops.Atomic)]
+    pointers = [op.pointer for op in accesses if line is None or str(op.loc) == str(line)]
+    return set(_parameters_among(kernel, PointerFlow(kernel).ancestors(pointers)))
 
 
-def _sources(ops: list[Op]) -> _Sources:
-    """The pointers that each value may come from. Outside a `for`, any that goes into an op may come out of it."""
-    sources: dict[Value, tuple[Value, ...]] = {}
-    for op in ops:
-        if op.name == "for":
-            body = op.regions[0]
-            for first, inside, again, last in zip(op.operands[3:], body.args[1:], body.yields, op.results, strict=True):
-                sources[inside] = sources[last] = first, again
-        else:
-            inputs = [*op.operands, *(value for region in op.regions for value in region.yields)]
-            outputs = [*op.results, *(value for region in op.regions for value in region.args)]
-            sources |= dict.fromkeys(outputs, tuple(value for value in inputs if value.dtype is PTR))
-    return sources
+def _parameters_among(kernel: Kernel, values: set[Value]) -> list[int]:
+    return [position for position, param in enumerate(kernel.params) if param in values]
 
 
-def _behind(sources: _Sources, accesses: Iterable[Op]) -> set[Value]:
-    """Every pointer that the accesses' addresses may come from."""
-    waiting, reached = [op.operands[0] for op in accesses], set()
-    while waiting:
-        if (value := waiting.pop()) not in reached:
-            reached.add(value)
-            waiting += sources.get(value, ())
-    return reached
+def _shows_an_address(op: Op) -> bool:
+    if isinstance(op, ops.Store):
+        return op.value.dtype is PTR
+    return isinstance(op, (ops.Bitcast, ops.Print)) and any(operand.dtype is PTR for operand in op.operands)

@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from tritonrv.compiler.analysis.aliasing import is_one_to_one
+from tritonrv.compiler.analysis.dependence import is_one_to_one
 from tritonrv.compiler.analysis.expressions import Quotient, Var
 from tritonrv.compiler.analysis.tile_graph import TileGraph
 from tritonrv.compiler.ir.nodes import Block, Kernel

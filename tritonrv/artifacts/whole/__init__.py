@@ -1,6 +1,6 @@
 """All the launches of a script as one program: a stand-alone ELF, or a C function.
 
-recording.py ─▶ replay.py ─▶ model.py ─▶ planning.py, tables.py ─▶ elf.py or library.py
+recording.py ─▶ replay.py ─▶ model.py ─▶ tables.py ─▶ elf.py or library.py
 what ran        who reads    inputs and  where each array lies
                 whose bytes  outputs
 

@@ -11,9 +11,9 @@ import numpy as np
 from tritonrv.artifacts.standalone.elf import MOST_DATA
 from tritonrv.artifacts.standalone.tables import describe_type, finite_literal
 from tritonrv.artifacts.whole.model import Model
-from tritonrv.artifacts.whole.planning import aligned
 from tritonrv.artifacts.whole.replay import Allocation
 from tritonrv.artifacts.whole.tables import Tables
+from tritonrv.compiler.analysis.arena import aligned
 from tritonrv.compiler.ir.interpreter import numpy_type
 from tritonrv.errors import Error
 from tritonrv.image.harness import HARNESS_BYTES, harness_sources, link_harness

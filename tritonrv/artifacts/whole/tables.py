@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tritonrv.artifacts.whole.model import Model
-from tritonrv.artifacts.whole.planning import Lifetime, aligned, plan
 from tritonrv.artifacts.whole.recording import Step
 from tritonrv.artifacts.whole.replay import Allocation
+from tritonrv.compiler.analysis.arena import Lifetime, aligned, place
 from tritonrv.compiler.ir.interpreter import Array
 from tritonrv.image.binary import Binary
 from tritonrv.runtime.memory.layout import scalar_bits
@@ -45,7 +45,7 @@ class Tables:
         successors = {model.allocations.at(each.successor.address) for each in model.state if each.successor}
         lasts = {each: model.steps[-1] if each in successors else each.steps[-1] for each in temporaries}
         lifetimes = [Lifetime(e.size + _skew(e.start), e.steps[0].number, lasts[e].number) for e in temporaries]
-        offsets, shared_bytes = plan(lifetimes)
+        offsets, shared_bytes = place(lifetimes)
         scratch_bytes = aligned(max(kernel.compiled.scratch_bytes for kernel in self.kernels))  # it comes first
         for each, offset in zip(temporaries, offsets, strict=True):
             self._homes[each] = WORKSPACE, scratch_bytes + offset + _skew(each.start)

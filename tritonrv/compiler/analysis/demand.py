@@ -2,35 +2,54 @@
 
     store(S, dot(a, b)); store(out, load(S), mask=row < m)    ->    the first nest too runs only while row < m
 
-A block of 64 rows that holds three tokens then costs what three do. Sound because a bound passes to a buffer only
-if every nest that reads the buffer keeps within that bound, and its scalars are the same for all of them.
+A block of 64 rows that holds three tokens then costs what three rows do. This is a backward dataflow analysis, like
+Halide's bounds inference. Limits flow from a nest's stores to the nest, from the nest to the buffers that it loads, and
+from a buffer to the stores that fill it.
+
+It is sound because a limit passes to a buffer only if every nest that reads the buffer keeps within that limit, and if
+its scalars have the same values for all of them.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from tritonrv.compiler.analysis.aliasing import Access, Aliasing
+from tritonrv.compiler.analysis.dependence import IndexedAccess, accesses_of
 from tritonrv.compiler.analysis.expressions import Expr, Opaque, Var, variables_of
 from tritonrv.compiler.analysis.indexing import Condition, Indexer
+from tritonrv.compiler.analysis.pointers import Aliasing
 from tritonrv.compiler.analysis.positions import Positions
+from tritonrv.compiler.analysis.tile_graph import Element
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
-from tritonrv.compiler.ir.ops import ATOMICS, CONTROL
 
-Digit = tuple[int, int]  # an axis of a buffer, by its stride in bytes and its length
-Bound = tuple[Digit, int, Expr]  # slope * position + rest >= 0
+
+class _BufferAxis(NamedTuple):
+    """A buffer has no shape of its own, so an axis is known by its stride in bytes and its length."""
+
+    stride: int
+    length: int
+
+
+class _BufferLimit(NamedTuple):
+    """Only the positions on `axis` with `coefficient * position + rest >= 0` are read."""
+
+    axis: _BufferAxis
+    coefficient: int
+    rest: Expr
 
 
 @dataclass
-class _Nest:
-    op: Op
-    loads: list[Access]
-    stores: list[Access]
-    axes: frozenset[Var]  # those that it may leave out parts of
+class _NestAccesses:
+    nest: ops.Nest
+    loads: list[IndexedAccess]
+    stores: list[IndexedAccess]
+    trimmable: frozenset[Var]  # the axes of which the nest may leave out parts
 
 
-def find_bounds(kernel: Kernel, indexer: Indexer, aliasing: Aliasing) -> dict[Op, list[Condition]]:
-    """For each nest, and each store to scratch, conditions on one axis each outside which it is not needed."""
-    if not any(op.name == "buffer" for op in kernel.body.walk()):
+def find_demand(kernel: Kernel, indexer: Indexer, aliasing: Aliasing) -> dict[Op, list[Condition]]:
+    """For each nest and each store in one, the conditions outside which it is not needed. Each bounds one axis."""
+    if not kernel.body.find(ops.Buffer):
         return {}
     return _Demand(kernel, indexer, aliasing).solve()
 
@@ -38,137 +57,142 @@ def find_bounds(kernel: Kernel, indexer: Indexer, aliasing: Aliasing) -> dict[Op
 class _Demand:
     def __init__(self, kernel: Kernel, indexer: Indexer, aliasing: Aliasing) -> None:
         self.indexer, self.aliasing = indexer, aliasing
-        self.nests: list[_Nest] = []
-        self.whole: set[Value | None] = {None}  # buffers that are needed whole; None is the user's memory
         self.positions = Positions(kernel)
+        self.nests: list[_NestAccesses] = []
         self.nest_of: dict[Value, Op] = {}  # for the result of a reduction, which can be used once its nest has ended
+        # A buffer that is missing here is not known to be read at all. One with no limits is read whole.
+        self.limits_of: dict[Value | None, set[_BufferLimit]] = {}
         self._survey(kernel.body)
-        self.stores_to: dict[Value | None, list[Access]] = {}
-        for store in (store for nest in self.nests for store in nest.stores):
-            self.stores_to.setdefault(aliasing.buffer(store.op), []).append(store)
+
+    def solve(self) -> dict[Op, list[Condition]]:
+        """Starts from "nothing is needed" and widens that, so that tiles which are carried round a loop have limits."""
+        limits: dict[Op, set[Expr]] = {}
+        # Last come the nests whose results nothing reads. They run whole, and may load addresses that must be valid.
+        for include_unread in (False, True):
+            changed = True
+            while changed:
+                changed = False
+                for accesses in reversed(self.nests):
+                    found = self._limits_of_nest(accesses)
+                    if found is not None or include_unread:
+                        limits[accesses.nest] = found or set()
+                        changed |= self._pass_to_buffers(accesses, found or set())
+        for accesses in self.nests:
+            for store in accesses.stores:
+                limits[store.op] = self._limits_of_store(store, accesses.nest) or set()
+        return {op: [Condition(expr) for expr in sorted(exprs, key=_stable_order)] for op, exprs in limits.items()}
 
     def _survey(self, block: Block) -> None:
         for op in block.ops:
-            if op.name == "nest":
+            if isinstance(op, ops.Nest):
                 self._add_nest(op)
-            elif op.name in CONTROL and not op.attrs.get("lazy"):
+            elif isinstance(op, ops.Control) and not op.lazy:
                 for region in op.regions:
                     self._survey(region)
-            elif op.name == "report":
-                self.whole.update(self.aliasing.origins(op.operands[3]))
-            elif op.name in ("load", "reshape") and not op.result.shape:
-                self.whole.update(self.aliasing.buffer(access.op) for access in self.aliasing.of_root(op, ()))
+            elif isinstance(op, ops.Report):
+                self.limits_of.update((buffer, set()) for buffer in self.aliasing.origins(op.data))
+            elif isinstance(op, (ops.Load, ops.Reshape)) and not op.result.shape:
+                loads = accesses_of(self.indexer, op, ())
+                self.limits_of.update((self.aliasing.buffer(load.op), set()) for load in loads)
 
-    def _add_nest(self, nest: Op) -> None:
-        index, roots = self.indexer.identity(nest.attrs["shape"]), nest.regions[0].ops
-        self.nest_of.update((result, nest) for root in roots for result in root.results)
-        accesses = [access for root in roots for access in self.aliasing.of_root(root, index)]
-        axis = next((root.attrs["axis"] for root in roots if "axis" in root.attrs), None)
-        free = index if axis is None else index[:axis] + index[axis + 1 :]
-        accesses += [Access(store, free) for region in nest.regions[1:] for store in region.ops]
-        acts = any(op.name in ATOMICS or op.name == "report" for op in nest.walk())
-        loads, stores = ([access for access in accesses if access.writes == writes] for writes in (False, True))
-        self.nests.append(_Nest(nest, loads, stores, frozenset() if acts else variables_of(free)))
+    def _add_nest(self, nest: ops.Nest) -> None:
+        index, axis = self.indexer.identity(nest.shape), nest.combined_axis
+        other_axes = index if axis is None else index[:axis] + index[axis + 1 :]
+        self.nest_of.update((result, nest) for root in nest.roots for result in root.results)
+        accesses = [access for root in nest.roots for access in accesses_of(self.indexer, root, index)]
+        accesses += [IndexedAccess(store, other_axes) for store in nest.epilogue.find(ops.Store)]
+        must_run_whole = nest.body.find(ops.Atomic, ops.Report)
+        loads = [access for access in accesses if not access.writes]
+        stores = [access for access in accesses if access.writes]
+        trimmable = frozenset() if must_run_whole else variables_of(other_axes)
+        self.nests.append(_NestAccesses(nest, loads, stores, trimmable))
 
-    def _digits(self, access: Access) -> dict[Var, Digit] | None:
-        """Which of a buffer's axes each variable runs along, if the access covers the buffer plainly."""
-        buffer = self.aliasing.buffer(access.op)
-        if buffer is None or buffer.op is None:
-            return None
-        offset = self.indexer.address(access.op, access.index) - self.indexer.form(buffer, ())
-        digits = {var: (offset.coefficient(var) or 0, var.extent) for var in offset.variables}
-        span = access.size
-        for stride, length in sorted(digits.values()):
-            span = span * length if stride == span else -1
-        return digits if span == buffer.op.attrs["size"] and len(offset.terms) == len(digits) else None
+    def _limits_of_nest(self, accesses: _NestAccesses) -> set[Expr] | None:
+        """The limits that all the nest's stores keep to, or None while none of them is known to be needed."""
+        common: set[Expr] | None = None if accesses.stores and accesses.trimmable else set()
+        for store in accesses.stores:
+            limits = self._limits_of_store(store, accesses.nest)
+            if limits is not None:
+                limits = {expr for expr in limits if expr.variables <= accesses.trimmable}
+                common = limits if common is None else common & limits
+        return common
 
-    def solve(self) -> dict[Op, list[Condition]]:
-        """Start from 'nothing is needed' and widen until it settles, so that tiles carried round a loop have bounds."""
-        needs: dict[Value | None, set[Bound]] = {buffer: set() for buffer in self.whole}
-        bounds: dict[Op, set[Expr]] = {}
-        changed, unread = True, False
-        while changed or not unread:
-            # Last come the nests whose results nothing reads. They run whole, and may load addresses.
-            changed, unread = False, unread or not changed
-            for nest in reversed(self.nests):
-                limits = self._limits(nest, needs)
-                if limits is None and not unread:
-                    continue
-                limits = limits or set()
-                bounds[nest.op] = limits
-                for load in [each for each in nest.loads if not self._is_forwarded(each, nest)]:
-                    buffer, digits = self.aliasing.buffer(load.op), self._digits(load) or {}
-                    passed = {
-                        (digit, slope, form - var.expr * slope)
-                        for form in limits
-                        for var, digit in digits.items()
-                        if (slope := form.coefficient(var) or 0) and buffer and self._is_steady(form, buffer)
-                    }
-                    passed &= needs.get(buffer, passed)
-                    changed |= passed != needs.get(buffer)
-                    needs[buffer] = passed
-        for nest in self.nests:
-            bounds.update((store.op, self._needed(nest, store, needs) or set()) for store in nest.stores)
-        return {
-            nest: [Condition(form) for form in sorted(forms, key=lambda form: sorted(form.terms.items()))]
-            for nest, forms in bounds.items()
-        }
-
-    def _is_forwarded(self, load: Access, nest: _Nest) -> bool:
-        """Whether the nest reads what it has just stored itself, which then never comes from memory."""
-        buffer, address = self.aliasing.buffer(load.op), self.indexer.address(load.op, load.index)
-        stores = self.stores_to.get(buffer, [])
-        return (
-            bool(buffer)
-            and len(stores) == 1
-            and stores[0] in nest.stores
-            and self.indexer.address(stores[0].op, stores[0].index) is address
-        )
-
-    def _limits(self, nest: _Nest, needs: dict[Value | None, set[Bound]]) -> set[Expr] | None:
-        """The bounds that all the nest's stores keep to, or None while none of them is known to be needed."""
-        limits: set[Expr] | None = None if nest.stores and nest.axes else set()
-        for store in nest.stores:
-            own = self._needed(nest, store, needs)
-            if own is not None:
-                own = {form for form in own if form.variables <= nest.axes}
-                limits = own if limits is None else limits & own
-        return limits
-
-    def _needed(self, nest: _Nest, store: Access, needs: dict[Value | None, set[Bound]]) -> set[Expr] | None:
+    def _limits_of_store(self, store: IndexedAccess, nest: ops.Nest) -> set[Expr] | None:
+        """A store to the user's memory is limited by its mask, and one to a buffer by what is read of that."""
         buffer = self.aliasing.buffer(store.op)
         if buffer is None:
-            forms = [guard.expr for guard in self.indexer.guards(store.op, store.index)]
-            return {form for form in forms if len(form.variables) == 1 and form.coefficient(*form.variables)}
-        if buffer not in needs:
+            guards = [guard.expr for guard in self.indexer.guards(store.op, store.index)]
+            return {expr for expr in guards if len(expr.variables) == 1 and expr.coefficient(*expr.variables)}
+        if buffer not in self.limits_of:
             return None
         return {
-            var.expr * slope + rest
-            for digit, slope, rest in needs[buffer]
-            for var, own in (self._digits(store) or {}).items()
-            if own == digit and self._is_known_at(rest, nest.op)
+            var.expr * limit.coefficient + limit.rest
+            for limit in self.limits_of[buffer]
+            for var, axis in self._buffer_axes(store).items()
+            if axis == limit.axis and self._is_known_before(limit.rest, nest)
         }
 
-    def _is_steady(self, form: Expr, buffer: Value) -> bool:
-        """Whether the form's scalars stay the same throughout the buffer's life."""
-        positions = self.positions
+    def _pass_to_buffers(self, accesses: _NestAccesses, limits: set[Expr]) -> bool:
+        """Notes what a nest with these limits reads of each buffer. Returns whether that was news."""
+        changed = False
+        for load in accesses.loads:
+            buffer = self.aliasing.buffer(load.op)
+            if buffer is None or self._is_forwarded(load, accesses):
+                continue
+            of_this_load = {
+                _BufferLimit(axis, coefficient, expr - var.expr * coefficient)
+                for var, axis in self._buffer_axes(load).items()
+                for expr in limits
+                if (coefficient := expr.coefficient(var)) and self._is_invariant_for(expr, buffer)
+            }
+            of_all_loads = of_this_load & self.limits_of.get(buffer, of_this_load)
+            changed |= of_all_loads != self.limits_of.get(buffer)
+            self.limits_of[buffer] = of_all_loads
+        return changed
 
-        def is_made_outside(scalar: Value) -> bool:
-            return positions.encloses(positions.block_of(self.nest_of.get(scalar, scalar)), buffer)
+    def _buffer_axes(self, access: IndexedAccess) -> dict[Var, _BufferAxis]:
+        """The buffer's axis that each variable runs along. It is empty unless the access covers the buffer exactly."""
+        buffer = self.aliasing.buffer(access.op)
+        assert buffer and isinstance(buffer.op, ops.Buffer)
+        offset = self.indexer.address(access.op, access.index) - self.indexer.expr(Element(buffer))
+        axes = {var: _BufferAxis(offset.coefficient(var) or 0, var.extent) for var in offset.variables}
+        covered = access.size
+        for axis in sorted(axes.values()):
+            if axis.stride != covered:
+                return {}
+            covered *= axis.length
+        return axes if covered == buffer.op.size and len(offset.terms) == len(axes) else {}
 
-        return _all_scalars(form, is_made_outside)
+    def _is_forwarded(self, load: IndexedAccess, accesses: _NestAccesses) -> bool:
+        """Whether the nest reads what it has just stored itself, which then never comes from memory."""
+        writes = self.aliasing.aliasing_writes(load.op)
+        address = self.indexer.address(load.op, load.index)
+        own_stores = [store for store in accesses.stores if writes == [store.op]]
+        return any(self.indexer.address(store.op, store.index) is address for store in own_stores)
 
-    def _is_known_at(self, form: Expr, nest: Op) -> bool:
-        positions = self.positions
+    def _is_invariant_for(self, expr: Expr, buffer: Value) -> bool:
+        """Whether the expression's scalars stay the same throughout the buffer's life."""
 
-        def is_made_before(scalar: Value) -> bool:
-            maker = self.nest_of.get(scalar, scalar)
-            return positions.of[maker] < positions.of[nest] and positions.encloses(positions.block_of(maker), nest)
+        def is_defined_outside(scalar: Value) -> bool:
+            block = self.positions.block_of(self.nest_of.get(scalar, scalar))
+            return self.positions.encloses(block, buffer)
 
-        return _all_scalars(form, is_made_before)
+        return _has_only_scalars_that(expr, is_defined_outside)
+
+    def _is_known_before(self, expr: Expr, nest: Op) -> bool:
+        def dominates_nest(scalar: Value) -> bool:
+            definition = self.nest_of.get(scalar, scalar)
+            comes_first = self.positions.of[definition] < self.positions.of[nest]
+            return comes_first and self.positions.encloses(self.positions.block_of(definition), nest)
+
+        return _has_only_scalars_that(expr, dominates_nest)
 
 
-def _all_scalars(form: Expr, test: Callable[[Value], bool]) -> bool:
+def _has_only_scalars_that(expr: Expr, test: Callable[[Value], bool]) -> bool:
     """An element of a tile never passes: it is read where it is used, and an earlier nest would read it too soon."""
-    unknowns = [atom for atom in form.atoms() if not isinstance(atom, Var)]
+    unknowns = [atom for atom in expr.atoms() if not isinstance(atom, Var)]
     return all(isinstance(atom, Opaque) and not atom.value.shape and test(atom.value) for atom in unknowns)
+
+
+def _stable_order(expr: Expr) -> list[tuple[tuple[int, ...], int]]:
+    return sorted((tuple(atom.serial for atom in monomial), number) for monomial, number in expr.terms.items())

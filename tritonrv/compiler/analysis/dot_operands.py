@@ -1,63 +1,85 @@
-"""Which operands of a dot can be read where they lie. The others are copied to scratch first."""
+"""Finds which operands of a dot can be read where they lie. The others must be *packed*: copied to scratch first.
+
+A dot is computed as outer products. So the left operand is read as scalars along K, and the right one as vectors along
+the result's last axis.
+"""
 
 from tritonrv.compiler.analysis.expressions import ZERO, Expr, Iteration, Var, variables_of
-from tritonrv.compiler.analysis.indexing import Indexer
+from tritonrv.compiler.analysis.indexing import Condition, Indexer
 from tritonrv.compiler.analysis.strides import LaneStrides
-from tritonrv.compiler.analysis.tile_graph import Use
-from tritonrv.compiler.codegen.bounds import conditions_under
-from tritonrv.compiler.ir.nodes import Op, Value
-from tritonrv.compiler.ir.ops import VIEWS
+from tritonrv.compiler.analysis.tile_graph import Element
+from tritonrv.compiler.ir import ops
+from tritonrv.compiler.ir.nodes import Value
+
+MAX_WIDENINGS = 2  # of the right operand, after it is loaded
 
 
-def operands_to_pack(dot: Op, indexer: Indexer) -> dict[Value, str]:
+def operands_to_pack(dot: ops.Dot, indexer: Indexer) -> dict[Value, str]:
     """Each operand that needs packing, with the reason."""
-    if dot in indexer.fallback:
+    if indexer.is_in_fallback(dot):
         return {}  # it will be scalar code, and is not worth any scratch
     index = indexer.identity(dot.result.shape)
     left, right, _ = indexer.inputs(dot, index)
-    depth, lane = indexer.inner(dot), next(iter(index[-1].variables), None)
-    reasons = {left[0]: _obstacle(left, None, depth, indexer)}
-    reasons[right[0]] = _obstacle(right, lane, depth, indexer) or reasons.get(right[0])
-    return {value: reason for value, reason in reasons.items() if reason}
+    depth, lane = indexer.depth(dot), index[-1].variable
+    reasons = {}
+    for operand, along in ((left, None), (right, lane)):
+        if reason := _obstacle(operand, along, depth, indexer):
+            reasons[operand.value] = reason
+    return reasons
 
 
-def ends_in_zeros(dot: Op, indexer: Indexer) -> bool:
+def ends_in_zeros(dot: ops.Dot, indexer: Indexer) -> bool:
     """Whether both operands are zero beyond each bound on K that will still be in sight after packing."""
-    packed, masks, in_sight = operands_to_pack(dot, indexer), [], []
-    for use in indexer.inputs(dot, indexer.identity(dot.result.shape))[:2]:
-        in_sight += [] if use[0] in packed else conditions_under(indexer, [use])
-        while op := use[0].made_by(*VIEWS, "fext", "sext"):
-            use = indexer.inputs(op, use[1])[0]
-        load = use[0].made_by("load")
-        masks.append(indexer.guards(load, use[1]) if load and load.operands[2].constant == 0 else ())
-    return all(bound in mask for bound in in_sight if indexer.inner(dot) in bound.expr.variables for mask in masks)
+    packed = operands_to_pack(dot, indexer)
+    factors = indexer.inputs(dot, indexer.identity(dot.result.shape))[:2]
+    in_sight: list[Condition] = []
+    zero_outside = []
+    for factor in factors:
+        if factor.value not in packed:
+            in_sight += indexer.guards_under([factor])
+        zero_outside.append(_zero_outside(factor, indexer))
+    bounds_on_k = [bound for bound in in_sight if indexer.depth(dot) in bound.expr.variables]
+    return all(bound in conditions for bound in bounds_on_k for conditions in zero_outside)
 
 
-def _obstacle(use: Use, lane: Var | None, depth: Var, indexer: Indexer) -> str | None:
-    """The left operand is read as scalars; the right one as vectors along `lane`, which may be widened on the way."""
-    for _ in range(2 if lane else 1):
-        while op := use[0].made_by(*VIEWS):
-            use = indexer.inputs(op, use[1])[0]
-        if lane and (op := use[0].made_by("fext", "sext", "sitofp")):
-            use = indexer.inputs(op, use[1])[0]
-    value, index = use
-    if not value.shape or (value.op is None and value not in indexer.within):
-        return None  # a scalar; or a carried tile, which is in scratch already
-    load = value.made_by("load")
+def _zero_outside(factor: Element, indexer: Indexer) -> tuple[Condition, ...]:
+    """The conditions of which each must hold for the factor not to be zero."""
+    while op := factor.value.defined_by(ops.View, ops.FExt, ops.SExt):
+        (factor,) = indexer.inputs(op, factor.at)
+    load = factor.value.defined_by(ops.Load)
+    return indexer.guards(load, factor.at) if load and load.other.constant == 0 else ()
+
+
+def _obstacle(operand: Element, lane: Var | None, depth: Var, indexer: Indexer) -> str | None:
+    """Why the operand can't be read in place: as vectors along `lane`, or as scalars if that is None."""
+    operand = indexer.behind_views(operand)
+    for _ in range(MAX_WIDENINGS if lane else 0):
+        if widening := operand.value.defined_by(ops.FExt, ops.SExt, ops.SIToFP):
+            operand = indexer.behind_views(indexer.source(widening, operand.at))
+    value, index = operand
+    is_carried_in_scratch = value.op is None and not indexer.iterations_around(value)
+    if not value.shape or is_carried_in_scratch or value.defined_by(ops.Combining):
+        return None
+    load = value.defined_by(ops.Load)
     if not load:
-        return None if value.made_by("reduce", "scan") else "it is computed"
+        return "it is computed"
     address = indexer.address(load, index)
-    if any(_is_irregular(condition.expr, depth) for condition in indexer.guards(load, index)):
+    if not all(_is_bound_on_one_axis(guard, depth) for guard in indexer.guards(load, index)):
         return "its mask is not a bound on one axis"
     if not lane:
         return "its addresses are irregular" if LaneStrides(indexer, depth).of(address) is None else None
-    # Where the result ends in a store of its own shape, that store's bounds will limit the lanes.
-    stores = [op for op in indexer.stores if lane in variables_of(indexer.identity(op.operands[0].shape))]
-    known = [guard for op in stores for guard in indexer.guards(op, indexer.identity(op.operands[0].shape))]
-    step = LaneStrides(indexer, lane, lambda atom: atom.variables == lane.variables, known).of(address)
-    return None if step in (ZERO, Expr.of(value.dtype.size)) else "its rows are not known to be contiguous"
+    strides = LaneStrides(indexer, lane, lambda atom: atom.variables == {lane}, _bounds_of_stores(lane, indexer))
+    is_contiguous = strides.of(address) in (ZERO, Expr.of(value.dtype.size))
+    return None if is_contiguous else "its rows are not known to be contiguous"
 
 
-def _is_irregular(bound: Expr, depth: Var) -> bool:
-    axes = [var for var in bound.variables if not isinstance(var, Iteration)]
-    return len(axes) > 1 or bound.coefficient(depth) is None
+def _is_bound_on_one_axis(guard: Condition, depth: Var) -> bool:
+    axes = [var for var in guard.expr.variables if not isinstance(var, Iteration)]
+    return len(axes) <= 1 and guard.expr.is_affine_in([depth])
+
+
+def _bounds_of_stores(lane: Var, indexer: Indexer) -> list[Condition]:
+    """Where the dot's result ends in a store of its own shape, that store's mask will limit the lanes."""
+    indices = {store: indexer.identity(store.domain) for store in indexer.stores}
+    over_lane = [store for store, index in indices.items() if lane in variables_of(index)]
+    return [guard for store in over_lane for guard in indexer.guards(store, indices[store])]

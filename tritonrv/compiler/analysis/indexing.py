@@ -1,222 +1,266 @@
-"""Integer and pointer tiles as forms in the loop variables, and masks as conditions on them.
+"""Finds the index expression of an integer or a pointer, and the conditions that a mask stands for.
 
-    addptr(x, pid * 1024 + iota)  at (j,)    ->    x + 4096 pid + 4 j
-    pid * 1024 + iota < n         at (j,)    ->    n - 1024 pid - j - 1 >= 0
+    addptr(x, pid * 1024 + iota)    at (j,)    is    x + 4096 * pid + 4 * j
+    pid * 1024 + iota < n           at (j,)    is    n - 1024 * pid - j - 1 >= 0
 
-A form never wraps, but the kernel's integers do. So a value has two forms. `form` is its signed value exactly, and
-looks into an op only if that can't wrap, by the rule in `overflow/`. `residue` equals the value modulo 2**bits, and
-looks into every sum and product, since those commute with wrapping. Comparisons and widening casts need the first.
-The second will do for an address, which the machine wraps at 64 bits too.
+An expression never wraps, but the kernel's integers do. So a value has two expressions:
 
-The analysis never fails: what it can't look into is an `Opaque`, which the code computes as the kernel wrote it.
+- `expr` is its signed value exactly. It looks into an op only if the op can't wrap, by the rule that
+  `transforms/overflow/` explains. Comparisons and widening casts need this one.
+- `residue` equals the value modulo 2**bits. It looks into every sum and product, since those commute with wrapping.
+  That will do for an address, which the machine wraps at 64 bits too.
+
+The analysis never fails. What it can't look into becomes an `Opaque` atom, which is computed as the kernel wrote it.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tritonrv.compiler.analysis.expressions import Clamped, Expr, Index, Opaque, variables_of
 from tritonrv.compiler.analysis.ranges.bounds import LARGEST_I64_INDEX, limit_of
-from tritonrv.compiler.analysis.ranges.magnitudes import MAY_WRAP
-from tritonrv.compiler.analysis.tile_graph import TileGraph, Use
+from tritonrv.compiler.analysis.tile_graph import Element, TileGraph, element_of
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Kernel, Op, Value
-from tritonrv.compiler.ir.ops import VIEWS
-from tritonrv.compiler.ir.types import I1, PTR, DType, Type
+from tritonrv.compiler.ir.types import I1, I32, PTR, DType
+from tritonrv.compiler.recursion import Recursive, solve
 
-MOST_TERMS, HIGHEST_DEGREE = 24, 8  # products of sums grow fast, and no address comes near these
+# Products of sums grow fast, so a larger expression becomes opaque. No real address comes near these limits.
+MAX_TERMS = 24
+MAX_DEGREE = 8
+MIN_INDEX_BITS = 32  # Narrower integers are data, and are never looked into.
 
 
 @dataclass(frozen=True)
 class Condition:
-    """`form >= 0`. `source` is the i1 element that says the same; a mere loop bound has none."""
+    """`expr >= 0`. `source` is the element of a mask that says the same. A condition that no mask gave has none."""
 
     expr: Expr
-    source: Use = field(compare=False, default=(Value(Type(I1)), ()))
+    source: Element | None = field(compare=False, default=None)
 
 
 class Indexer(TileGraph):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
-        self._counters = {op.regions[0].args[0]: op for op in kernel.body.walk() if op.name == "for"}
-        self.stores = [op for op in kernel.body.walk() if op.name == "store"]
-        self._forms: dict[Use, Expr] = {}
-        self._residues: dict[Use, Expr] = {}
-        self._elements: dict[Use, Opaque] = {}
-        self._clamped: dict[Use, Clamped] = {}
-        self._conditions: dict[Use, tuple[Condition, ...]] = {}
+        self._loops_by_counter = {loop.counter: loop for loop in kernel.body.find(ops.For)}
+        self._exprs: dict[Element, Expr] = {}
+        self._residues: dict[Element, Expr] = {}
+        self._opaque: dict[Element, Opaque] = {}
+        self._clamped: dict[Element, Clamped] = {}
+        self._conditions: dict[Element, tuple[Condition, ...]] = {}
 
     def refresh(self, changed: Op) -> None:
         super().refresh(changed)
-        self._counters.update((op.regions[0].args[0], op) for op in changed.walk() if op.name == "for")
-        for cache in (self._forms, self._residues, self._elements, self._clamped, self._conditions):
+        self._loops_by_counter.update((op.counter, op) for op in changed.walk() if isinstance(op, ops.For))
+        for cache in (self._exprs, self._residues, self._opaque, self._clamped, self._conditions):
             cache.clear()
 
-    def form(self, value: Value, index: Index) -> Expr:
-        """The value itself, read as a signed integer."""
-        if (value, index) not in self._forms:
-            form = self._expand_exactly(value.op, index) if value.op and value.dtype is not PTR else None
-            self._forms[value, index] = form if form and _is_manageable(form) else self.element(value, index).expr
-        return self._forms[value, index]
+    def expr(self, element: Element) -> Expr:
+        """The element's value, read as a signed integer."""
+        return solve(element, self._find_expr, self._exprs)
 
-    def residue(self, value: Value, index: Index) -> Expr:
-        """A form that has the value's bits as its low bits."""
-        if (value, index) not in self._residues:
-            form = self._expand_modulo(value.op, index) if value.op else None
-            is_usable = form and _is_manageable(form)
-            self._residues[value, index] = (
-                _reduced(form, value.dtype) if form and is_usable else self.form(value, index)
-            )
-        return self._residues[value, index]
+    def residue(self, element: Element) -> Expr:
+        """An expression that has the element's bits as its low bits."""
+        return solve(element, self._find_residue, self._residues)
 
-    def is_exact(self, op: Op) -> bool:
-        """Whether the analysis reads an op on tiles as one on unbounded integers, of 32 bits or more."""
+    def address(self, access: ops.Access, index: Index) -> Expr:
+        return self.residue(Element(access.pointer, index))
+
+    def opaque(self, element: Element) -> Opaque:
+        """The atom that stands for the element when it is not looked into."""
+        if element not in self._opaque:
+            value, index = element
+            variables = variables_of(index) | self.iterations_around(value)
+            self._opaque[element] = Opaque(value, index, *self._bounds(value), variables)
+        return self._opaque[element]
+
+    def conditions(self, mask: Element) -> tuple[Condition, ...]:
+        """Conditions that all hold exactly where the mask is true. One that always holds is left out."""
+        return solve(mask, self._find_conditions, self._conditions)
+
+    def guards(self, op: Op, index: Index) -> tuple[Condition, ...]:
+        """The conditions of an access's mask, or of a select. Other ops have none."""
+        if isinstance(op, ops.MaskedAccess):
+            return self.conditions(element_of(op.mask, index))
+        return self.conditions(element_of(op.condition, index)) if isinstance(op, ops.Select) else ()
+
+    def guards_under(self, elements: Iterable[Element], roots: Iterable[tuple[Op, Index]] = ()) -> list[Condition]:
+        """The conditions that it would pay to know: those of the masks, and the bounds that selects test."""
+        found: dict[Condition, None] = {}
+        for op, index in [*roots, *self.lazy_ops(elements, ops.Load, ops.Select)]:
+            for condition in self.guards(op, index):
+                expr = condition.expr
+                if not isinstance(op, ops.Select) or any(expr.coefficient(var) for var in expr.variables):
+                    found[condition] = None
+        return list(found)
+
+    def looks_into(self, op: Op) -> bool:
+        """Whether `expr` or `conditions` reads an op on tiles as arithmetic on unbounded integers."""
         index = self.identity(op.results[0].shape)
-        if op.name == "icmp":
-            return self._comparison(op.result, index) is not None and all(map(self._is_small, self.inputs(op, index)))
-        if op.name not in {*MAY_WRAP, *VIEWS, "sext", "zext"} or op.operands[0].dtype.bits < 32:
+        if isinstance(op, ops.ICmp):
+            return self._comparison(op, index) is not None and all(map(self._is_small, self.inputs(op, index)))
+        if not isinstance(op, (ops.MayWrap, ops.View, ops.SExt, ops.ZExt)) or not self._may_be_exact(op):
             return False
-        return self._expand_exactly(op, index) is not None
+        if op.operands[0].dtype.bits < MIN_INDEX_BITS:
+            return False
+        return _exactly(op, index, [self.expr(operand) for operand in self.inputs(op, index)]) is not None
 
-    def element(self, value: Value, index: Index) -> Opaque:
-        if (value, index) not in self._elements:
-            variables = variables_of(index) | self.within.get(value, frozenset())
-            self._elements[value, index] = Opaque(value, index, *self._bounds(value, index), variables)
-        return self._elements[value, index]
+    def _find_expr(self, element: Element) -> Recursive[Element, Expr]:
+        op, expr = element.value.op, None
+        if op and element.value.dtype is not PTR and self._may_be_exact(op):
+            operands = yield self.inputs(op, element.at)
+            expr = _exactly(op, element.at, operands)
+        return expr if expr and _is_manageable(expr) else self.opaque(element).expr
 
-    def conditions(self, mask: Value, index: Index) -> tuple[Condition, ...]:
-        """Conditions that all hold exactly where the mask is true."""
-        if (mask, index) not in self._conditions:
-            if mask.op and (mask.op.name in VIEWS or mask.op.name == "and") and self.is_lazy(mask.op):
-                found = [each for use in self.inputs(mask.op, index) for each in self.conditions(*use)]
-            else:
-                form = self._comparison(mask, index) or self.form(mask, index) - 1
-                found = [Condition(form, (mask, index))] if form.bounds[0] < 0 else []
-            self._conditions[mask, index] = tuple(dict.fromkeys(found))
-        return self._conditions[mask, index]
+    def _find_residue(self, element: Element) -> Recursive[Element, Expr]:
+        op, index, expr = element.value.op, element.at, None
+        if isinstance(op, ops.View) and self.is_lazy(op):
+            (expr,) = yield [self.source(op, index)]
+        elif isinstance(op, ops.AddPtr):
+            offset_element = element_of(op.offset, index)
+            if op.offset.dtype.bits == PTR.bits:
+                (offset,) = yield [offset_element]
+            else:  # it will be sign-extended, so its exact value matters
+                offset = _sign_extended(self.expr(offset_element), op.offset.dtype)
+            (base,) = yield [element_of(op.pointer, index)]
+            expr = base + offset * op.size
+        elif op and self._is_polynomial(op) and not isinstance(op, (ops.SExt, ops.ZExt)):
+            expr = _polynomial(op, (yield self.inputs(op, index)))
+        return _wrapped(expr, element.value.dtype) if expr and _is_manageable(expr) else self.expr(element)
 
-    def address(self, access: Op, index: Index) -> Expr:
-        return self.residue(access.operands[0], index)
+    def _find_conditions(self, mask: Element) -> Recursive[Element, tuple[Condition, ...]]:
+        op = mask.value.op
+        if isinstance(op, (ops.View, ops.And)) and self.is_lazy(op):
+            of_operands = yield self.inputs(op, mask.at)
+            return tuple(dict.fromkeys(condition for conditions in of_operands for condition in conditions))
+        comparison = self._comparison(op, mask.at) if isinstance(op, ops.ICmp) else None
+        expr = comparison or self.expr(mask) - 1
+        return (Condition(expr, mask),) if expr.bounds[0] < 0 else ()
 
-    def guards(self, access: Op, index: Index) -> tuple[Condition, ...]:
-        """The conditions of a load's, a store's or an atomic's mask, or of a select."""
-        position = {"load": 1, "store": 2, "atomic_rmw": 2, "select": 0}.get(access.name)
-        return () if position is None else self.conditions(*self.inputs(access, index)[position])
+    def _may_be_exact(self, op: Op) -> bool:
+        if isinstance(op, ops.View):
+            return self.is_lazy(op)
+        return isinstance(op, (ops.Const, ops.Iota)) or (self._is_polynomial(op) and not isinstance(op, ops.Bitcast))
 
-    def _comparison(self, mask: Value, index: Index) -> Expr | None:
-        op = mask.made_by("icmp")
-        if not op or not mask.shape or op.operands[0].dtype.bits < 32 or op.attrs["predicate"] in ("eq", "ne"):
+    def _is_polynomial(self, op: Op) -> bool:
+        if isinstance(op, ops.Select):
+            if op.condition.shape or not self.is_lazy(op):
+                return False
+        elif not isinstance(op, (ops.MayWrap, ops.SExt, ops.ZExt, ops.Bitcast)):
+            return False
+        return op.result.dtype.bits >= MIN_INDEX_BITS and not op.operands[0].dtype.is_float
+
+    def _comparison(self, op: ops.ICmp, index: Index) -> Expr | None:
+        """An expression that is at least zero just where a comparison of tiles holds, if that is worth having."""
+        dtype, sides = op.left.dtype, self.inputs(op, index)
+        if not op.result.shape or not op.is_ordering or dtype.bits < MIN_INDEX_BITS or dtype is PTR:
             return None
-        sign, relation, sides = op.attrs["predicate"][0], op.attrs["predicate"][1:], self.inputs(op, index)
-        if op.operands[0].dtype is PTR or not any(map(self._is_small, sides)):
+        if not any(map(self._is_small, sides)):
             return None
-        left, right = (self.form(*use) if self._is_small(use) else self._clamp(use) for use in sides)
-        if sign == "u" and min(left.bounds[0], right.bounds[0]) < 0:
+        left, right = (self.expr(side) if self._is_small(side) else self._clamp(side) for side in sides)
+        is_unsigned, relation = op.predicate.startswith("u"), op.predicate[1:]
+        if is_unsigned and min(left.bounds[0], right.bounds[0]) < 0:
             return None
-        form = (right - left if relation[0] == "l" else left - right) - int(relation[1] == "t")
-        is_data = all(isinstance(atom, Opaque) for atom in form.atoms()) and form.variables
-        return None if is_data else form
+        margin = right - left if relation in ("lt", "le") else left - right
+        if relation in ("lt", "gt"):
+            margin -= 1
+        compares_data = margin.variables and all(isinstance(atom, Opaque) for atom in margin.atoms())
+        return None if compares_data else margin
 
-    def _is_small(self, use: Use) -> bool:
+    def _is_small(self, element: Element) -> bool:
         """Whether the difference between this and another small integer is sure to fit a register."""
-        value, (low, high) = use[0], self.form(*use).bounds
-        while view := value.made_by(*VIEWS):
-            value = view.operands[0]
-        is_marked = bool((op := value.made_by(*MAY_WRAP)) and op.attrs.get("no_wrap"))
-        return value.dtype.bits < 64 or is_marked or max(-low, high) <= LARGEST_I64_INDEX
+        magnitude, value = self.expr(element).magnitude, element.value
+        while view := value.defined_by(ops.View):
+            value = view.source
+        is_marked = isinstance(value.op, ops.MayWrap) and value.op.no_wrap
+        return value.dtype.bits < 64 or is_marked or magnitude <= LARGEST_I64_INDEX
 
-    def _clamp(self, use: Use) -> Expr:
+    def _clamp(self, element: Element) -> Expr:
         """An i64 such as `sys.maxsize`, brought within 2**62. It still compares the same with any small integer."""
         limit = 2 * LARGEST_I64_INDEX
-        if (number := self.form(*use).constant) is not None:
+        if (number := self.expr(element).constant) is not None:
             return Expr.of(max(-limit, min(number, limit)))
-        if use not in self._clamped:
-            element = self.element(*use)
-            self._clamped[use] = Clamped(*use, max(min(element.low, 0), -limit), limit, element.variables)
-        return self._clamped[use].expr
+        if element not in self._clamped:
+            atom = self.opaque(element)
+            low = max(min(atom.low, 0), -limit)
+            self._clamped[element] = Clamped(*element, low, limit, atom.variables)
+        return self._clamped[element].expr
 
-    def _expand_exactly(self, op: Op, index: Index) -> Expr | None:
-        if op.name == "const":
-            return Expr.of(op.attrs["value"])
-        if op.name == "iota":
-            return index[0]
-        if op.name in VIEWS:
-            return self.form(*self.inputs(op, index)[0]) if self.is_lazy(op) else None
-        if not self._has_polynomial(op) or op.name in ("addptr", "bitcast"):
-            return None
-        operands = [self.form(*use) for use in self.inputs(op, index)]
-        if op.name == "sext":
-            return operands[0] if op.operands[0].dtype is not I1 else operands[0] * -1
-        if op.name == "zext":
-            return operands[0] if operands[0].bounds[0] >= 0 else None
-        form = _polynomial(op, operands)
-        if form is None or op.name == "select" or op.attrs.get("no_wrap") or op.attrs.get("lossless"):
-            return form
-        return form if _is_manageable(form) and fits(form, op.result.dtype) else None
-
-    def _expand_modulo(self, op: Op, index: Index) -> Expr | None:
-        if op.name in VIEWS:
-            return self.residue(*self.inputs(op, index)[0]) if self.is_lazy(op) else None
-        if not self._has_polynomial(op) or op.name in ("sext", "zext"):
-            return None
-        inputs = self.inputs(op, index)
-        if op.name == "addptr":  # a narrower offset is sign-extended
-            offset = self.residue(*inputs[1]) if op.operands[1].dtype.bits == 64 else self.form(*inputs[1])
-            return self.residue(*inputs[0]) + offset * (-1 if op.operands[1].dtype is I1 else 1) * int(op.attrs["size"])
-        return _polynomial(op, [self.residue(*use) for use in inputs])
-
-    def _has_polynomial(self, op: Op) -> bool:
-        if op.name not in {*MAY_WRAP, "addptr", "sext", "zext", "bitcast", "select"}:
-            return False
-        if op.name == "select" and (op.operands[0].shape or not self.is_lazy(op)):
-            return False
-        return op.result.dtype.bits >= 32 and not op.operands[0].dtype.is_float
-
-    def _bounds(self, value: Value, index: Index) -> tuple[int, int]:
-        if value.dtype.bits == 1:
+    def _bounds(self, value: Value) -> tuple[int, int]:
+        """The least and the greatest that an opaque value can be."""
+        if value.dtype is I1:
             return 0, 1
-        limit = 1 << value.dtype.bits - 1
-        loop = None if value.op else self._counters.get(value)
-        if (maker := loop or value.op) and (maker.name == "grid_size" or maker.attrs.get("non_negative")):
-            return 0, (1 << 31) - 1
+        least, greatest = -(1 << (value.dtype.bits - 1)), (1 << (value.dtype.bits - 1)) - 1
+        op = value.op
+        loop = None if op else self._loops_by_counter.get(value)
+        if isinstance(op, ops.GridSize) or (isinstance(op, ops.Division) and op.non_negative):
+            return 0, limit_of(I32)
+        if loop and loop.non_negative:
+            return 0, limit_of(I32)
         if loop:
-            start = loop.operands[0].constant
-            low = -limit if start is None else start
-            return low, max(low, min(self.form(loop.operands[1], ()).bounds[1], limit - 1))
-        if op := value.made_by("zext"):
-            return 0, (1 << op.operands[0].dtype.bits) - 1
-        if (op := value.made_by("and", "urem")) and (op.operands[1].constant or 0) > 0:
-            return 0, op.operands[1].constant - (op.name == "urem")
-        return -limit, limit - 1
+            low = least if loop.start.constant is None else loop.start.constant
+            high = min(self.expr(Element(loop.stop)).bounds[1], greatest)
+            return low, max(low, high)
+        if isinstance(op, ops.ZExt):
+            return 0, (1 << op.source.dtype.bits) - 1
+        if isinstance(op, (ops.And, ops.URem)) and (op.right.constant or 0) > 0:
+            return 0, op.right.constant - 1 if isinstance(op, ops.URem) else op.right.constant
+        return least, greatest
+
+
+def fits(expr: Expr, dtype: DType) -> bool:
+    """Whether the bounds of its atoms alone show that the expression does not overflow this type."""
+    return expr.magnitude <= limit_of(dtype)
+
+
+def _exactly(op: Op, index: Index, operands: list[Expr]) -> Expr | None:
+    """The op's signed result, or None if it may have wrapped."""
+    match op:
+        case ops.Const():
+            return Expr.of(op.constant)
+        case ops.Iota():
+            return index[0]
+        case ops.View():
+            return operands[0]
+        case ops.SExt():
+            return _sign_extended(operands[0], op.source.dtype)
+        case ops.ZExt():
+            return operands[0] if operands[0].bounds[0] >= 0 else None
+    expr = _polynomial(op, operands)
+    if expr is None or not isinstance(op, ops.MayWrap):
+        return expr
+    is_promised = op.no_wrap or (isinstance(op, ops.Trunc) and op.lossless)
+    return expr if is_promised or (_is_manageable(expr) and fits(expr, op.result.dtype)) else None
 
 
 def _polynomial(op: Op, operands: list[Expr]) -> Expr | None:
     """What the op computes on unbounded integers."""
-    first, last = operands[0], operands[-1]
-    match op.name:
-        case "add":
-            return first + last
-        case "sub":
-            return first - last
-        case "mul":
-            return first * last
-        case "shl":
-            amount = op.operands[1].constant
-            return None if amount is None else first * (1 << amount % op.result.dtype.bits)
-        case "select":
-            return last + first * (operands[1] - last)
-    return first  # a trunc or a bitcast
+    match op:
+        case ops.Add():
+            return operands[0] + operands[1]
+        case ops.Sub():
+            return operands[0] - operands[1]
+        case ops.Mul():
+            return operands[0] * operands[1]
+        case ops.Shl():
+            amount = op.right.constant
+            return None if amount is None else operands[0] * (1 << (amount % op.result.dtype.bits))
+        case ops.Select():
+            condition, if_true, if_false = operands
+            return if_false + condition * (if_true - if_false)
+    return operands[0]  # a trunc or a bitcast
 
 
-def _reduced(form: Expr, dtype: DType) -> Expr:
-    """The form with each coefficient wrapped to the type."""
-    if all(dtype.wrap(factor) == factor for factor in form.terms.values()):
-        return form
-    return Expr({monomial: dtype.wrap(factor) for monomial, factor in form.terms.items()})
+def _sign_extended(expr: Expr, dtype: DType) -> Expr:
+    """The expression of an i1 is 0 or 1, but sign extension makes true into -1."""
+    return -expr if dtype is I1 else expr
 
 
-def _is_manageable(form: Expr) -> bool:
-    return len(form.terms) <= MOST_TERMS and all(len(monomial) <= HIGHEST_DEGREE for monomial in form.terms)
+def _wrapped(expr: Expr, dtype: DType) -> Expr:
+    """The expression with each coefficient wrapped to the type."""
+    if all(dtype.wrap(coefficient) == coefficient for coefficient in expr.terms.values()):
+        return expr
+    return Expr({monomial: dtype.wrap(coefficient) for monomial, coefficient in expr.terms.items()})
 
 
-def fits(form: Expr, dtype: DType) -> bool:
-    """Whether the bounds of its atoms alone show that the form is exact in this type."""
-    low, high = form.bounds
-    return max(-low, high) <= limit_of(dtype)
+def _is_manageable(expr: Expr) -> bool:
+    return len(expr.terms) <= MAX_TERMS and all(len(monomial) <= MAX_DEGREE for monomial in expr.terms)

@@ -1,72 +1,98 @@
-"""Finds loops that only slide a tile along: element j of the next pass is element j + BLOCK of this one."""
+"""Finds the values that a loop only slides along: element j of the next iteration is element j + BLOCK of this one.
 
-from tritonrv.compiler.analysis.expressions import ZERO, Atom, Expr, Index, Opaque, Var
-from tritonrv.compiler.analysis.indexing import Indexer
-from tritonrv.compiler.analysis.tile_graph import ROOTS, Use
-from tritonrv.compiler.ir.nodes import Op, Value
-from tritonrv.compiler.ir.types import MAX_SYMBOLIC_LENGTH
+    for start in range(0, n, 64): load(x + start + iota[64])
+
+Here the loaded tile slides, because one more iteration adds to its address just what 64 more elements would. All the
+iterations together then read one long tile.
+"""
+
+from tritonrv.compiler.analysis.expressions import ZERO, Atom, Expr, Index, Opaque, Var, variables_of
+from tritonrv.compiler.analysis.indexing import MIN_INDEX_BITS, Indexer
+from tritonrv.compiler.analysis.tile_graph import Element
+from tritonrv.compiler.ir import ops
+from tritonrv.compiler.ir.nodes import Value
+from tritonrv.compiler.ir.types import MAX_SYMBOLIC_LENGTH, Shape
+from tritonrv.compiler.recursion import Recursive, all_hold, solve
 
 
 class Sliding:
-    """Answers for one `for` loop with a constant step, and one block length."""
+    """Answers for one `for` with a constant step, and for one length of block."""
 
-    def __init__(self, indexer: Indexer, loop: Op, block: int) -> None:
+    def __init__(self, indexer: Indexer, loop: ops.For, block: int) -> None:
         self.indexer, self.block = indexer, block
-        self.element = Var(MAX_SYMBOLIC_LENGTH)
-        (body,) = loop.regions
-        self.inside = {value for op in body.walk() for value in op.results} | set(body.args)
-        self.inside |= {arg for op in body.walk() for region in op.regions for arg in region.args}
-        self.carried = set(body.args)
-        self.moves: dict[Atom, Expr] = {indexer.element(body.args[0], ()): Expr.of(loop.operands[2].constant)}
-        for arg, new in zip(body.args[1:], body.yields, strict=True):
-            if not arg.shape and not arg.dtype.is_float and arg.dtype.bits >= 32:
-                # An i32 will be sign-extended, so it must move without wrapping.
-                form_of = indexer.residue if arg.dtype.bits == 64 else indexer.form
-                move = form_of(new, ()) - form_of(arg, ())
-                if not any(isinstance(atom, Opaque) and atom.value in self.inside for atom in move.atoms()):
-                    self.moves[indexer.element(arg, ())] = move
-        self._answers: dict[Use, bool] = {}
+        self.position = Var(MAX_SYMBOLIC_LENGTH)  # along the sliding axis, where it may go far past the block
+        self.inside = set(loop.defined_inside())
+        self.loop_args = set(loop.body.args)
+        # What one iteration adds to each induction variable.
+        self._increments: dict[Atom, Expr] = {indexer.opaque(Element(loop.counter)): Expr.of(loop.step.constant)}
+        for carried, yielded in zip(loop.carried, loop.body.yields, strict=True):
+            if increment := self._find_increment(carried, yielded):
+                self._increments[indexer.opaque(Element(carried))] = increment
+        self._answers: dict[Element, bool] = {}
 
-    def index(self, value: Value, axis: int) -> Index:
-        identity = self.indexer.identity(value.shape)
-        return (*identity[:axis], self.element.expr, *identity[axis + 1 :])
+    def index(self, shape: Shape, axis: int) -> Index:
+        """The index of a tile of this shape, with `position` on one axis."""
+        identity = self.indexer.identity(shape)
+        return (*identity[:axis], self.position.expr, *identity[axis + 1 :])
 
-    def holds(self, use: Use) -> bool:
-        """Whether moving on one pass is the same as moving on one block."""
-        if use not in self._answers:
-            value, index = use
-            if value.shape and value.made_by("icmp") and (bounds := self.indexer.conditions(*use)):
-                self._answers[use] = self._form_holds(bounds[0].expr)
-            elif value.dtype.is_float:
-                self._answers[use] = self._inputs_hold(value, index)
-            else:
-                self._answers[use] = self._form_holds(self.indexer.residue(value, index))
-        return self._answers[use]
+    def is_induction_variable(self, carried: Value) -> bool:
+        return not carried.shape and self.indexer.opaque(Element(carried)) in self._increments
 
-    def _form_holds(self, form: Expr) -> bool:
-        moves, drift = self.moves | {self.element: Expr.of(-self.block)}, ZERO
-        for monomial, factor in form.terms.items():
-            moving = [atom for atom in monomial if atom in moves]
-            others = tuple(atom for atom in monomial if atom not in moves)
-            if len(moving) > 1 or not all(map(self._atom_holds, others)):
+    def slides(self, element: Element) -> bool:
+        """Whether going on by one iteration gives the same value as going on by one block. An invariant slides too."""
+        return solve(element, self._slides, self._answers)
+
+    def _find_increment(self, carried: Value, yielded: Value) -> Expr | None:
+        if carried.shape or carried.dtype.is_float or carried.dtype.bits < MIN_INDEX_BITS:
+            return None
+        # An i32 will be sign-extended, so it must grow without wrapping.
+        expr_of = self.indexer.residue if carried.dtype.bits == 64 else self.indexer.expr
+        increment = expr_of(Element(yielded)) - expr_of(Element(carried))
+        varies = any(isinstance(atom, Opaque) and atom.value in self.inside for atom in increment.atoms())
+        return None if varies else increment
+
+    def _slides(self, element: Element) -> Recursive[Element, bool]:
+        value = element.value
+        if value.shape and value.defined_by(ops.ICmp) and (conditions := self.indexer.conditions(element)):
+            return self._expr_slides(conditions[0].expr)
+        if value.dtype.is_float:
+            return self._inputs_slide(element)
+        return self._expr_slides(self.indexer.residue(element))
+
+    def _expr_slides(self, expr: Expr) -> Recursive[Element, bool]:
+        """Goes on by one iteration and back by one block, and sees whether the expression has changed."""
+        increments = self._increments | {self.position: Expr.of(-self.block)}
+        change = ZERO
+        for monomial, coefficient in expr.terms.items():
+            moving = [atom for atom in monomial if atom in increments]
+            others = tuple(atom for atom in monomial if atom not in increments)
+            if len(moving) > 1:
                 return False
-            drift += Expr({others: factor}) * moves[moving[0]] if moving else ZERO
-        return drift == ZERO
+            for atom in others:
+                if not (yield from self._atom_slides(atom)):
+                    return False
+            if moving:
+                change += Expr({others: coefficient}) * increments[moving[0]]
+        return change == ZERO
 
-    def _atom_holds(self, atom: Atom) -> bool:
-        if isinstance(atom, Opaque):
-            use = atom.value, atom.index
-            is_opaque = self.indexer.residue(*use) is self.indexer.element(*use).expr
-            return self._inputs_hold(*use) if is_opaque else self.holds(use)
-        return self.element not in atom.variables
+    def _atom_slides(self, atom: Atom) -> Recursive[Element, bool]:
+        if not isinstance(atom, Opaque):
+            return self.position not in atom.variables
+        element = Element(atom.value, atom.index)
+        has_residue = self.indexer.residue(element) is not self.indexer.opaque(element).expr
+        return (yield from all_hold([element]) if has_residue else self._inputs_slide(element))
 
-    def _inputs_hold(self, value: Value, index: Index) -> bool:
+    def _inputs_slide(self, element: Element) -> Recursive[Element, bool]:
+        value, index = element
+        op = value.op
         if value not in self.inside:
-            if not any(self.element in position.variables for position in index):
+            if self.position not in variables_of(index):
                 return True
-            if value.op is None or value.made_by("load") or not self.indexer.is_lazy(value.op):
-                return False
-        if value.op is None:
-            return value not in self.carried  # an inner loop's argument holds if that loop's inputs do
-        captured = [(outer, ()) for outer in value.op.captures()] if value.op.name == "map" else []
-        return value.op.name not in ROOTS and all(map(self.holds, self.indexer.inputs(value.op, index) + captured))
+            if op is None or isinstance(op, ops.Load) or not self.indexer.is_lazy(op):
+                return False  # data from before the loop ends with its block
+        if op is None:
+            return value not in self.loop_args  # an inner loop's argument slides if that loop's inputs do
+        if isinstance(op, ops.Root):
+            return False
+        captured = [Element(scalar) for scalar in op.captures()] if isinstance(op, ops.Map) else []
+        return (yield from all_hold(self.indexer.inputs(op, index) + captured))

@@ -1,198 +1,252 @@
-"""A tile is a function of its indices. This file says which elements each op reads to make one of its own."""
+"""A tile is a function of its indices. This file says which elements each op reads to compute one of its own.
+
+    c = a + permute(b)    at (i, j)    reads    a at (i, j)  and  b at (j, i)
+
+Most ops on tiles are *lazy*: they do not run where they stand, but inside the loops of each *root* that needs one of
+their elements. The roots are the stores, reductions, scans and atomics.
+"""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from tritonrv.compiler.analysis.expressions import ZERO, Expr, Index, Iteration, Quotient, Var
-from tritonrv.compiler.ir.nodes import Kernel, Op, Value
-from tritonrv.compiler.ir.ops import ATOMICS, CONTROL, VIEWS
+from tritonrv.compiler.ir import ops
+from tritonrv.compiler.ir.nodes import AnOp, Kernel, Op, Value
 from tritonrv.compiler.ir.types import Shape, Symbol, max_length
-
-Use = tuple[Value, Index]
-ROOTS = ATOMICS | {"store", "reduce", "scan"}  # the ops that get a loop nest, and pull their producers into it
+from tritonrv.compiler.recursion import Recursive, solve
 
 
-def at(value: Value, index: Index) -> Use:
-    """An operand of an elementwise op: a scalar has no index."""
-    return value, index if value.shape else ()
+class Element(NamedTuple):
+    """One element of a tile, or a scalar with the empty index."""
+
+    value: Value
+    at: Index = ()
 
 
-def _defined_inside(op: Op) -> list[Value]:
-    blocks = [block for region in op.regions for block in region.blocks()]
-    return [value for block in blocks for value in (*block.args, *(v for inner in block.ops for v in inner.results))]
-
-
-def _new_variable(length: int | Symbol) -> Expr:
-    if isinstance(length, Symbol):
-        return Var(max_length(length), length).expr
-    return Var(length).expr if length > 1 else ZERO
+def element_of(operand: Value, index: Index) -> Element:
+    """What an elementwise op or an access reads of one operand, which may be a tile or a scalar."""
+    return Element(operand, index if operand.shape else ())
 
 
 class TileGraph:
-    """A *lazy* op runs not where it stands but wherever one of its elements is wanted."""
-
     def __init__(self, kernel: Kernel) -> None:
-        self.within: dict[Value, frozenset[Var]] = {}  # the lazy control ops around a value, by their `inner`
+        self.stores = kernel.body.find(ops.Store)
+        self._in_fallback = {op for branch in kernel.body.find(ops.If) if branch.fallback for op in branch.then.walk()}
+        self._iterations_around: dict[Value, frozenset[Var]] = {}
         self._identities: dict[Shape, Index] = {}
-        self._inner: dict[Op, Var] = {}
+        self._depths: dict[ops.Dot, Var] = {}
+        self._iterations: dict[Op, Iteration] = {}
         self._quotients: dict[tuple[Expr, int], Quotient] = {}
-        self._inputs: dict[tuple[Op, Index], list[Use]] = {}
-        self._reached: dict[tuple[Use, ...], list[Use]] = {}
+        self._inputs: dict[tuple[Op, Index], list[Element]] = {}
+        self._reached: dict[tuple[Element, ...], list[Element]] = {}
         self._reads_data: dict[Value, bool] = {}
-        self.fallback: set[Op] = set()  # the ops that run only if a check of `overflow/` fails
-        for op in kernel.body.walk():
-            if op.attrs.get("fallback"):
-                self.fallback.update(op.regions[0].walk())
         self._find_lazy_regions(kernel.body.walk())
 
     def refresh(self, changed: Op) -> None:
-        """Forgets all that may be out of date after a change to one op that is in no lazy op, or to those inside it.
+        """Forgets what may be out of date after a change to an op, or to those inside it. The op is in no lazy region.
 
         A pass that changes many ops calls this, since to survey the whole kernel again for each would be quadratic.
         """
-        for value in _defined_inside(changed):
-            self.within.pop(value, None)
+        for value in changed.defined_inside():
+            self._iterations_around.pop(value, None)
         self._find_lazy_regions(changed.walk())
         for cache in (self._inputs, self._reached, self._reads_data):
             cache.clear()
 
-    def _find_lazy_regions(self, ops: Iterable[Op]) -> None:
-        """Notes that what a lazy `for` or `if` holds is evaluated only as part of it."""
-        for op in ops:
-            # One that gives only scalars has no mark, but is lazy too if it stands in one that has.
-            if op.name in ("for", "if") and self.is_lazy(op):
-                for value in _defined_inside(op):
-                    self.within[value] = self.within.get(value, frozenset()) | {self.inner(op)}
-
     def is_lazy(self, op: Op) -> bool:
-        if not op.results or op.name in ROOTS:
+        """Whether the op runs wherever one of its elements is needed. All that a lazy `for` or `if` holds is lazy."""
+        if not op.results or isinstance(op, ops.Root):
             return False
-        if op.results[0] in self.within:
+        if op.results[0] in self._iterations_around:
             return True
-        return bool(op.attrs.get("lazy") if op.name in CONTROL else op.results[0].shape)
+        return op.lazy if isinstance(op, ops.Control) else bool(op.results[0].shape)
+
+    def is_in_fallback(self, op: Op) -> bool:
+        """Whether the op runs only if a check against overflow fails."""
+        return op in self._in_fallback
+
+    def iterations_around(self, value: Value) -> frozenset[Var]:
+        """The `iteration` of each lazy `for` and `if` that the value is defined in."""
+        return self._iterations_around.get(value, frozenset())
+
+    def is_inside(self, value: Value, control: Op) -> bool:
+        """Whether the value is defined in this lazy `for` or `if`."""
+        return self.iteration(control) in self.iterations_around(value)
+
+    def iteration(self, control: Op) -> Iteration:
+        if control not in self._iterations:
+            self._iterations[control] = Iteration()
+        return self._iterations[control]
+
+    def depth(self, dot: ops.Dot) -> Var:
+        """The variable that a dot sums over, which is usually called K."""
+        if dot not in self._depths:
+            self._depths[dot] = Var(dot.left.static_shape[-1])
+        return self._depths[dot]
 
     def identity(self, shape: Shape) -> Index:
-        """A variable for each axis longer than one. Equal shapes get the same variables."""
+        """The index that has a variable for each axis longer than one. Equal shapes get the same variables."""
         if shape not in self._identities:
-            self._identities[shape] = tuple(_new_variable(length) for length in shape)
+            self._identities[shape] = tuple(_new_variable([length]) for length in shape)
         return self._identities[shape]
 
-    def flattened(self, shape: Shape, groups: list[list[int]]) -> Index:
-        lengths = tuple(math.prod(max_length(shape[axis]) for axis in group) for group in groups)
-        symbols = [first if isinstance(first := shape[group[0]], Symbol) else None for group in groups]
-        return self.reshape(tuple(Var(*pair).expr for pair in zip(lengths, symbols, strict=True)), lengths, shape)
+    def flattened(self, shape: Shape, groups: Sequence[Sequence[int]]) -> Index:
+        """The index that has one variable for each group of neighbouring axes, counting through it in row-major order.
 
-    def inner(self, op: Op) -> Var:
-        """The variable that a dot sums over, or that stands for 'this pass through' a `for` or an `if`."""
-        if op not in self._inner:
-            self._inner[op] = Var(op.operands[0].static_shape[-1]) if op.name == "dot" else Iteration()
-        return self._inner[op]
+        The groups cover every axis longer than one. Only the first axis of a group may have a symbolic length.
+        """
+        if all(len(group) == 1 for group in groups):
+            return self.identity(shape)
+        variables = tuple(_new_variable([shape[axis] for axis in group]) for group in groups)
+        lengths = tuple(variable.bounds[1] + 1 for variable in variables)
+        return self.reshape(variables, lengths, shape)
 
-    def inputs(self, op: Op, index: Index) -> list[Use]:
-        """What the op's results at `index` are computed from, in the order of its operands."""
+    def inputs(self, op: Op, index: Index) -> list[Element]:
+        """What the op's results at `index` are computed from: its operands in order, then what its regions yield."""
         if (op, index) not in self._inputs:
             self._inputs[op, index] = self._find_inputs(op, index)
         return self._inputs[op, index]
 
-    def reach(self, uses: Iterable[Use]) -> list[Use]:
-        """All that must be evaluated for `uses`, themselves included. Scalars made beforehand end the search."""
-        start = tuple(uses)
+    def source(self, op: ops.View | ops.Unary, index: Index) -> Element:
+        return self.inputs(op, index)[0]
+
+    def behind_views(self, element: Element) -> Element:
+        """The same element, in the tile that a chain of views starts from."""
+        while view := element.value.defined_by(ops.View):
+            element = self.source(view, element.at)
+        return element
+
+    def reach(self, elements: Iterable[Element]) -> list[Element]:
+        """All that must be evaluated for these elements, themselves included. What is not lazy ends the search."""
+        start = tuple(elements)
         if start not in self._reached:
-            self._reached[start] = self._search(start)
+            self._reached[start] = self._search(start, may_enter=lambda _: True)
         return self._reached[start]
 
-    def reach_within(self, control: Op, index: Index) -> list[Use]:
-        """As `reach`, for the results of a lazy `for` or `if`. Values from outside it end the search."""
-        inside = self.inner(control)
-        return self._search(tuple(self.inputs(control, index)), lambda value: inside in self.within.get(value, ()))
+    def reach_within(self, control: Op, index: Index) -> list[Element]:
+        """As `reach`, for the results of a lazy `for` or `if`. The values from outside it end the search."""
+        return self._search(self.inputs(control, index), may_enter=lambda value: self.is_inside(value, control))
 
-    def reads_data(self, value: Value) -> bool:
-        """Whether the value is a tile that depends on more than its indices and on scalars."""
-        if value not in self._reads_data:
-            op = value.op
-            is_source = op is None or op.name == "load" or bool(op.regions)
-            from_operands = (self.reads_data(operand) for operand in (op.operands if op else ()))
-            self._reads_data[value] = bool(value.shape) and (is_source or True in from_operands)
-        return self._reads_data[value]
-
-    def _search(self, start: tuple[Use, ...], may_enter: Callable[[Value], bool] = lambda _: True) -> list[Use]:
-        seen: dict[Use, None] = {}
-        pending = list(start)[::-1]
-        while pending:
-            use = pending.pop()
-            if use not in seen:
-                seen[use] = None
-                op = use[0].op
-                if op and self.is_lazy(op) and may_enter(use[0]):
-                    pending += self.inputs(op, use[1])[::-1]
-        return list(seen)
-
-    def made_by(self, uses: Iterable[Use], *names: str) -> list[tuple[Op, Index]]:
-        """The lazy ops of these kinds that `uses` reach, each with the index that it is wanted at."""
-        reached = [(op, index) for value, index in self.reach(uses) if (op := value.op) and op.name in names]
+    def lazy_ops(self, elements: Iterable[Element], *kinds: type[AnOp]) -> list[tuple[AnOp, Index]]:
+        """The lazy ops of these kinds that the elements reach, each with the index at which it is needed."""
+        reached = [(value.op, index) for value, index in self.reach(elements) if isinstance(value.op, kinds)]
         return [(op, index) for op, index in dict.fromkeys(reached) if self.is_lazy(op)]
 
-    def _find_inputs(self, op: Op, index: Index) -> list[Use]:
-        if op.name in VIEWS:
-            return [(op.operands[0], self._through_view(op, index))]
-        if op.name == "dot":
-            *batch, row, column = index
-            depth = self.inner(op).expr if self.inner(op).extent > 1 else ZERO
-            return list(zip(op.operands, [(*batch, row, depth), (*batch, depth, column), index], strict=True))
-        yields = [value for region in op.regions for value in region.yields] if op.name in ("for", "if") else []
-        return [at(value, index) for value in op.operands + yields if not (yields and value.shape and not index)]
-
-    def _through_view(self, op: Op, index: Index) -> Index:
-        source = op.operands[0].shape
-        if op.name == "broadcast":
-            return tuple(position if extent != 1 else ZERO for extent, position in zip(source, index, strict=False))
-        if op.name == "permute":
-            return tuple(index[op.attrs["order"].index(axis)] for axis in range(len(source)))
-        if op.name == "slice":
-            axis = op.attrs["axis"]
-            return (*index[:axis], index[axis] * op.attrs["step"] + op.attrs["start"], *index[axis + 1 :])
-        return self.reshape(index, op.result.shape, source)
+    def reads_data(self, value: Value) -> bool:
+        """Whether the value is a tile that depends on more than its own indices and on scalars."""
+        return solve(value, _reads_data, self._reads_data)
 
     def reshape(self, index: Index, shape: Shape, new_shape: Shape) -> Index:
         """The index in `new_shape` of the element at `index` in `shape`.
 
-        Axes are taken in the smallest groups of equal size, so that an axis that is left alone keeps its index.
+        The axes of both shapes are taken in the smallest groups of equal size, so that an axis that is left alone keeps
+        its index. A symbolic axis is always left alone, so its upper bound can stand for its length.
         """
-        axes = [
-            (extent, position) for extent, position in zip(map(max_length, shape), index, strict=True) if extent > 1
-        ]
-        result: list[Expr] = []
+        old_axes = [(max_length(length), at) for length, at in zip(shape, index, strict=True) if length != 1]
+        new_index: list[Expr] = []
         group: list[int] = []
-        flat, size = ZERO, 1
-        for new_extent in map(max_length, new_shape):
-            group.append(new_extent)
+        flat, size = ZERO, 1  # the row-major position in the old axes of the current group, and their size
+        for new_length in new_shape:
+            group.append(max_length(new_length))
             while size < math.prod(group):
-                extent, position = axes.pop(0)
-                flat, size = flat * extent + position, size * extent
+                length, position = old_axes.pop(0)
+                flat, size = flat * length + position, size * length
             if size == math.prod(group):
-                above = ZERO
-                for extent in group:
-                    size //= extent
-                    level = self._quotient(flat, size)
-                    result.append(level - above * extent if extent > 1 else ZERO)
-                    above = level if extent > 1 else above
-                group, flat = [], ZERO
-        return tuple(result)
+                new_index += self._delinearise(flat, group)
+                group, flat, size = [], ZERO, 1
+        return tuple(new_index)
+
+    def _delinearise(self, flat: Expr, lengths: list[int]) -> list[Expr]:
+        """A remainder is written as x - c * (x // c), so that flattening again cancels it by plain algebra."""
+        positions, outer_quotient, size = [], ZERO, math.prod(lengths)
+        for length in lengths:
+            size //= length
+            quotient = self._quotient(flat, size)
+            if length > 1:
+                positions.append(quotient - outer_quotient * length)
+                outer_quotient = quotient
+            else:
+                positions.append(ZERO)
+        return positions
 
     def _quotient(self, dividend: Expr, divisor: int) -> Expr:
-        """Remainders are written as x - c * (x // c), so flattening again cancels them by plain algebra."""
+        """`dividend // divisor`, with a new atom only where algebra can't do the division."""
         if divisor == 1:
             return dividend
-        for step in sorted({math.gcd(factor, divisor) for factor in dividend.terms.values()} | {divisor}, reverse=True):
-            whole = Expr({m: factor // step for m, factor in dividend.terms.items() if factor % step == 0})
-            low, high = (dividend - whole * step).bounds
-            if step > 1 and low >= 0 and high < step:
-                return self._quotient(whole, divisor // step)
-        atom = next(dividend.atoms(), None)
-        if atom is None:
-            return Expr.of(dividend.terms.get((), 0) // divisor)
+        # (factor * a + b) // (factor * c) is a // c, if b is from 0 to factor - 1.
+        factors = {math.gcd(coefficient, divisor) for coefficient in dividend.terms.values()} | {divisor}
+        for factor in sorted(factors - {1}, reverse=True):
+            terms = dividend.terms.items()
+            multiples = Expr({monomial: number // factor for monomial, number in terms if number % factor == 0})
+            low, high = (dividend - multiples * factor).bounds
+            if low >= 0 and high < factor:
+                return self._quotient(multiples, divisor // factor)
+        if dividend.constant is not None:
+            return Expr.of(dividend.constant // divisor)
+        atom = next(dividend.atoms())
         if isinstance(atom, Quotient) and dividend == atom.expr:
             dividend, divisor = atom.dividend, atom.divisor * divisor
         if (dividend, divisor) not in self._quotients:
             self._quotients[dividend, divisor] = Quotient(dividend, divisor)
         return self._quotients[dividend, divisor].expr
+
+    def _find_lazy_regions(self, candidates: Iterable[Op]) -> None:
+        """Outer ops come first, so a `for` that has no mark is still seen to be lazy if it stands in one that has."""
+        for op in candidates:
+            if isinstance(op, (ops.For, ops.If)) and self.is_lazy(op):
+                for value in op.defined_inside():
+                    self._iterations_around[value] = self.iterations_around(value) | {self.iteration(op)}
+
+    def _search(self, start: Sequence[Element], may_enter: Callable[[Value], bool]) -> list[Element]:
+        seen: dict[Element, None] = {}
+        pending = list(reversed(start))
+        while pending:
+            element = pending.pop()
+            if element not in seen:
+                seen[element] = None
+                op = element.value.op
+                if op and self.is_lazy(op) and may_enter(element.value):
+                    pending += reversed(self.inputs(op, element.at))
+        return list(seen)
+
+    def _find_inputs(self, op: Op, index: Index) -> list[Element]:
+        if isinstance(op, ops.View):
+            return [Element(op.source, self._index_in_source(op, index))]
+        if isinstance(op, ops.Dot):
+            *batch, row, column = index
+            k = self.depth(op).expr if self.depth(op).extent > 1 else ZERO
+            left, right = Element(op.left, (*batch, row, k)), Element(op.right, (*batch, k, column))
+            return [left, right, Element(op.addend, index)]
+        values = op.operands
+        if isinstance(op, (ops.For, ops.If)):
+            values = values + [value for region in op.regions for value in region.yields]
+            if not index:  # only its scalar results are needed
+                values = [value for value in values if not value.shape]
+        return [element_of(value, index) for value in values]
+
+    def _index_in_source(self, view: ops.View, index: Index) -> Index:
+        shape = view.source.shape
+        if isinstance(view, ops.Broadcast):
+            return tuple(ZERO if length == 1 else position for length, position in zip(shape, index, strict=False))
+        if isinstance(view, ops.Permute):
+            return tuple(index[view.order.index(axis)] for axis in range(len(shape)))
+        if isinstance(view, ops.Slice):
+            return (*index[: view.axis], index[view.axis] * view.step + view.start, *index[view.axis + 1 :])
+        return self.reshape(index, view.result.shape, shape)
+
+
+def _new_variable(lengths: Sequence[int | Symbol]) -> Expr:
+    """A counter that runs through all the positions of some axes. One that has a single position is just zero."""
+    extent = math.prod(map(max_length, lengths))
+    symbol = lengths[0] if isinstance(lengths[0], Symbol) else None
+    return Var(extent, symbol).expr if extent > 1 else ZERO
+
+
+def _reads_data(value: Value) -> Recursive[Value, bool]:
+    op = value.op
+    if not value.shape:
+        return False
+    if op is None or isinstance(op, ops.Load) or op.regions:
+        return True
+    return any((yield op.operands))

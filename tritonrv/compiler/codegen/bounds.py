@@ -1,115 +1,121 @@
-"""Turns conditions into loop bounds.
+"""Turns conditions into loop bounds, which is known as index-set splitting.
 
-A loop is written twice. The main part covers the interval where all the conditions hold, and has no masks.
-The rest covers what is left, knowing that they don't all hold: there, a masked load is just its `other`.
+A loop is written twice. Its *main part* covers the interval where all the conditions hold, and needs no masks. Its
+*remainder* covers what is left, knowing that they don't all hold there. So a masked load there is just its `other`.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
-from tritonrv.compiler.analysis.expressions import Index, Var
-from tritonrv.compiler.analysis.indexing import Condition, Indexer
-from tritonrv.compiler.analysis.tile_graph import Use
+from tritonrv.compiler.analysis.expressions import Var
+from tritonrv.compiler.analysis.indexing import Condition
+from tritonrv.compiler.codegen.builder import LoopBuilder
+from tritonrv.compiler.codegen.indices import all_hold, index_value
 from tritonrv.compiler.codegen.scope import Scope
-from tritonrv.compiler.ir.nodes import Op, Value
+from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.types import MAX_SYMBOLIC_LENGTH
 
-Span = tuple[Value, Value]
-Piece = Callable[[Scope, Span, list[Value]], list[Value]]
+
+class Interval(NamedTuple):
+    """From `start` up to `stop` - 1. One that is empty may end before it starts."""
+
+    start: Value
+    stop: Value
 
 
-def conditions_under(indexer: Indexer, uses: Iterable[Use], stores: Iterable[tuple[Op, Index]] = ()) -> list[Condition]:
-    """The conditions that it would pay to know: those of masks, and the bounds that selects test."""
-    found: dict[Condition, None] = {}
-    for op, index in [*stores, *indexer.made_by(uses, "load", "select")]:
-        for condition in indexer.guards(op, index):
-            if op.name != "select" or any(condition.expr.coefficient(var) for var in condition.expr.variables):
-                found[condition] = None
-    return list(found)
+# Writes a loop over an interval. It takes the carried values' inits, and returns their final values.
+LoopWriter = Callable[[Scope, Interval, list[Value]], list[Value]]
 
 
-def whole(scope: Scope, var: Var) -> Span:
+def whole(scope: Scope, var: Var) -> Interval:
     b = scope.b
-    if var.symbol:  # a coalesced axis, perhaps flattened with the axes after it
-        return b.i64(0), b.op("mul", scope.context.extents[var.symbol], b.i64(var.extent // MAX_SYMBOLIC_LENGTH))
-    return b.i64(0), b.i64(var.extent)
+    if var.symbol:
+        static_factor = var.extent // MAX_SYMBOLIC_LENGTH  # the lengths of the axes that are flattened into this one
+        return Interval(b.i64(0), b.apply("mul", scope.context.extents[var.symbol], b.i64(static_factor)))
+    return Interval(b.i64(0), b.i64(var.extent))
 
 
-def narrow(scope: Scope, var: Var, conditions: Sequence[Condition], span: Span) -> Span:
-    """The part of a span where all the conditions hold, which may end before it starts. Each needs a slope."""
-    b, (start, stop) = scope.b, span
+def can_bound(scope: Scope, var: Var, conditions: Iterable[Condition]) -> list[Condition]:
+    """The undecided conditions that can bound a loop over `var` here, alike for every lane and row of the iteration."""
+    if not scope.masks_as_bounds:
+        return []
+    position = scope.position
+    available = (position.counters.keys() - {position.row_variable, position.lane}) | {var}
+    undecided = [condition for condition in conditions if condition not in scope.facts.true]
+    return [each for each in undecided if each.expr.variables <= available and each.expr.is_affine_in([var])]
+
+
+def narrow(scope: Scope, var: Var, conditions: Sequence[Condition], within: Interval | None = None) -> Interval:
+    """The part of an interval, by default all of `var`, where the conditions hold. Each must be affine in `var`."""
+    b = scope.b
+    start, stop = within or whole(scope, var)
+    invariant = []
     for condition in conditions:
-        slope = condition.expr.coefficient(var)
-        assert slope is not None
-        rest = condition.expr - var.expr * slope
-        if slope > 0:
-            start = b.op("smax", start, divided_up(scope, scope.number(rest * -1), slope))
-        elif slope < 0:
-            stop = b.op("smin", stop, divided_up(scope, scope.number(rest + 1), -slope))
-    level = [condition for condition in conditions if not condition.expr.coefficient(var)]
-    return start, b.op("select", scope.holds(level), stop, b.i64(0))
+        coefficient = condition.expr.coefficient(var)
+        assert coefficient is not None
+        rest = condition.expr - var.expr * coefficient  # the condition is: coefficient * var + rest >= 0
+        if coefficient > 0:
+            start = b.apply("smax", start, divided_up(b, index_value(scope, -rest), coefficient))
+        elif coefficient < 0:
+            stop = b.apply("smin", stop, divided_up(b, index_value(scope, rest + 1), -coefficient))
+        else:
+            invariant.append(condition)
+    return Interval(start, b.apply("select", all_hold(scope, invariant), stop, b.i64(0)))
 
 
-def divided_up(scope: Scope, number: Value, divisor: int) -> Value:
-    """The quotient rounded up where that is positive, and otherwise anything that is not."""
-    b = scope.b
+def divided_up(b: LoopBuilder, number: Value, divisor: int) -> Value:
+    """The quotient rounded up, where that is positive. Elsewhere it is some number that is not positive."""
     if divisor == 1:
         return number
-    return b.op("udiv", b.op("add", b.op("smax", number, b.i64(0)), b.i64(divisor - 1)), b.i64(divisor))
+    return b.apply("udiv", b.apply("add", b.apply("smax", number, b.i64(0)), b.i64(divisor - 1)), b.i64(divisor))
 
 
-def covers(scope: Scope, inner: Span, outer: Span) -> Value:
-    """Whether an interval from `narrow` is all of the span that it was taken from."""
+def covers(b: LoopBuilder, inner: Interval, outer: Interval) -> Value:
+    """Whether an interval from `narrow` is all of the one that it was taken from."""
+    if inner.start is outer.start:
+        return b.compare("sge", inner.stop, outer.stop)
+    return b.compare("sge", b.apply("sub", inner.stop, inner.start), b.apply("sub", outer.stop, outer.start))
+
+
+def clamped(b: LoopBuilder, inner: Interval, outer: Interval) -> Interval:
+    """An interval from `narrow`, such that even an empty one lies within `outer` and does not end before it starts."""
+    start = inner.start if inner.start is outer.start else b.apply("smin", inner.start, outer.stop)
+    return Interval(start, b.apply("smax", inner.stop, start))
+
+
+def write_remainder(
+    scope: Scope, main: Interval, outer: Interval, carried: list[Value], write: LoopWriter
+) -> list[Value]:
+    """Covers what `outer` has before and after `main`, with a single copy of the loop's code."""
     b = scope.b
-    if inner[0] is outer[0]:
-        return b.compare("sge", inner[1], outer[1])
-    return b.compare("sge", b.op("sub", inner[1], inner[0]), b.op("sub", outer[1], outer[0]))
+    main = clamped(b, main, outer)
+    if main.start is outer.start:
+        return write(scope, Interval(main.stop, outer.stop), carried)
 
+    def one_side(side: Value, carried: list[Value]) -> list[Value]:
+        is_after = b.compare("ne", side, b.i64(0))
+        start = b.apply("select", is_after, main.stop, outer.start)
+        stop = b.apply("select", is_after, outer.stop, main.start)
+        return write(scope.fork(), Interval(start, stop), carried)
 
-def inside(scope: Scope, inner: Span, outer: Span) -> Span:
-    """An interval from `narrow`, moved within `outer` if it is empty."""
-    b = scope.b
-    start = inner[0] if inner[0] is outer[0] else b.op("smin", inner[0], outer[1])
-    return start, b.op("smax", inner[1], start)
-
-
-def around(scope: Scope, inner: Span, outer: Span, carried: list[Value], piece: Piece) -> list[Value]:
-    """Run `piece` on what `outer` has before and after `inner`, with one copy of its code."""
-    b, (start, stop) = scope.b, inside(scope, inner, outer)
-    if start is outer[0]:
-        return piece(scope, (stop, outer[1]), carried)
-
-    def side(after: Value, carried: list[Value]) -> list[Value]:
-        is_after = b.compare("ne", after, b.i64(0))
-        span = b.op("select", is_after, stop, outer[0]), b.op("select", is_after, outer[1], start)
-        return piece(scope.fork(), span, carried)
-
-    return b.loop(b.i64(0), b.i64(2), b.i64(1), carried, side)
+    return b.loop(b.i64(0), b.i64(2), b.i64(1), carried, one_side)
 
 
 def split(
-    scope: Scope, var: Var, conditions: Sequence[Condition], carried: list[Value], main: Piece, rest: Piece
+    scope: Scope,
+    var: Var,
+    conditions: Sequence[Condition],
+    carried: list[Value],
+    main_part: LoopWriter,
+    remainder: LoopWriter,
 ) -> list[Value]:
-    """Cover all of `var`, in any order: `main` where the conditions hold, and `rest` elsewhere."""
-    everything = whole(scope, var)
-    span = narrow(scope, var, conditions, everything)
-    carried = main(scope.assuming(conditions), span, carried)
-    return scope.b.branch(
-        scope.b.negate(covers(scope, span, everything)),
-        lambda: around(scope.assuming(conditions, hold=False), span, everything, carried, rest),
+    """Covers all of `var`, though not in order: first where the conditions hold, and then the rest."""
+    b, everything = scope.b, whole(scope, var)
+    main = narrow(scope, var, conditions, everything)
+    carried = main_part(scope.assuming(conditions), main, carried)
+    return b.branch(
+        b.negate(covers(b, main, everything)),
+        lambda: write_remainder(scope.assuming_not_all(conditions), main, everything, carried, remainder),
         lambda: carried,
         rare=True,
     )
-
-
-def usable(scope: Scope, var: Var, conditions: Iterable[Condition]) -> list[Condition]:
-    """The open conditions that can bound `var` here, alike for every lane and row of the current step."""
-    if "bounds" in scope.context.options.disabled:
-        return []
-    available = (scope.bound.keys() - {scope.jam, scope.steps.lane if scope.steps else None}) | {var}
-    return [
-        condition
-        for condition in conditions
-        if condition not in scope.true
-        and condition.expr.variables <= available
-        and condition.expr.coefficient(var) is not None
-    ]

@@ -1,46 +1,36 @@
-"""The loop IR, and its builder.
-
-It has no tiles and no pointers: only scalars, vectors and i64 addresses. It keeps tile IR's elementwise ops,
-`for`, `while` and `if`. An op with a vector operand has one more operand, last: `vl`, the number of lanes that
-it works on. What lies beyond them is undefined.
-
-    strips(start, stop, inits...) {lanes} {(i, carried...) -> vl, carried...}     goes on at i + vl
-    setvl(wanted) {lanes}    vlmax {lanes}    capacity {lanes}                    VLMAX as a vl, and as a number
-    undefined    splat(x, vl)    iota(vl)    tail(new, old, vl)                   `old` beyond vl
-    load(address)    store(address, x)    atomic_rmw    atomic_cas    fence    report
-    vload(address, step, mask, other, vl)                 `other` fills masked-off lanes, and those beyond vl
-    vstore(address, step, mask, fields..., vl)            `step` is a stride in bytes, or a vector of offsets
-    fold(vector, start, vl) {op}    any(mask, vl)    element(vector, i)
-    slide_up(vector, by, vl)    slide_down(vector, by, vl)
-    launch {field}    buffer {bytes, offset}    table {values, dtype}             the last two give addresses
-"""
+"""Builds loop IR: scalars, vectors and i64 addresses. `ir/ops/vectors.py` declares the ops that only it has."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from tritonrv.compiler.ir import ops
+from tritonrv.compiler.ir.builder import result_dtype
 from tritonrv.compiler.ir.cse import CseBuilder
 from tritonrv.compiler.ir.folding import fold, in_canonical_order
 from tritonrv.compiler.ir.nodes import Block, Op, Value
-from tritonrv.compiler.ir.ops import COMPARISONS
 from tritonrv.compiler.ir.types import I1, I64, INTEGERS, PTR, DType, Lanes, Type
 from tritonrv.errors import Location
 
-Body = Callable[[Value, list[Value]], Sequence[Value]]
+Body = Callable[[Value, list[Value]], Sequence[Value]]  # from a loop's counter and carried values, to what it yields
 
 
 @dataclass(frozen=True)
 class Strip:
+    """The vectors that are being worked on, and how many of their lanes are in use."""
+
     lanes: Lanes
     vl: Value
 
 
-def held_as(dtype: DType) -> DType:
+def lowered_dtype(dtype: DType) -> DType:
     return I64 if dtype is PTR else dtype
 
 
 class LoopBuilder(CseBuilder):
+    """It folds as it builds, so a loop or a branch whose outcome is known is never emitted."""
+
     def __init__(self, block: Block, loc: Location) -> None:
         super().__init__(block, loc)
         self._strips: list[Strip] = []
@@ -51,7 +41,7 @@ class LoopBuilder(CseBuilder):
 
     @contextmanager
     def over(self, lanes: Lanes, vl: Value) -> Iterator[None]:
-        """Make vector ops work on `vl` lanes for a while."""
+        """Makes vector ops work on `vl` lanes for a while."""
         self._strips.append(Strip(lanes, vl))
         yield
         self._strips.pop()
@@ -59,116 +49,140 @@ class LoopBuilder(CseBuilder):
     def i64(self, number: int) -> Value:
         return self.const(number, I64)
 
+    def true(self) -> Value:
+        return self.const(1, I1)
+
     def vector(self, name: str, operands: Sequence[Value], dtype: DType, **attrs: Any) -> Value:
+        """Appends an op that gives a vector of the current strip. Its last operand, `vl`, is added here."""
         return self.emit(name, [*operands, self.strip.vl], [Type(dtype, lanes=self.strip.lanes)], **attrs).result
 
-    def scalar(self, name: str, operands: Sequence[Value], dtype: DType, /, **attrs: Any) -> Value:
+    def scalar(self, name: str, operands: Sequence[Value], dtype: DType, **attrs: Any) -> Value:
         return self.emit(name, operands, [Type(dtype)], **attrs).result
 
     def undefined(self, dtype: DType, lanes: Lanes | None) -> Value:
         return self.emit("undefined", (), [Type(dtype, lanes=lanes)]).result
 
-    def splat(self, value: Value, vector: bool = True) -> Value:
-        """The value as a vector, if one is wanted."""
-        return self.vector("splat", [value], value.dtype) if vector and not value.type.lanes else value
+    def splat(self, value: Value, needed: bool = True) -> Value:
+        """The value as a vector, if it is a scalar and a vector is `needed`."""
+        return self.vector("splat", [value], value.dtype) if needed and not value.is_vector else value
 
-    def op(self, name: str, *given: Value, dtype: DType | None = None, **attrs: Any) -> Value:
+    def lane_index(self, dtype: DType) -> Value:
+        return self.vector("lane_index", [], dtype)
+
+    def keep_tail(self, new: Value, old: Value) -> Value:
+        return self.vector("keep_tail", [new, old], old.dtype)
+
+    def apply(self, name: str, *given: Value, dtype: DType | None = None, **attrs: Any) -> Value:
         """An elementwise op on scalars and vectors in any mix."""
         operands = in_canonical_order(name, given)
-        dtype = dtype or (I1 if name in COMPARISONS else operands[name == "select"].dtype)
+        dtype = dtype or result_dtype(name, operands)
         folded = fold(name, operands, dtype, attrs)
         if folded is not None:
             return folded if isinstance(folded, Value) else self.const(folded, dtype)
-        if not any(operand.type.lanes for operand in operands):
+        if not any(operand.is_vector for operand in operands):
             return self.scalar(name, operands, dtype, **attrs)
-        if name == "add":  # gather the scalars of a sum, so that they are added once and may become an address
-            vectors, scalars = (
-                [part for part in parts if part] for parts in zip(*map(self.split_sum, operands), strict=True)
-            )
-            if len(vectors) + len(scalars) > 2:
-                return self.op(
-                    "add", *(self.op("add", *parts) if parts[1:] else parts[0] for parts in (vectors, scalars))
-                )
+        if name == "add" and (regrouped := self._add_scalars_last(*operands)):
+            return regrouped
         return self.vector(name, operands, dtype, **attrs)
 
     def split_sum(self, value: Value) -> tuple[Value | None, Value | None]:
-        """The vector and the scalar that the value is the sum of."""
-        if not value.type.lanes:
+        """The vector and the scalar that the value is the sum of. None stands for zero."""
+        if not value.is_vector:
             return None, value
-        op = value.made_by("add")
-        return (op.operands[0], op.operands[1]) if op and not op.operands[1].type.lanes else (value, None)
+        total = value.defined_by(ops.Add)
+        return (total.left, total.right) if total and not total.right.is_vector else (value, None)
+
+    def _add_scalars_last(self, left: Value, right: Value) -> Value | None:
+        """(u + a) + (v + b) becomes (u + v) + (a + b), so the scalars are added once and may become a base address."""
+        (left_vector, left_scalar), (right_vector, right_scalar) = self.split_sum(left), self.split_sum(right)
+        vectors = [term for term in (left_vector, right_vector) if term]
+        scalars = [term for term in (left_scalar, right_scalar) if term]
+        if len(vectors) + len(scalars) <= 2:
+            return None
+        sums = [self.apply("add", *terms) if len(terms) == 2 else terms[0] for terms in (vectors, scalars)]
+        return self.apply("add", *sums)
 
     def compare(self, predicate: str, left: Value, right: Value) -> Value:
-        return self.op("icmp", left, right, predicate=predicate)
+        return self.apply("icmp", left, right, predicate=predicate)
 
     def negate(self, condition: Value) -> Value:
-        return self.op("xor", condition, self.const(1, I1))
+        return self.apply("xor", condition, self.true())
 
     def bits(self, value: Value) -> Value:
-        return self.op("bitcast", value, dtype=INTEGERS[value.dtype.bits])
+        return self.apply("bitcast", value, dtype=INTEGERS[value.dtype.bits])
 
-    def resize(self, value: Value, dtype: DType) -> Value:
-        """A signed integer at another width; an i1 becomes 0 or 1."""
-        widen = "zext" if value.dtype is I1 else "sext"
-        return self.op(widen if value.dtype.bits < dtype.bits else "trunc", value, dtype=dtype)
+    def any_lane(self, mask: Value) -> Value:
+        return self.scalar("any_lane", [mask, self.strip.vl], I1) if mask.is_vector else mask
 
-    def any(self, mask: Value) -> Value:
-        return self.scalar("any_lane", [mask, self.strip.vl], I1) if mask.type.lanes else mask
+    def lower(self, op: Op, operands: Sequence[Value]) -> Value:
+        """A constant or an elementwise op of the tile IR, applied to these scalars and vectors."""
+        dtype = lowered_dtype(op.result.dtype)
+        if isinstance(op, ops.Const):
+            return self.const(op.value, dtype)
+        if isinstance(op, ops.AddPtr):
+            pointer, offset = operands
+            in_bytes = self.apply("mul", self.apply("sext", offset, dtype=I64), self.i64(op.size))
+            return self.apply("add", pointer, in_bytes)
+        if isinstance(op, ops.Lookup):
+            return self._look_up(op.table, operands[0], dtype)
+        attrs = {} if isinstance(op, ops.Select) else op.attrs  # a rare select has become a branch by now, if at all
+        return self.apply(op.name, *operands, dtype=dtype, **attrs)
 
-    def like(self, op: Op, operands: Sequence[Value]) -> Value:
-        """A constant or an elementwise op of the tile IR, on these operands."""
-        dtype = held_as(op.result.dtype)
-        if op.name == "const":
-            return self.const(op.attrs["value"], dtype)
-        if op.name == "addptr":
-            return self.op(
-                "add", operands[0], self.op("mul", self.op("sext", operands[1], dtype=I64), self.i64(op.attrs["size"]))
-            )
-        if op.name == "lookup":
-            table = self.scalar("table", (), I64, values=op.attrs["table"], element=dtype)
-            offset = self.op("mul", operands[0], self.const(dtype.size, operands[0].dtype))
-            if not offset.type.lanes:
-                return self.scalar("scalar_load", [self.op("add", table, self.resize(offset, I64))], dtype)
-            return self.vector(
-                "vload", [table, offset, self.const(1, I1), self.undefined(dtype, self.strip.lanes)], dtype
-            )
-        attrs = {key: value for key, value in op.attrs.items() if key != "rare"}
-        return self.op(op.name, *operands, dtype=dtype, **attrs)
+    def _look_up(self, values: tuple[float, ...], index: Value, dtype: DType) -> Value:
+        table = self.scalar("table", (), I64, values=values, element=dtype)
+        offset = self.apply("mul", index, self.const(dtype.size, index.dtype))
+        if offset.is_vector:
+            return self.vector("vload", [table, offset, self.true(), self.undefined(dtype, self.strip.lanes)], dtype)
+        return self.scalar("scalar_load", [self.apply("add", table, self.resize(offset, I64))], dtype)
 
-    def loop(
-        self, start: Value, stop: Value, step: Value, inits: Sequence[Value], body: Body, **attrs: Any
-    ) -> list[Value]:
-        if start is stop or (None not in (start.constant, stop.constant) and start.constant >= stop.constant):
+    def loop(self, start: Value, stop: Value, step: Value, inits: Sequence[Value], body: Body) -> list[Value]:
+        """A `for` that counts upwards."""
+        has_constant_ends = start.constant is not None and stop.constant is not None
+        if start is stop or (has_constant_ends and start.constant >= stop.constant):
             return list(inits)
-        if (
-            None not in (start.constant, stop.constant, step.constant)
-            and start.constant + step.constant >= stop.constant
-        ):
+        if has_constant_ends and step.constant is not None and start.constant + step.constant >= stop.constant:
             return list(body(start, list(inits)))
-        loc = self.loc
-        with self.region(start.type, *(init.type for init in inits)) as block:
-            block.yields = list(body(block.args[0], block.args[1:]))
-        if block.yields == block.args[1:] and not _acts(block):
-            return list(inits)
-        self.loc = loc
-        return self.emit("for", [start, stop, step, *inits], [init.type for init in inits], [block], **attrs).results
+        return self._counted_loop("for", [start, stop, step], inits, body)
 
     def unrolled(
         self, start: Value, stop: Value, step: int, times: int, inits: Sequence[Value], body: Body
     ) -> list[Value]:
-        """A loop that takes `times` steps in each pass, then one for the steps left over."""
+        """A loop that takes `times` steps in each iteration, then one for the steps that are left over."""
         dtype = start.dtype
 
-        def group(at: Value, carried: list[Value]) -> Sequence[Value]:
-            for offset in range(times):
-                carried = list(body(self.op("add", at, self.const(offset * step, dtype)), carried))
+        def several_steps(first: Value, carried: list[Value]) -> Sequence[Value]:
+            for number in range(times):
+                carried = list(body(self.apply("add", first, self.const(number * step, dtype)), carried))
             return carried
 
-        length = self.op("smax", self.op("sub", self.resize(stop, I64), self.resize(start, I64)), self.i64(0))
-        whole = self.op("sub", length, self.op("urem", length, self.i64(times * step)))
-        middle = self.op("add", start, self.resize(whole, dtype))
-        carried = self.loop(start, middle, self.const(times * step, dtype), inits, group)
+        middle = self.end_of_whole_steps(start, stop, times * step)
+        carried = self.loop(start, middle, self.const(times * step, dtype), inits, several_steps)
         return self.loop(middle, stop, self.const(step, dtype), carried, body)
+
+    def end_of_whole_steps(self, start: Value, stop: Value, step: int) -> Value:
+        """Where the last whole step from `start` towards `stop` ends."""
+        length = self.apply("smax", self.apply("sub", self.resize(stop, I64), self.resize(start, I64)), self.i64(0))
+        covered = self.apply("sub", length, self.apply("urem", length, self.i64(step)))
+        return self.apply("add", start, self.resize(covered, start.dtype))
+
+    def strips(
+        self, lanes: Lanes, start: Value, stop: Value, inits: Sequence[Value], body: Body, runs: bool
+    ) -> list[Value]:
+        """A strip-mined loop. `body` gives its strip's length, then the carried values."""
+        return self._counted_loop("strips", [start, stop], inits, body, lanes=lanes, runs=runs)
+
+    def _counted_loop(
+        self, name: str, bounds: list[Value], inits: Sequence[Value], body: Body, **attrs: Any
+    ) -> list[Value]:
+        loc, types = self.loc, [init.type for init in inits]
+        with self.region(bounds[0].type, *types) as block:
+            counter, *carried = block.args
+            block.yields = list(body(counter, list(carried)))
+        next_carried = block.yields[len(block.yields) - len(carried) :]
+        if next_carried == carried and not _has_effects(block):
+            return list(inits)
+        self.loc = loc
+        return self.emit(name, [*bounds, *inits], types, [block], **attrs).results
 
     def repeat(
         self,
@@ -176,26 +190,13 @@ class LoopBuilder(CseBuilder):
         test: Callable[[list[Value]], Value],
         body: Callable[[list[Value]], Sequence[Value]],
     ) -> list[Value]:
+        """A `while`."""
         types = [init.type for init in inits]
-        with self.region(*types) as before:
-            before.yields = [test(before.args), *before.args]
-        with self.region(*types) as after:
-            after.yields = list(body(after.args))
-        return self.emit("while", inits, types, [before, after]).results
-
-    def strips(
-        self, lanes: Lanes, start: Value, stop: Value, inits: Sequence[Value], body: Body, **attrs: Any
-    ) -> list[Value]:
-        """`body` gives the strip's length, then the carried values."""
-        loc = self.loc
-        with self.region(start.type, *(init.type for init in inits)) as block:
-            block.yields = list(body(block.args[0], block.args[1:]))
-        if block.yields[1:] == block.args[1:] and not _acts(block):
-            return list(inits)
-        self.loc = loc
-        return self.emit(
-            "strips", [start, stop, *inits], [init.type for init in inits], [block], lanes=lanes, **attrs
-        ).results
+        with self.region(*types) as test_block:
+            test_block.yields = [test(test_block.args), *test_block.args]
+        with self.region(*types) as body_block:
+            body_block.yields = list(body(body_block.args))
+        return self.emit("while", inits, types, [test_block, body_block]).results
 
     def branch(
         self,
@@ -204,19 +205,21 @@ class LoopBuilder(CseBuilder):
         otherwise: Callable[[], Sequence[Value]] = list,
         rare: bool = False,
     ) -> list[Value]:
+        """An `if`. With `rare`, the condition seldom holds."""
         if condition.constant is not None:
             return list(then() if condition.constant else otherwise())
-        loc, blocks = self.loc, []
-        for side in (then, otherwise):
-            # What the usual side computes from outer values may as well come first, where later code can share it.
-            with self.region(conditional=side is then or not rare) as block:
-                block.yields = list(side())
-            blocks.append(block)
-        if blocks[0].yields == blocks[1].yields and not any(map(_acts, blocks)):
-            return blocks[0].yields
+        loc = self.loc
+        with self.region(conditional=True) as then_block:
+            then_block.yields = list(then())
+        # What the usual side computes from outer values may as well come first, where later code can share it.
+        with self.region(conditional=not rare) as else_block:
+            else_block.yields = list(otherwise())
+        if then_block.yields == else_block.yields and not (_has_effects(then_block) or _has_effects(else_block)):
+            return then_block.yields
         self.loc = loc
-        return self.emit("if", [condition], [value.type for value in blocks[0].yields], blocks, rare=rare).results
+        types = [value.type for value in then_block.yields]
+        return self.emit("if", [condition], types, [then_block, else_block], rare=rare).results
 
 
-def _acts(block: Block) -> bool:
-    return any(map(Op.has_effects, block.ops))
+def _has_effects(block: Block) -> bool:
+    return any(op.has_own_effect for op in block.walk())

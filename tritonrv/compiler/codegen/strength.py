@@ -1,10 +1,12 @@
-"""Replaces a product of a loop's counter and a stride by a value that the loop carries and adds to.
+"""Strength reduction: replaces the product of a loop's counter and a stride by a value that the loop carries.
 
     for i { load(base + i * stride) }    ->    for i, offset { load(base + offset); yield offset + step * stride }
 
-LLVM does this only where the product is sure to be used on every pass, which a bounds test hides from it.
+Both sides wrap alike, so the rewrite is always sound. LLVM does it itself only where the product is sure to be used in
+every iteration, which a bounds test hides from it. So only loops that hold a branch or another loop are changed here.
 """
 
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
 
@@ -12,25 +14,26 @@ from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
 def reduce_strength(kernel: Kernel) -> Kernel:
     """Changes a loop IR kernel in place."""
     for block in kernel.body.blocks():
-        for loop in [op for op in block.ops if op.name == "for" and any(inner.regions for inner in op.regions[0].ops)]:
-            at = block.ops.index(loop)
-            block.ops[at:at] = _carry_products(loop)
+        for loop in [op for op in block.ops if isinstance(op, ops.For)]:
+            if any(inner.regions for inner in loop.body.ops):
+                position = block.ops.index(loop)
+                block.ops[position:position] = _carry_products(loop)
     return kernel
 
 
-def _carry_products(loop: Op) -> list[Op]:
-    """Gives the ops that must come before the loop."""
-    (body,), outside = loop.regions, set(loop.captures())
-    before, end = Builder(Block(), loop.loc), Builder(body, loop.loc)
-    for op in [op for op in body.ops if op.name == "mul" and body.args[0] in op.operands]:
-        stride = next((value for value in op.operands if value in outside and value.constant is None), None)
-        if stride is None or op.result.type.lanes:
+def _carry_products(loop: ops.For) -> list[Op]:
+    """Returns the ops that must come before the loop."""
+    body, from_outside = loop.body, set(loop.captures())
+    before_loop, end_of_body = Builder(Block(), loop.loc), Builder(body, loop.loc)
+    for product in [op for op in body.ops if isinstance(op, ops.Mul) and loop.counter in op.operands]:
+        stride = product.right if product.left is loop.counter else product.left
+        if stride not in from_outside or stride.constant is not None or product.result.is_vector:
             continue
-        offset = op.result
-        body.ops.remove(op)
+        offset = product.result  # it becomes an argument of the body, so that its users need no change
+        body.ops.remove(product)
         offset.op = None
         body.args.append(offset)
-        body.yields.append(end.apply("add", offset, before.apply("mul", loop.operands[2], stride)))
-        loop.operands.append(before.apply("mul", loop.operands[0], stride))
+        body.yields.append(end_of_body.apply("add", offset, before_loop.apply("mul", loop.step, stride)))
+        loop.operands.append(before_loop.apply("mul", loop.start, stride))
         loop.results.append(Value(offset.type, loop))
-    return before.block.ops
+    return before_loop.block.ops

@@ -1,1 +1,10 @@
-"""Decides which tiles are materialised, which roots share a nest, and what each nest's loops are."""
+"""Decides how tile IR will run, and writes each decision into the IR.
+
+    carried_tiles.py    the tiles that a loop or a branch hands on go to scratch buffers
+    materialise.py      which other tiles are computed once, into scratch buffers
+    fusion.py           which roots share a loop nest
+    loops.py            each nest's loop order and vector axis; it gives the nest its `Schedule`
+    flattening.py, register_tile.py, reductions.py, unrolling.py    the parts of that choice
+
+`nest_analysis.py` has the facts about one nest that both scheduling and code generation work from.
+"""

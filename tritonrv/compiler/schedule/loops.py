@@ -1,271 +1,182 @@
-"""Chooses a nest's loops: which axes to merge, which one the vector runs along, and which one to unroll."""
+"""Gives each nest its `Schedule`.
 
-import math
-from dataclasses import dataclass, field
+A nest with a dot runs its vectors along the dot's columns, and gets a register tile of the dot's rows. For any other
+nest, one schedule is proposed for each axis that could be the vector's, and the cost model picks the cheapest.
 
-from tritonrv.compiler.analysis.aliasing import Access
-from tritonrv.compiler.analysis.expressions import (
-    ZERO,
-    Atom,
-    Expr,
-    Index,
-    Opaque,
-    Quotient,
-    Var,
-    variables_of,
-)
-from tritonrv.compiler.analysis.indexing import Condition
+Every order of a nest's loops is legal, since fusion has left no dependence between two points of a nest. The exception
+is an atomic, whose elements must be taken in row-major order.
+"""
+
+from dataclasses import dataclass, replace
+
+from tritonrv.compiler.analysis.demand import find_demand
+from tritonrv.compiler.analysis.dependence import IndexedAccess
+from tritonrv.compiler.analysis.expressions import Var
+from tritonrv.compiler.analysis.indexing import Condition, Indexer
+from tritonrv.compiler.analysis.pointers import Aliasing
 from tritonrv.compiler.analysis.strides import LaneStrides
-from tritonrv.compiler.analysis.tile_graph import Use
-from tritonrv.compiler.codegen.regions import plain_combiner
-from tritonrv.compiler.codegen.scope import Context
-from tritonrv.compiler.ir.nodes import Op, Value
-from tritonrv.compiler.ir.ops import ATOMICS, ELEMENTWISE
-from tritonrv.compiler.ir.types import F64, Shape, Symbol
-from tritonrv.compiler.schedule.register_tile import tile_registers
-from tritonrv.machine.registers import vtype
+from tritonrv.compiler.ir import ops
+from tritonrv.compiler.ir.nodes import Kernel, Op
+from tritonrv.compiler.ir.schedule import RegisterTile, Schedule
+from tritonrv.compiler.ir.types import F64
+from tritonrv.compiler.options import Options
+from tritonrv.compiler.schedule import register_tile
+from tritonrv.compiler.schedule.flattening import choose_flattened_axes
+from tritonrv.compiler.schedule.nest_analysis import NestAnalysis
+from tritonrv.compiler.schedule.reductions import choose_reduction, max_count_for, needs_longest_strip_first
+from tritonrv.compiler.schedule.unrolling import choose_unrolling
+from tritonrv.machine.cost_model import TYPICAL_BITS, AccessPattern, CostModel
+from tritonrv.machine.registers import capacity, count_at_lmul
+from tritonrv.machine.target import Target
 
-MOST_FIELDS = 4  # stores of longer segments are slow on the cores that were measured
-STRIP_OVERHEAD, RUN_OVERHEAD = 4, 8  # modelled cycles of scalar work
-INNER_LOOP_WEIGHT = 16  # a guess at how often a lazy loop goes round
-
-
-@dataclass
-class Plan:
-    roots: list[Op]
-    index: Index
-    uses: list[Use]
-    loops: list[Var]  # outermost first, with the lane variable last; without `along`, unless that is the lane
-    along: Var | None  # what a reduction or a scan runs along
-    needed: list[Condition]  # outside these, nothing reads what the nest writes
-    steps: LaneStrides | None = None  # None in a scalar nest
-    useful: int = 0  # the longest strip
-    count: int = 0  # a `Lanes.count` that is already settled
-    limit: int = 64
-    jam: Var | None = None
-    blocks: list[int] = field(default_factory=lambda: [1])  # how many rows to take at once, most first
-    segments: bool = False  # the rows of a block are stored together
-    scalar_reason: str = ""
+# A run of unknown length may be short, and a long register group costs the same however few of its lanes are used.
+MAX_COUNT_FOR_UNKNOWN_RUNS = count_at_lmul(TYPICAL_BITS, 4)
+# Axes are compared at no more than this length, beyond which a longer strip gains little.
+COUNT_FOR_COMPARING_AXES = count_at_lmul(TYPICAL_BITS, 2)
 
 
-def plan_nest(context: Context, nest: Op) -> Plan:
-    roots = nest.regions[0].ops
-    axis = next((root.attrs["axis"] for root in roots if "axis" in root.attrs), None)
-    shape, needed = nest.attrs["shape"], context.needed.get(nest, [])
-    index = context.indexer.identity(shape) if needed else _merge_axes(context, roots, shape, axis)
-    variables = list(dict.fromkeys(var for position in index for var in position.variables))
-    along = None if axis is None else index[axis].variable
-    uses = [use for root in roots for use in context.indexer.inputs(root, index)]
-    plan = Plan(roots, index, uses, [var for var in variables if var is not along], along, needed)
-    plan.scalar_reason = _why_scalar(context, plan, variables)
-    if plan.scalar_reason or not variables:
-        return plan
+@dataclass(frozen=True)
+class _Proposal:
+    """One way to vectorise a nest."""
 
-    dots = context.indexer.made_by(uses, "dot")
-    if dots and roots[0] in context.indexer.fallback:
-        return plan
-    if dots and (lane := dots[0][1][-1].variable) in variables:
-        plan.jam = dots[0][1][-2].variable
-        _vectorise(context, plan, lane)
-        plan.count, plan.blocks = tile_registers(context, plan.uses, plan.useful, plan.jam)
-    else:
-        choices = variables[-1:] if roots[0].name in ATOMICS else variables[::-1]
-        _vectorise(context, plan, min(choices, key=lambda lane: _cost(context, plan, lane)))
-        assert plan.steps
-        if jam := _outer_product_axis(context, plan, plan.steps):
-            plan.jam = jam
-            plan.count, plan.blocks = tile_registers(context, plan.uses, plan.useful, jam)
-        elif jam := _segment_axis(context, plan, plan.steps):
-            plan.jam, plan.segments, plan.blocks = jam, True, [min(jam.extent, MOST_FIELDS), 1]
-            plan.limit = 64 * (8 // plan.blocks[0] & -(8 // plan.blocks[0])) // (8 * roots[0].operands[1].dtype.size)
-    if plan.jam:
-        plan.loops.remove(plan.jam)
-        plan.loops.insert(-1, plan.jam)
-    return plan
+    strides: LaneStrides  # along the vector axis
+    segment_rows: Var | None
 
 
-def _accesses(context: Context, roots: list[Op], index: Index) -> list[Access]:
-    return list(dict.fromkeys(access for root in roots for access in context.aliasing.of_root(root, index)))
+def schedule_nests(kernel: Kernel, target: Target, options: Options, costs: CostModel) -> Kernel:
+    """Changes the kernel in place."""
+    indexer = Indexer(kernel)
+    demand: dict[Op, list[Condition]] = {}
+    if options.enables("bounds") and options.enables("demand"):
+        demand = find_demand(kernel, indexer, Aliasing(kernel, options.overlapping))
+    for op in kernel.body.find(ops.Nest):
+        needed = demand.get(op, [])
+        # What is needed is known by the axis, so a nest that skips some of its work keeps its axes apart.
+        flattened = choose_flattened_axes(op, indexer) if options.enables("flatten_axes") and not needed else ()
+        schedule = _Planner(NestAnalysis(indexer, op, flattened, needed), target, options, costs).plan()
+        skips_unread = any(demand.get(each) for each in op.walk())
+        op.schedule = replace(
+            schedule, flattened=flattened, masks_as_bounds=options.enables("bounds"), skips_unread=skips_unread
+        )
+    choose_unrolling(kernel)
+    return kernel
 
 
-def _merge_axes(context: Context, roots: list[Op], shape: Shape, fixed: int | None) -> Index:
-    """Treat neighbouring axes as one wherever no address or index is any the worse for it."""
-    indexer = context.indexer
-    index, groups = indexer.identity(shape), [[axis] for axis, extent in enumerate(shape) if extent != 1]
-    if "merge_axes" in context.options.disabled or len(groups) < 2:
-        return index
-    if indexer.made_by([use for root in roots for use in indexer.inputs(root, index)], "dot"):
-        return index
-    for at in range(len(groups) - 1, 0, -1):
-        if fixed in groups[at - 1] + groups[at] or isinstance(shape[groups[at][0]], Symbol):
-            continue
-        merged = [*groups[: at - 1], groups[at - 1] + groups[at], *groups[at + 1 :]]
-        trial = indexer.flattened(shape, merged)
-        if _is_plain(context, roots, trial):
-            index, groups = trial, merged
-    return index
+class _Planner:
+    def __init__(self, nest: NestAnalysis, target: Target, options: Options, costs: CostModel) -> None:
+        self.nest, self.indexer = nest, nest.indexer
+        self.target, self.options, self.costs = target, options, costs
+        self.variables = list(nest.variables.values())
 
+    def plan(self) -> Schedule:
+        nest = self.nest
+        dots = self.indexer.lazy_ops(nest.inputs, ops.Dot)
+        why_scalar = self._why_scalar() if self.variables else ""
+        if why_scalar or not self.variables or (dots and self.indexer.is_in_fallback(nest.roots[0])):
+            reduction = choose_reduction(nest, None, self.target.vlen)
+            return Schedule(self._loop_order(), reduction=reduction, why_scalar=why_scalar)
+        if dots:
+            _, (*_, row, column) = dots[0]
+            if column.variable and column.variable in self.variables:
+                return self._with_outer_products(self._strides(column.variable, row.variable), row.variable)
 
-def _is_plain(context: Context, roots: list[Op], index: Index) -> bool:
-    """Whether all quotients cancel out of the addresses, and out of the indices that are used as numbers."""
-    indexer = context.indexer
-    forms: list[Expr] = []
-    pending = [(root, index) for root in roots]
-    seen = set(pending)
-    while pending:
-        op, place = pending.pop()
-        inputs = indexer.inputs(op, place)
-        if op.name == "iota":
-            forms.append(place[0])
-        elif op.name in ("load", "store", *ATOMICS):
-            # An address or a mask that is linear in the variables is never computed lane by lane.
-            address, bounds = indexer.address(op, place), [guard.expr for guard in indexer.guards(op, place)]
-            forms.append(address)
-            skipped = [0] if _is_linear([address], index) else []
-            skipped += [1 if op.name == "load" else 2] if op.name != "atomic_cas" and _is_linear(bounds, index) else []
-            inputs = [use for at, use in enumerate(inputs) if at not in skipped]
-        producers = {(v.op, i) for v, i in inputs if v.op and indexer.is_lazy(v.op)} - seen
-        seen |= producers
-        pending += producers
-    return not any(isinstance(atom, Quotient) for form in forms for atom in form.atoms())
+        lanes = self.variables[-1:] if isinstance(nest.roots[0], ops.Atomic) else self.variables[::-1]
+        proposals = [self._propose(lane) for lane in lanes]
+        best = min(proposals, key=self._cost_of_an_element) if len(proposals) > 1 else proposals[0]
+        if self.options.enables("outer_products") and (rows := register_tile.outer_product_rows(nest, best.strides)):
+            return self._with_outer_products(best.strides, rows)
+        return self._with_segments(best.strides, best.segment_rows) if best.segment_rows else self._vector(best.strides)
 
-
-def _is_linear(forms: list[Expr], index: Index) -> bool:
-    return all(form.coefficient(var) is not None for form in forms for var in variables_of(index))
-
-
-def _why_scalar(context: Context, plan: Plan, variables: list[Var]) -> str:
-    root = plan.roots[0]
-    if not variables:
-        return ""
-    if not context.target.fp64_vectors:
-        values = [value for value, _ in context.indexer.reach(plan.uses) if value.shape]
-        values += [value for op in [*plan.roots, *(v.op for v in values if v.op)] for value in _region_values(op)]
-        if any(value.dtype is F64 for value in values):
-            return f"{context.target.name} has no fp64 vectors"
-    if root.name in ATOMICS:
-        if root.attrs["shared"]:
+    def _why_scalar(self) -> str:
+        root = self.nest.roots[0]
+        if not self.target.fp64_vectors and self._computes_in_fp64():
+            return f"{self.target.name} has no fp64 vectors"
+        if not isinstance(root, ops.Atomic):
+            return ""
+        if root.shared:
             return "RVV has no atomic instructions, and other harts may be running"
-        if not context.indexer.address(root, plan.index).coefficient(variables[-1]):
-            return "the lanes of this atomic may collide"
-    return ""
+        stride = self.indexer.address(root, self.nest.index).coefficient(self.variables[-1])
+        return "" if stride else "the lanes of this atomic may collide"
 
+    def _computes_in_fp64(self) -> bool:
+        """Whether a tile is in fp64, or a scalar in a combiner or a `map`, as those run on whole vectors."""
+        tiles = [value for value, _ in self.indexer.reach(self.nest.inputs) if value.shape]
+        with_regions = [*self.nest.roots, *(op for tile in tiles if (op := tile.defined_by(ops.Map)))]
+        in_regions = [value for op in with_regions for value in op.defined_inside()]
+        return any(value.dtype is F64 for value in tiles + in_regions)
 
-def _region_values(op: Op) -> list[Value]:
-    regions = [] if op.name in ("for", "if") else op.regions
-    return [value for region in regions for inner in region.walk() for value in inner.results]
+    def _strides(self, lane: Var, rows: Var | None = None) -> LaneStrides:
+        strips_may_end_early = not (lane is self.nest.combined and needs_longest_strip_first(self.nest))
+        with_runs = strips_may_end_early and self.options.enables("runs")
+        return self.nest.strides(lane, rows, with_runs, self.options.enables("bounds"))
 
+    def _propose(self, lane: Var) -> _Proposal:
+        strides = self._strides(lane)
+        if not self.options.enables("segments"):
+            return _Proposal(strides, None)
+        return _Proposal(strides, register_tile.segment_rows(self.nest, strides, self.options.enables("bounds")))
 
-def _find_runs(context: Context, plan: Plan, lane: Var) -> LaneStrides:
-    """LaneStrides that split into runs just where that gives some access an even step."""
-    indexer, root = context.indexer, plan.roots[0]
-    available = variables_of(plan.index) - {plan.jam, None if lane is plan.along else plan.along}
-    ordered = (
-        lane is plan.along and root.name == "reduce" and not plain_combiner(root)
-    )  # its first strip is its longest
-    # A lane that every root's mask leaves out is never run, if that mask is sure to become a loop's bound.
-    known = plan.needed + [
-        guard
-        for guard in indexer.guards(root, plan.index)
-        if guard.expr.variables == {lane} and guard.expr.coefficient(lane) and "bounds" not in context.options.disabled
-        if all(guard in indexer.guards(other, plan.index) for other in plan.roots)
-    ]
-    chosen: dict[Atom, None] = {}
-    accesses = _accesses(context, plan.roots, plan.index)
-    for access in [] if ordered or "runs" in context.options.disabled else accesses:
-        trial = LaneStrides(indexer, lane, lambda atom: atom.variables <= available, known)
-        if trial.of(indexer.address(access.op, access.index)) is not None:
-            chosen.update(dict.fromkeys(trial.runs))
-    steps = LaneStrides(indexer, lane, chosen.__contains__, known)
-    for atom in chosen:
-        steps.of(atom.expr)
-    return steps
+    def _cost_of_an_element(self, proposal: _Proposal) -> float:
+        nest, costs, strides = self.nest, self.costs, proposal.strides
+        length = min(strides.longest_strip, capacity(COUNT_FOR_COMPARING_AXES, self.target.vlen))
+        count = costs.count_for(length)
+        strip = costs.strip_overhead(runs=len(strides.runs))
+        for access in nest.addresses:
+            is_in_lazy_loop = not access.writes and self.indexer.iterations_around(access.op.result)
+            strip += costs.in_inner_loops(self._cost_of_access(access, proposal, count), 1 if is_in_lazy_loop else 0)
+        tiles = [value for value, _ in self.indexer.reach(nest.inputs) if value.shape]
+        float_ops = sum(tile.dtype.is_float and isinstance(tile.op, ops.Elementwise) for tile in tiles)
+        strip += (float_ops + len(nest.roots)) * costs.arithmetic(count)
+        if strides.lane is not nest.combined:
+            return strip / length
+        if isinstance(nest.roots[0], ops.Scan):
+            return (strip + costs.scan_across_lanes(length)) / length
+        return strip / length + costs.end_of_row_reduction() / strides.lane.extent
 
+    def _cost_of_access(self, access: IndexedAccess, proposal: _Proposal, count: int) -> float:
+        stride = proposal.strides.of(self.nest.addresses[access])
+        if stride is None:
+            pattern = AccessPattern.INDEXED
+        elif stride.constant in (0, access.size):
+            pattern = AccessPattern.CONTIGUOUS if stride.constant else AccessPattern.UNIFORM
+        elif access.writes and proposal.segment_rows:
+            fields = min(proposal.segment_rows.extent, register_tile.MAX_FIELDS)
+            return self.costs.segment_store(fields, TYPICAL_BITS, count) / fields
+        elif stride.constant is None and proposal.strides.lane in self.nest.index[-1].variables:
+            pattern = AccessPattern.PERHAPS_CONTIGUOUS
+        else:
+            pattern = AccessPattern.STRIDED
+        return self.costs.access(pattern, access.writes, count=count)
 
-def _longest_strip(steps: LaneStrides) -> int:
-    return min([steps.lane.extent, *(run.divisor for run in steps.runs.values() if isinstance(run.divisor, int))])
+    def _with_outer_products(self, strides: LaneStrides, rows: Var | None) -> Schedule:
+        tile = register_tile.choose_register_tile(self.nest, rows, strides.longest_strip, self.costs)
+        return self._vector(strides, tile)
 
+    def _with_segments(self, strides: LaneStrides, rows: Var) -> Schedule:
+        tile, store = register_tile.segment_tile(self.nest, rows), self.nest.roots[0]
+        assert isinstance(store, ops.Store)
+        max_count = register_tile.max_count_of_segments(tile.rows[0], 8 * store.dtype.size)
+        return replace(self._vector(strides, tile), max_count=max_count)
 
-def _vectorise(context: Context, plan: Plan, lane: Var) -> None:
-    plan.steps = _find_runs(context, plan, lane)
-    plan.useful = _longest_strip(plan.steps)
-    for access in _accesses(context, plan.roots, plan.index):
-        step = plan.steps.of(context.indexer.address(access.op, access.index))
-        # The test comes before the loop, where a stride from a masked tile may not be read.
-        if step and step.constant is None and not any(isinstance(a, Opaque) and a.value.shape for a in step.atoms()):
-            plan.steps.hoped[step] = access.size
-    if not all(isinstance(run.divisor, int) for run in plan.steps.runs.values()):
-        plan.limit = 8  # a run of unknown length may be short, and a long group costs the same however full it is
-    plan.loops = [var for var in plan.loops if var is not lane] + [lane]
+    def _vector(self, strides: LaneStrides, tile: RegisterTile | None = None) -> Schedule:
+        nest, vlen = self.nest, self.target.vlen
+        vector_axis, rows_axis = nest.axis_of(strides.lane), tile.axis if tile else None
+        schedule = Schedule(
+            self._loop_order(rows_axis, vector_axis),
+            vector_axis=vector_axis,
+            register_tile=tile,
+            reduction=choose_reduction(nest, strides, vlen),
+            ends_strips_at_runs=bool(strides.runs),
+            versions_strides=rows_axis is None and bool(nest.unknown_strides(strides)),
+        )
+        if schedule.reduction and (max_count := max_count_for(schedule.reduction, nest, vlen)):
+            return replace(schedule, max_count=max_count)
+        if not all(isinstance(run.divisor, int) for run in strides.runs.values()):
+            return replace(schedule, max_count=MAX_COUNT_FOR_UNKNOWN_RUNS)
+        return schedule
 
-
-def _outer_product_axis(context: Context, plan: Plan, steps: LaneStrides) -> Var | None:
-    """The axis whose rows all read the same vectors in a lazy loop, as those of a dot do."""
-    indexer = context.indexer
-    if any(root.name != "store" for root in plan.roots) or "outer_products" in context.options.disabled:
-        return None
-    loops = {indexer.inner(loop) for loop, _ in indexer.made_by(plan.uses, "for")}
-    loads = [
-        variables_of(index)
-        for op, index in indexer.made_by(plan.uses, "load")
-        if loops & indexer.within.get(op.result, frozenset())
-    ]
-    vectors = [variables for variables in loads if steps.lane in variables]
-    taken = frozenset().union(*vectors, *(atom.variables for atom in steps.runs))
-    return next((var for var in reversed(plan.loops) if vectors and var not in taken), None)
-
-
-def _segment_axis(context: Context, plan: Plan, steps: LaneStrides) -> Var | None:
-    """The axis along which the nest's one store is contiguous, if it is strided along the lanes."""
-    store = plan.roots[0]
-    if len(plan.roots) > 1 or store.name != "store" or "segments" in context.options.disabled:
-        return None
-    if "bounds" in context.options.disabled and context.indexer.guards(store, plan.index):
-        return None  # a segment can't be masked
-    address, size = context.indexer.address(store, plan.index), store.operands[1].dtype.size
-    if steps.of(address) in (None, ZERO, Expr.of(size)):
-        return None
-    for condition in context.indexer.guards(store, plan.index):
-        if len(condition.expr.variables) > 1 or any(
-            condition.expr.coefficient(var) is None for var in condition.expr.variables
-        ):
-            return None
-    running = variables_of(atom.expr for atom in steps.runs)
-    return next(
-        (
-            var
-            for var in plan.loops
-            if var not in running and var is not steps.lane and address.coefficient(var) == size
-        ),
-        None,
-    )
-
-
-def _cost(context: Context, plan: Plan, lane: Var) -> float:
-    """Modelled cycles for each element, with the vector along `lane`."""
-    indexer, costs, vlen = context.indexer, context.target.costs, context.target.vlen
-    steps = _find_runs(context, plan, lane)
-    length = min(_longest_strip(steps), vlen // 16)
-    shape = vtype(32, max(-(-length * 64 // vlen), 1))
-    segment = _segment_axis(context, plan, steps)
-    total = float(STRIP_OVERHEAD + RUN_OVERHEAD * len(steps.runs))
-    for access in _accesses(context, plan.roots, plan.index):
-        step = steps.of(indexer.address(access.op, access.index))
-        direction = "s" if access.writes else "l"
-        unit, strided = (costs.cost(f"v{direction}{kind}e32.v", shape) for kind in ("", "s"))
-        if step is None:
-            cost = strided * 1.5
-        elif step.constant in (0, access.size):
-            cost = unit if step.constant else 1
-        elif access.writes and segment:
-            cost = costs.cost("vssseg4e32.v", shape) / min(segment.extent, MOST_FIELDS)
-        else:  # a stride that is unknown is most often 1 on the last axis
-            cost = strided / 2 if step.constant is None and lane in plan.index[-1].variables else strided
-        total += cost * (INNER_LOOP_WEIGHT if access.op.results and access.op.result in indexer.within else 1)
-    arithmetic = [v for v, _ in indexer.reach(plan.uses) if v.shape and v.dtype.is_float and v.made_by(*ELEMENTWISE)]
-    total += (len(arithmetic) + len(plan.roots)) * costs.cost("vfadd.vv", shape)
-    if lane is plan.along and plan.roots[0].name == "scan":
-        total += math.log2(length) * 2 * costs.cost("vslideup.vx", shape)
-    elif lane is plan.along:
-        total += 3 * costs.cost("vfredusum.vs", "e32m1") * length / lane.extent
-    return total / length
+    def _loop_order(self, rows_axis: int | None = None, vector_axis: int | None = None) -> tuple[int, ...]:
+        """The innermost loops are the register tile's, the vector's and the combined one. The rest keep their order."""
+        special = dict.fromkeys([rows_axis, vector_axis, self.nest.op.combined_axis])
+        innermost = [axis for axis in special if axis is not None]
+        return (*(axis for axis in self.nest.variables if axis not in innermost), *innermost)

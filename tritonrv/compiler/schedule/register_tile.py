@@ -1,47 +1,111 @@
-"""The register tile of a dot, or of a loop like one: how long its vectors are, and how many rows it takes at once."""
+"""Chooses whether a nest takes several rows at once, and how many.
 
-from tritonrv.compiler.analysis.expressions import Var
-from tritonrv.compiler.analysis.tile_graph import Use
-from tritonrv.compiler.codegen.scope import Context
-from tritonrv.machine.registers import COUNTS, REGISTERS, capacity, group, vtype
+A dot is computed as outer products: one vector of the right operand meets one scalar of the left for each row. So the
+more rows have their sums in registers, the more often each loaded vector is used. A lazy loop that works like a dot,
+such as a direct convolution, gains in the same way. So does a transposing store, whose rows can go out as segments.
+"""
 
-MOST_ROWS = 11  # each row needs an address in a scalar register, and so does each unrolled step
+from tritonrv.compiler.analysis.expressions import ZERO, Expr, Var, variables_of
+from tritonrv.compiler.analysis.strides import LaneStrides
+from tritonrv.compiler.ir import ops
+from tritonrv.compiler.ir.schedule import RegisterTile
+from tritonrv.compiler.schedule.nest_analysis import NestAnalysis
+from tritonrv.machine.cost_model import CostModel, OuterProducts
+from tritonrv.machine.registers import COUNTS, MAX_LMUL, REGISTERS, count_at_lmul, group
+
+MAX_ROWS = 11  # Each row needs an address in a scalar register, and so does each unrolled step.
 SPARE_GROUPS = 2  # for the masks and products of a loop that is not a dot
-LOOP_OVERHEAD = 12  # modelled cycles
+MAX_FIELDS = 4  # Stores of longer segments are slow on the cores that were measured.
 
 
-def tile_registers(context: Context, uses: list[Use], columns: int, rows: Var | None) -> tuple[int, list[int]]:
-    """The cheapest `Lanes.count` by the target's cost table, and block heights that add up to any number of rows."""
-    indexer, costs = context.indexer, context.target.costs
-    dots = [op for op, _ in indexer.made_by(uses, "dot")]
-    loops = [op for op, index in indexer.made_by(uses, "for") if index]
-    # A dot that adds to another, and a loop that carries one, use the same registers.
-    accumulators = sum(not dot.operands[2].made_by("dot") for dot in dots)
-    accumulators += sum(bool(v.shape) and not v.made_by("dot", "for") for loop in loops for v in loop.regions[0].yields)
-    tiles = [value for value, _ in indexer.reach(uses) if value.shape]
-    widest = max(value.dtype.bits for value in tiles if value.dtype.is_float or value.made_by("dot", "for", "if"))
-    widest = max(widest, 8)  # masks are priced as bytes
-    sum_bits = dots[0].result.dtype.bits if dots else widest
-    operand_bits = dots[0].operands[1].dtype.bits if dots else sum_bits
-    height = rows.extent if rows else 1
+def outer_product_rows(nest: NestAnalysis, strides: LaneStrides) -> Var | None:
+    """The variable whose rows all load the same vectors in a lazy loop, as the rows of a dot do."""
+    indexer = nest.indexer
+    if not all(isinstance(root, ops.Store) for root in nest.roots):
+        return None
+    iterations = {indexer.iteration(loop) for loop, _ in indexer.lazy_ops(nest.inputs, ops.For)}
+    vector_indices = [
+        index
+        for load, index in indexer.lazy_ops(nest.inputs, ops.Load)
+        if iterations & indexer.iterations_around(load.result) and strides.lane in variables_of(index)
+    ]
+    if not vector_indices:
+        return None
+    unsuitable = _variables_of_runs(strides).union(*map(variables_of, vector_indices))
+    return next((var for var in reversed(nest.variables.values()) if var not in unsuitable), None)
 
-    def cost(count: int, block: int) -> float:
-        row = costs.cost("vfmacc.vf", vtype(sum_bits, count)) + costs.cost("flw")
-        shared = costs.cost(f"vle{operand_bits}.v", vtype(operand_bits, count)) + costs.cost("add")
-        if dots and sum_bits > 2 * operand_bits:
-            shared += costs.cost("vsext.vf2", vtype(2 * operand_bits, count))
-        if not dots:  # the loop is not unrolled, and computes its own addresses and bounds
-            row, shared = row + costs.cost("add"), shared + LOOP_OVERHEAD
-        return -(-columns // capacity(count, context.target.vlen)) * (height * row + -(-height // block) * shared)
+
+def choose_register_tile(nest: NestAnalysis, rows: Var | None, columns: int, costs: CostModel) -> RegisterTile:
+    """The cheapest vector length and number of rows, among those whose totals fit in the registers."""
+    indexer = nest.indexer
+    dots = [dot for dot, _ in indexer.lazy_ops(nest.inputs, ops.Dot)]
+    tiles = [value for value, _ in indexer.reach(nest.inputs) if value.shape]
+    in_vectors = [tile for tile in tiles if tile.dtype.is_float or tile.defined_by(ops.Dot, ops.Control)]
+    widest = max(8 * tile.dtype.size for tile in in_vectors)  # a mask is priced as bytes
+    total_bits = dots[0].result.dtype.bits if dots else widest
+    operand_bits = dots[0].right.dtype.bits if dots else total_bits
+    work = OuterProducts(rows.extent if rows else 1, columns, operand_bits, total_bits, is_dot=bool(dots))
+    totals_in_a_row = max(_count_totals(nest, dots), 1)
 
     choices = []
-    for count in COUNTS:
-        size = group(sum_bits, count)
-        spare = max(size, 2 * group(operand_bits, count) if operand_bits < sum_bits else 0)
-        spare += 0 if dots else size * SPARE_GROUPS
-        most = min((REGISTERS - spare) // (size * max(accumulators, 1)), MOST_ROWS, height)
-        if count * widest <= 8 * 64:
-            choices += [(cost(count, block), count, height % block > 0, -block) for block in range(1, max(most, 1) + 1)]
-    _, count, _, block = min(choices)
-    block = -block
-    return count, sorted({block, max(height % block, 1) if height % block > 1 else (block + 1) // 2, 1}, reverse=True)
+    for count in [count for count in COUNTS if count <= count_at_lmul(widest, MAX_LMUL)]:
+        registers_for_rows = REGISTERS - _spare_registers(work, count)
+        rows_that_fit = registers_for_rows // (group(total_bits, count) * totals_in_a_row)
+        for height in range(1, max(min(rows_that_fit, MAX_ROWS, work.rows), 1) + 1):
+            # Of equal costs, the shortest vector wins, then a height that leaves no rows over, then the tallest.
+            preference = costs.register_tile(work, count, height), count, work.rows % height > 0, -height
+            choices.append((preference, count, height))
+    _, count, height = min(choices)
+
+    # A mask may cut the rows short anywhere, so smaller blocks follow even if the tile's rows leave none over.
+    left_over = 0 if rows and rows.symbol else work.rows % height
+    heights = {height, left_over if left_over > 1 else (height + 1) // 2, 1}
+    return RegisterTile(nest.axis_of(rows) if rows else None, tuple(sorted(heights, reverse=True)), count)
+
+
+def _count_totals(nest: NestAnalysis, dots: list[ops.Dot]) -> int:
+    """The vectors that each row holds. A dot that adds to another, and a loop that carries one, use the same."""
+    loops = [loop for loop, index in nest.indexer.lazy_ops(nest.inputs, ops.For) if index]
+    carried = [value for loop in loops for value in loop.body.yields if value.shape]
+    first_dots = [dot for dot in dots if not dot.addend.defined_by(ops.Dot)]
+    return len(first_dots) + sum(not tile.defined_by(ops.Dot, ops.For) for tile in carried)
+
+
+def _spare_registers(work: OuterProducts, count: int) -> int:
+    """The registers for the shared vector, which may also be there in its narrow form, and for other work."""
+    for_one_total = group(work.total_bits, count)
+    for_widening = 2 * group(work.operand_bits, count) if work.operand_bits < work.total_bits else 0
+    return max(for_one_total, for_widening) + (0 if work.is_dot else SPARE_GROUPS * for_one_total)
+
+
+def segment_rows(nest: NestAnalysis, strides: LaneStrides, masks_as_bounds: bool) -> Var | None:
+    """The variable along which the nest's one store is contiguous, if the store is strided along the lanes."""
+    store = nest.roots[0]
+    if len(nest.roots) > 1 or not isinstance(store, ops.Store):
+        return None
+    # A segment can't be masked, so each condition of the mask must become the bound of one loop.
+    for guard in nest.indexer.guards(store, nest.index):
+        variables = guard.expr.variables
+        if not masks_as_bounds or len(variables) > 1 or not guard.expr.is_affine_in(variables):
+            return None
+    address, size = nest.indexer.address(store, nest.index), store.dtype.size
+    if strides.of(address) in (None, ZERO, Expr.of(size)):
+        return None
+    unsuitable = _variables_of_runs(strides) | {strides.lane}
+    contiguous = [var for var in nest.variables.values() if address.coefficient(var) == size]
+    return next((var for var in contiguous if var not in unsuitable), None)
+
+
+def segment_tile(nest: NestAnalysis, rows: Var) -> RegisterTile:
+    return RegisterTile(nest.axis_of(rows), (min(rows.extent, MAX_FIELDS), 1), segments=True)
+
+
+def max_count_of_segments(fields: int, bits: int) -> int:
+    """All the fields of a segment together may take up only eight registers."""
+    largest_lmul = 1 << ((MAX_LMUL // fields).bit_length() - 1)  # rounded down to a power of two
+    return count_at_lmul(bits, largest_lmul)
+
+
+def _variables_of_runs(strides: LaneStrides) -> frozenset[Var]:
+    """Rows that are taken at once share a strip, so where the strip ends must not depend on the row."""
+    return variables_of(atom.expr for atom in strides.runs)

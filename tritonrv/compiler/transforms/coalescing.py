@@ -1,256 +1,272 @@
-"""Runs all the passes of a loop as one long tile, so that a small BLOCK costs nothing. The grid is such a loop.
+"""Loop coalescing: runs all the iterations of a loop as one long tile, so that a small BLOCK costs nothing.
 
     for start in range(0, n, 64): total += reduce(load(x + start + iota[64]))
-    ->  extent(64 * passes) {of=N}; total += reduce(load(x + iota[N]))
+    ->  extent(64 * iterations) [symbol=n0]; total += reduce(load(x + iota[n0]))
 
-N is a length that no real tile has, and `extent` gives the true length of every axis that has it. Sound when the
-loop only slides the tile along, its reductions run along that axis, and no pass touches what another one writes.
-No integer may overflow for having been stretched: see `overflow_readers`.
+The grid is such a loop too, so neighbouring programs become one tile. To *stretch* a tile is to give its sliding axis
+the symbolic length. The rewrite is sound when all of these hold, and `_analyse` checks them in this order:
+
+1. Everything that the loop's roots read only slides along one axis, and its reductions run along that axis.
+2. The loop carries only induction variables and the running totals of those reductions.
+3. No iteration touches memory that another one writes.
+4. Each tile has at most one sliding axis, and is indexed plainly along it.
+
+Also, no integer may overflow just for having been stretched. Those that might are first widened to 64 bits.
+
+A position on an axis must fit an i32, so a loop remains in general. Each of its iterations stands for as many of the
+old ones as fit.
 """
 
-import bisect
-import math
-from collections import Counter
+from dataclasses import dataclass, field
 
-from tritonrv.compiler.analysis.aliasing import Access, Aliasing
-from tritonrv.compiler.analysis.expressions import Expr, Index, variables_of
+from tritonrv.compiler.analysis.combiners import may_regroup, plain_combiner
+from tritonrv.compiler.analysis.dependence import Dependences
+from tritonrv.compiler.analysis.expressions import Index, variables_of
 from tritonrv.compiler.analysis.indexing import Indexer, fits
+from tritonrv.compiler.analysis.pointers import Aliasing
 from tritonrv.compiler.analysis.sliding import Sliding
-from tritonrv.compiler.analysis.tile_graph import Use
-from tritonrv.compiler.codegen.regions import plain_combiner
-from tritonrv.compiler.codegen.summation import may_regroup
+from tritonrv.compiler.analysis.tile_graph import Element
+from tritonrv.compiler.analysis.uses import Uses
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
-from tritonrv.compiler.ir.ops import ELEMENTWISE, FLOAT_ARITHMETIC, VIEWS
-from tritonrv.compiler.ir.types import I64, MAX_SYMBOLIC_LENGTH, PTR, Shape, Symbol, Type
+from tritonrv.compiler.ir.rewrite import clone
+from tritonrv.compiler.ir.types import I64, MAX_SYMBOLIC_LENGTH, PTR, Symbol, Type
 from tritonrv.compiler.options import Options
-from tritonrv.compiler.transforms.lazy_loops import MOST_REPEATED_OPS
+from tritonrv.compiler.recursion import Recursive, solve
+from tritonrv.compiler.transforms.lazy_loops import MAX_REPEATED_OPS
 from tritonrv.compiler.transforms.widening import widen_operands
 
-_STRETCHABLE = ELEMENTWISE | VIEWS | {"const", "iota"}
-_ALLOWED = _STRETCHABLE | {"load", "store", "reduce", "for", "if"}
+# A tile from before the loop is copied at the new length, which is possible only for these.
+_COPYABLE = (ops.Elementwise, ops.View, ops.Const, ops.Iota)
+
+
+@dataclass
+class _Coalescing:
+    """A loop that can be coalesced, and how."""
+
+    loop: ops.For
+    sliding: Sliding
+    roots: dict[ops.Root, Index]  # each with an index that has `sliding.position` on its sliding axis
+    stretched_ops: dict[Op, Index] = field(default_factory=dict)  # the other ops in the loop that have such an axis
+
+    def sliding_axis(self, index: Index) -> int | None:
+        return next((axis for axis, at in enumerate(index) if self.sliding.position in at.variables), None)
 
 
 def coalesce_loops(kernel: Kernel, options: Options) -> Kernel:
-    """Changes the kernel in place."""
+    """Changes the kernel in place. Inner loops come first."""
     indexer = Indexer(kernel)
-    aliasing = Aliasing(kernel, options, indexer)
-
-    def analyse(loop: Op) -> "_Merger | None":
-        merger = _Merger(loop, indexer, aliasing)
-        return merger if merger.is_sound() else None
-
-    merged = 0
+    dependences = Dependences(indexer, Aliasing(kernel, options.overlapping))
+    symbols_made = 0
     for block in reversed(kernel.body.blocks()):
-        for loop in [op for op in block.ops if _is_candidate(op)]:
-            merger = analyse(loop)
-            if merger and (readers := merger.overflow_readers()):
-                exact = {op for op in readers if op.name == "addptr" or indexer.is_exact(op)}
-                widen_operands(kernel, exact, indexer)
+        for loop in [op for op in block.ops if isinstance(op, ops.For) and _is_candidate(op)]:
+            plan = _analyse(loop, dependences)
+            if plan and (readers := _readers_of_new_overflows(plan, indexer)):
+                widenable = {op for op in readers if isinstance(op, ops.AddPtr) or indexer.looks_into(op)}
+                widen_operands(kernel, widenable, indexer)
                 indexer.refresh(loop)
-                merger = analyse(loop)
-                if merger and merger.overflow_readers():
+                plan = _analyse(loop, dependences)
+                if plan and _readers_of_new_overflows(plan, indexer):
                     continue
-            if merger:
-                merged += 1
-                merger.stretch(block, Symbol(merged - 1))
+            if plan:
+                before = Builder(Block(), loop.loc)
+                _stretch_tiles(before, plan, Symbol(symbols_made), indexer)
+                _replace_loop(before, plan, Symbol(symbols_made))
+                position = block.ops.index(loop)
+                block.ops[position : position + 1] = before.block.ops
+                symbols_made += 1
                 indexer.refresh(loop)
     return kernel
 
 
-def _is_candidate(loop: Op) -> bool:
-    if loop.name != "for" or loop.attrs.get("lazy") or not 0 < (loop.operands[2].constant or 0) < MAX_SYMBOLIC_LENGTH:
+def _is_candidate(loop: ops.For) -> bool:
+    """Whether the loop has a constant step, and holds only lazy ops, scalar ops, and stores and reductions of tiles."""
+    if loop.lazy or not 0 < (loop.step.constant or 0) < MAX_SYMBOLIC_LENGTH:
         return False
-    roots = {op for op in loop.regions[0].ops if op.name in ("store", "reduce") and op.operands[0].shape}
-    for op in loop.regions[0].walk():
-        if op.name not in _ALLOWED or op.attrs.get("volatile") or (op.name in ("store", "reduce") and op not in roots):
-            return False
-        if op.name in ("for", "if") and any(result.shape for result in op.results) and not op.attrs.get("lazy"):
-            return False
-        if op.name == "reshape" and not op.result.shape:
-            return False
-    return bool(roots)
+    roots = {op for op in loop.body.ops if isinstance(op, (ops.Store, ops.Reduce)) and op.domain}
+
+    def is_allowed(op: Op) -> bool:
+        if isinstance(op, (ops.For, ops.If)):
+            return op.lazy or not any(result.shape for result in op.results)
+        if isinstance(op, ops.Load):
+            return not op.volatile
+        if isinstance(op, ops.Reshape):
+            return bool(op.result.shape)
+        return op in roots or isinstance(op, _COPYABLE)
+
+    return bool(roots) and all(map(is_allowed, loop.body.walk()))
 
 
-class _Merger:
-    def __init__(self, loop: Op, indexer: Indexer, aliasing: Aliasing) -> None:
-        self.loop, self.body, self.indexer, self.aliasing = loop, loop.regions[0], indexer, aliasing
-        self.roots = [op for op in self.body.ops if op.name in ("store", "reduce")]
-        self.indices: dict[Op, Index] = {}  # where each op that is to be stretched is evaluated
+def _analyse(loop: ops.For, dependences: Dependences) -> _Coalescing | None:
+    indexer = dependences.indexer
+    plan = _find_sliding_axes(loop, indexer)
+    is_sound = (
+        plan
+        and _carries_only_totals(plan)
+        and dependences.iterations_are_independent(loop, plan.roots)
+        and _find_stretched_ops(plan, indexer)
+    )
+    return plan if is_sound else None
 
-    def is_sound(self) -> bool:
-        if sum(root.name == "reduce" for root in self.roots) > len(self.body.yields):
-            return False
-        for block in dict.fromkeys(
-            extent for extent in self.roots[0].operands[0].shape if isinstance(extent, int) and extent > 1
-        ):
-            self.sliding = Sliding(self.indexer, self.loop, block)
-            self.indices = {root: index for root in self.roots if (index := self._sliding_index(root))}
-            if len(self.indices) == len(self.roots):
-                return self._only_sums_are_carried() and self._passes_are_apart() and self._find_axes()
-        return False
 
-    def _sliding_index(self, root: Op) -> Index | None:
-        tile = root.operands[0]
-        for axis in [root.attrs["axis"]] if root.name == "reduce" else range(len(tile.shape)):
-            index = self.sliding.index(tile, axis)
-            if tile.shape[axis] == self.sliding.block and all(
-                map(self.sliding.holds, self.indexer.inputs(root, index))
-            ):
-                return index
+def _find_sliding_axes(loop: ops.For, indexer: Indexer) -> _Coalescing | None:
+    """Tries each length of the first root as the block, until every root has an axis of that length that slides."""
+    roots = [op for op in loop.body.ops if isinstance(op, ops.Root)]
+    if sum(isinstance(root, ops.Reduce) for root in roots) > len(loop.carried):
         return None
+    for block in dict.fromkeys(length for length in roots[0].domain if isinstance(length, int) and length > 1):
+        sliding = Sliding(indexer, loop, block)
+        indices = {root: index for root in roots if (index := _sliding_index(root, sliding, indexer))}
+        if len(indices) == len(roots):
+            return _Coalescing(loop, sliding, indices)
+    return None
 
-    def _moves(self, arg: Value) -> bool:
-        return not arg.shape and self.indexer.element(arg, ()) in self.sliding.moves
 
-    def _only_sums_are_carried(self) -> bool:
-        """Each carried value is a counter or takes in one reduction, and nothing else sees a reduction's result."""
-        uses = Counter([value for op in self.body.walk() for value in op.operands] + self.body.yields)
-        reductions = {root.results[0]: plain_combiner(root) for root in self.roots if root.name == "reduce"}
-        for arg, new in zip(self.body.args[1:], self.body.yields, strict=True):
-            if self._moves(arg):
+def _sliding_index(root: ops.Root, sliding: Sliding, indexer: Indexer) -> Index | None:
+    for axis in [root.axis] if isinstance(root, ops.Reduce) else range(len(root.domain)):
+        index = sliding.index(root.domain, axis)
+        if root.domain[axis] == sliding.block and all(map(sliding.slides, indexer.inputs(root, index))):
+            return index
+    return None
+
+
+def _carries_only_totals(plan: _Coalescing) -> bool:
+    """Whether each carried value is an induction variable or the total of one reduction, which nothing else sees."""
+    loop, uses = plan.loop, Uses(plan.loop.body)
+    unclaimed = {root.results[0]: plain_combiner(root) for root in plan.roots if isinstance(root, ops.Reduce)}
+    for total, new_total in zip(loop.carried, loop.body.yields, strict=True):
+        if plan.sliding.is_induction_variable(total):
+            continue
+        update = new_total.defined_by(ops.Binary)
+        if not update or total not in update.operands:
+            return False
+        part = update.right if update.left is total else update.left
+        if unclaimed.pop(part, None) != update.name or not may_regroup(update.name, total.dtype):
+            return False
+        if any(uses.count(value) != 1 for value in (total, part, new_total)):
+            return False
+    return not unclaimed
+
+
+def _find_stretched_ops(plan: _Coalescing, indexer: Indexer) -> bool:
+    """Fills in `plan.stretched_ops`. Returns False unless each tile has one plain axis to stretch, or none."""
+    sliding = plan.sliding
+    axis_of: dict[Value, int | None] = {}
+    for root, root_index in plan.roots.items():
+        repeated_ops = 0
+        for value, index in indexer.reach(indexer.inputs(root, root_index)):
+            axis, is_inside = plan.sliding_axis(index), value in sliding.inside
+            if is_inside and axis_of.setdefault(value, axis) != axis:
+                return False  # it is used in two ways
+            if axis is None:
                 continue
-            part = next((value for value in (new.op.operands if new.op else ()) if value is not arg), arg)
-            if not new.op or arg not in new.op.operands or reductions.pop(part, None) != new.op.name:
+            is_plain = index[axis] == sliding.position.expr and plan.sliding_axis(index[axis + 1 :]) is None
+            if not is_plain or value.shape[axis] != sliding.block or value in sliding.loop_args:
                 return False
-            if not uses[arg] == uses[part] == uses[new] == 1 or not may_regroup(new.op.name, new.dtype):
+            if not is_inside and not value.defined_by(*_COPYABLE):
                 return False
-        return not reductions
+            if is_inside and value.op:
+                plan.stretched_ops[value.op] = index
+            if value.defined_by(ops.FloatArithmetic) and variables_of(index) != variables_of(root_index):
+                repeated_ops += 1
+        if repeated_ops > MAX_REPEATED_OPS:
+            return False  # they would be computed again for each row, since a stretched tile can't be materialised
+    return True
 
-    def _passes_are_apart(self) -> bool:
-        """Whether the iterations are independent.
 
-        A load that a store overwrites before a later root uses it would need a buffer as long as the whole loop, so
-        that counts as a dependence.
-        """
-        position = {op: at for at, op in enumerate(self.body.ops)}
-        stores = [Access(root, self.indices[root]) for root in self.roots if root.name == "store"]
-        scalars = [op for op in self.body.walk() if op.name == "load" and not op.result.shape]
-        # Stores that go to the same addresses meet the same accesses, so they are tried as one.
-        alike: dict[tuple[Expr, int], list[Access]] = {}
-        for store in stores:
-            alike.setdefault((self.indexer.address(store.op, store.index), store.size), []).append(store)
-        for store, *_ in alike.values():
-            if any(self.aliasing.share_memory(store.op, load) for load in scalars):
-                return False
-        for root in self.roots:
-            for access in self.aliasing.of_root(root, self.indices[root]):
-                for group in alike.values():
-                    if not self.aliasing.share_memory(group[0].op, access.op):
-                        continue
-                    if access.op not in position or not self.aliasing.in_step(group[0], access, group[0].index):
-                        return False
-                    following = bisect.bisect(group, position[access.op], key=lambda store: position[store.op])
-                    if not access.writes and following < len(group) and position[group[following].op] < position[root]:
-                        return False
-        return True
+def _readers_of_new_overflows(plan: _Coalescing, indexer: Indexer) -> set[Op]:
+    """The ops that would widen or compare an integer which might overflow only because it has been stretched.
 
-    def _axis(self, index: Index) -> int | None:
-        return next((at for at, position in enumerate(index) if self.sliding.element in position.variables), None)
+    An operand that slides takes just the values that it took in the loop. One that doesn't, like `iota * stride` in
+    `(x + start * stride) + iota * stride`, takes new ones, about which its `no_wrap` mark says nothing.
+    """
 
-    def _find_axes(self) -> bool:
-        """Each tile made in the loop must have one plain axis to stretch, or none."""
-        axes: dict[Value, int | None] = {}
-        for root in self.roots:
-            repeated, everywhere = 0, variables_of(self.indices[root])
-            for value, index in self.indexer.reach(self.indexer.inputs(root, self.indices[root])):
-                axis = self._axis(index)
-                if value in self.sliding.inside and axes.setdefault(value, axis) != axis:
-                    return False
-                if axis is None:
-                    continue
-                if index[axis] != self.sliding.element.expr or self._axis(index[axis + 1 :]) is not None:
-                    return False
-                if value.shape[axis] != self.sliding.block or value in self.sliding.carried:
-                    return False
-                if value not in self.sliding.inside and not value.made_by(*_STRETCHABLE):
-                    return False
-                if value.op and value in self.sliding.inside:
-                    self.indices[value.op] = index
-                repeated += bool(value.made_by(*FLOAT_ARITHMETIC)) and variables_of(index) != everywhere
-            if repeated > MOST_REPEATED_OPS:
-                return False  # it would be computed again for each row, since it can't be kept
-        return True
+    def is_safe(operand: Element) -> bool:
+        dtype = operand.value.dtype
+        if dtype.kind != "int" or plan.sliding_axis(operand.at) is None or plan.sliding.slides(operand):
+            return True
+        return fits(indexer.expr(operand), dtype)
 
-    def overflow_readers(self) -> set[Op]:
-        """The ops that would widen or compare an integer which might overflow only because it has been stretched.
+    inputs = [element for root, index in plan.roots.items() for element in indexer.inputs(root, index)]
+    readers: set[Op] = set()
+    for op, index in indexer.lazy_ops(inputs, ops.SExt, ops.ZExt, ops.AddPtr, ops.ICmp):
+        wraps_with_its_offset = isinstance(op, ops.AddPtr) and op.offset.dtype is I64
+        if not wraps_with_its_offset and not all(map(is_safe, indexer.inputs(op, index))):
+            readers.add(op)
+    return readers
 
-        An operand that slides takes just the values that it took in the loop. One that doesn't, like `iota * stride`
-        in `(x + start * stride) + iota * stride`, takes new ones, about which its `no_wrap` mark says nothing.
-        """
 
-        def is_safe(use: Use) -> bool:
-            dtype = use[0].dtype
-            if dtype.kind != "int" or self._axis(use[1]) is None or self.sliding.holds(use):
-                return True
-            return fits(self.indexer.form(*use), dtype)
+def _stretch_tiles(before: Builder, plan: _Coalescing, length: Symbol, indexer: Indexer) -> None:
+    """Tiles in the loop are stretched in place. Those from before it may have other users, so they are copied."""
+    copies: dict[tuple[Op, int], Op] = {}
 
-        uses = [use for root in self.roots for use in self.indexer.inputs(root, self.indices[root])]
-        return {
-            op
-            for op, index in self.indexer.made_by(uses, "sext", "zext", "addptr", "icmp")
-            if not (op.name == "addptr" and op.operands[1].dtype is I64)  # an address wraps as its offset does
-            if not all(map(is_safe, self.indexer.inputs(op, index)))
-        }
+    def stretched_type(tile: Value, axis: int) -> Type:
+        return Type(tile.dtype, (*tile.shape[:axis], length, *tile.shape[axis + 1 :]))
 
-    def stretch(self, block: Block, length: Symbol) -> None:
-        b = Builder(Block(), self.loop.loc)
-        copies: dict[tuple[Op, int], Op] = {}
+    def stretched(element: Element) -> Recursive[Element, Value]:
+        value, op, axis = element.value, element.value.op, plan.sliding_axis(element.at)
+        if axis is None or op is None or value in plan.sliding.inside:
+            return value
+        if (op, axis) not in copies:
+            operands = yield indexer.inputs(op, element.at)
+            before.loc = op.loc
+            types = [stretched_type(result, axis) for result in op.results]
+            regions = [clone(region, op.loc) for region in op.regions]
+            copies[op, axis] = before.emit(op.name, operands, types, regions, **op.attrs)
+        return copies[op, axis].results[op.results.index(value)]
 
-        def longer(value: Value, axis: int) -> Type:
-            shape: Shape = (*value.shape[:axis], length, *value.shape[axis + 1 :])
-            return Type(value.dtype, shape)
+    indices: dict[Op, Index] = dict([*plan.roots.items(), *plan.stretched_ops.items()])
+    known: dict[Element, Value] = {}
+    new_inputs = {
+        op: [solve(element, stretched, known) for element in indexer.inputs(op, index)] for op, index in indices.items()
+    }
+    for op, inputs in new_inputs.items():
+        regions = op.regions if isinstance(op, ops.Control) else []
+        remaining = iter(inputs)
+        for values in (op.operands, *(region.yields for region in regions)):
+            values[:] = [next(remaining) for _ in values]
+        axis = plan.sliding_axis(indices[op])
+        assert axis is not None
+        defined = [] if isinstance(op, ops.Reduce) else op.results + [arg for region in regions for arg in region.args]
+        for tile in [value for value in defined if value.shape]:
+            tile.type = stretched_type(tile, axis)
 
-        def stretched(use: Use) -> Value:
-            (value, index), axis = use, self._axis(use[1])
-            if axis is None or value in self.sliding.inside or not value.op:
-                return value
-            op = value.op
-            if (op, axis) not in copies:
-                operands = list(map(stretched, self.indexer.inputs(op, index)))
-                b.loc = op.loc
-                copies[op, axis] = b.emit(
-                    op.name, operands, [longer(v, axis) for v in op.results], op.regions, **op.attrs
-                )
-            return copies[op, axis].results[op.results.index(value)]
 
-        inputs = {op: list(map(stretched, self.indexer.inputs(op, index))) for op, index in self.indices.items()}
-        for op, values in inputs.items():
-            regions = op.regions if op.name in ("for", "if") else []
-            for place in (op.operands, *(region.yields for region in regions)):
-                place[:], values = values[: len(place)], values[len(place) :]
-            made = [] if op.name == "reduce" else op.results + [arg for region in regions for arg in region.args]
-            for value in made:
-                value.type = longer(value, self._axis(self.indices[op]) or 0) if value.shape else value.type
-        self._count_passes(b, length)
-        at = block.ops.index(self.loop)
-        block.ops[at : at + 1] = b.block.ops
+def _replace_loop(before: Builder, plan: _Coalescing, length: Symbol) -> None:
+    """Appends the loop with a longer step, or just its body if a single iteration is sure to cover all the old ones."""
+    loop, body, block = plan.loop, plan.loop.body, plan.sliding.block
+    old_counter, old_step = loop.counter, loop.step.constant
+    max_old_iterations = MAX_SYMBOLIC_LENGTH // block
+    loop.start, loop.stop = (
+        before.resize(bound, I64) if bound.constant is None else before.const(bound.constant, I64)
+        for bound in (loop.start, loop.stop)
+    )
+    loop.step = before.const(old_step * max_old_iterations, I64)
+    runs_once = loop.max_trips is not None and loop.max_trips <= max_old_iterations and not loop.results
+    counter = body.args[0] = loop.start if runs_once else Value(Type(I64))
 
-    def _count_passes(self, before: Builder, length: Symbol) -> None:
-        """Let each pass of the loop stand for as many old ones as fit in an axis."""
-        loop, body, old = self.loop, self.body, self.body.args[0]
-        step, most = loop.operands[2].constant, MAX_SYMBOLIC_LENGTH // self.sliding.block
-        start, stop = (
-            before.resize(bound, I64) if bound.constant is None else before.const(bound.constant, I64)
-            for bound in loop.operands[:2]
-        )
-        loop.operands[:3] = start, stop, before.const(step * most, I64)
-        once = loop.attrs.get("max_trips", math.inf) <= most and not loop.results
-        counter = body.args[0] = start if once else Value(Type(I64))
-        b = Builder(Block(), loop.loc)
-        left = b.apply("add", b.apply("sub", stop, counter), b.const(step - 1, I64))
-        passes = b.apply("udiv", left, b.const(step, I64))
-        passes = passes if once else b.apply("umin", passes, b.const(most, I64))
-        b.emit("extent", [b.apply("mul", passes, b.const(self.sliding.block, I64))], symbol=length)
-        narrowed = counter if old.dtype is I64 else b.apply("trunc", counter, dtype=old.dtype, lossless=True)
-        body.replace_uses({old: narrowed})
-        b.block.ops += body.ops
-        for at, arg in enumerate(body.args[1:]):
-            if self._moves(arg):
-                new, now = (b.apply("bitcast", v, dtype=I64) if arg.dtype is PTR else v for v in (body.yields[at], arg))
-                moved = b.apply("mul", b.apply("sub", new, now), b.resize(passes, now.dtype))
-                body.yields[at] = (
-                    b.apply("addptr", arg, moved, size=1) if arg.dtype is PTR else b.apply("add", arg, moved)
-                )
-        body.ops = b.block.ops
-        before.block.ops += body.ops if once else [loop]
+    b = Builder(Block(), loop.loc)
+    rounded_up = b.apply("add", b.apply("sub", loop.stop, counter), b.const(old_step - 1, I64))
+    old_iterations = b.apply("udiv", rounded_up, b.const(old_step, I64))
+    if not runs_once:
+        old_iterations = b.apply("umin", old_iterations, b.const(max_old_iterations, I64))
+    b.emit("extent", [b.apply("mul", old_iterations, b.const(block, I64))], symbol=length)
+    if old_counter.dtype is not I64:
+        counter = b.apply("trunc", counter, dtype=old_counter.dtype, lossless=True)
+    body.replace_uses({old_counter: counter})
+    b.block.ops += body.ops
+    for position, carried in enumerate(loop.carried):
+        if plan.sliding.is_induction_variable(carried):
+            body.yields[position] = _extrapolated(b, carried, body.yields[position], old_iterations)
+    body.ops = b.block.ops
+    before.block.ops += body.ops if runs_once else [loop]
+
+
+def _extrapolated(b: Builder, now: Value, after_one: Value, iterations: Value) -> Value:
+    """The value of an induction variable after some iterations, given what it is after one."""
+    if now.dtype is PTR:
+        increment = b.apply("sub", b.apply("bitcast", after_one, dtype=I64), b.apply("bitcast", now, dtype=I64))
+        return b.apply("addptr", now, b.apply("mul", increment, iterations), size=1)
+    increment = b.apply("sub", after_one, now)
+    return b.apply("add", now, b.apply("mul", increment, b.resize(iterations, now.dtype)))

@@ -1,133 +1,156 @@
-"""Recognises combiners that only pick the larger or the smaller of two, however they are written.
+"""Recognises the combiners that only pick the larger or the smaller of two values, however they are written.
 
-    reduce(x) { select(a > b or a != a, a, b) }    ->    select(any(x != x), NaN, max(x))
+    reduce(x) { select(a > b or a != a, a, b) }                ->    select(any(x != x), NaN, max(x))
     reduce(x, i) { the larger x; of equals, the smaller i }    ->    m = max(x); min(select(x == m, i, MAX))
 
-RVV has instructions for the right-hand sides. A region that only compares and selects can tell nothing about its
-arguments but their order, so trying each order proves what it does.
+RVV has instructions for the right-hand sides, while any other combiner needs a tree of slides.
+
+The rewrite is sound because a region that only compares and selects can tell nothing about its arguments but their
+order. Running it once on each possible order therefore proves what it does for all values.
 """
 
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from tritonrv.compiler.codegen.regions import identity_of
+from tritonrv.compiler.analysis.combiners import identity_of
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
 from tritonrv.compiler.ir.rewrite import Rewriter, rewrite
 from tritonrv.compiler.ir.simplify import simplify
-from tritonrv.compiler.ir.types import I1, I8, INTEGERS, PTR, Type
-from tritonrv.compiler.transforms.expansion import combiner
+from tritonrv.compiler.ir.types import I1, I8, INTEGERS, PTR
 
+# By an op's name, or by the relation that a comparison's predicate ends in.
 _OPERATORS: dict[str, Callable[..., float]] = {
     "and": operator.and_, "or": operator.or_, "xor": operator.xor, "select": lambda c, a, b: a if c else b,
-    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    "eq": operator.eq, "ne": operator.ne, "lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge,
 }  # fmt: skip
+_SMALL, _LARGE = 1.0, 2.0
+_ORDERS_OF_INDICES = ((0, 1), (1, 0), (0, 0))
+
+
+@dataclass(frozen=True)
+class _Extreme:
+    combiner: str  # the plain op that picks the same value, NaN aside
+    nan_wins: bool = False
 
 
 def recognise_extremes(kernel: Kernel) -> Kernel:
-    found = {op: kind for op in kernel.body.walk() if op.name == "reduce" and (kind := _classify(op))}
+    found = {reduction: extreme for reduction in kernel.body.find(ops.Reduce) if (extreme := _classify(reduction))}
 
     def rule(b: Rewriter, op: Op, operands: list[Value]) -> list[Value] | None:
-        return _replace(b, op, operands, *found[op]) if op in found else None
+        return _replace(b, operands, op.axis, found[op]) if isinstance(op, ops.Reduce) and op in found else None
 
     return simplify(rewrite(kernel, rule)) if found else kernel
 
 
+def _classify(reduction: ops.Reduce) -> _Extreme | None:
+    region, tiles = reduction.combiner, reduction.tiles
+    call = region.yields[0].defined_by(ops.Math)
+    if call and len(tiles) == 1 and set(call.arguments) == set(region.args):
+        combiner = {"maximum": "fmax", "minimum": "fmin"}.get(call.function)
+        return _Extreme(combiner, nan_wins=True) if combiner else None
+    has_indices = len(tiles) == 2 and tiles[1].dtype.kind == "int"
+    if not (has_indices or len(tiles) == 1) or any(tile.dtype in (I1, PTR) for tile in tiles):
+        return None
+    if not _only_compares(region):
+        return None
+
+    if _prefers(region, _LARGE, _SMALL):
+        direction = "max"
+    elif _prefers(region, _SMALL, _LARGE):
+        direction = "min"
+    else:
+        return None
+    if not tiles[0].dtype.is_float:
+        return _Extreme(f"s{direction}")
+    # If a NaN wins from one side only, the combiner isn't commutative, and any of its answers will do.
+    with_nan = (_run(region, (_SMALL, 0), (math.nan, 1)), _run(region, (math.nan, 0), (_SMALL, 1)))
+    nan_wins = all(math.isnan(results[0]) for results in with_nan)
+    return None if nan_wins and not _prefers(region, math.nan, _SMALL) else _Extreme(f"f{direction}", nan_wins)
+
+
 def _only_compares(region: Block) -> bool:
-    """Whether it does no more than compare like with like, combine the answers, and select."""
-    count = len(region.yields)
-    kinds = {arg: at % count for at, arg in enumerate(region.args)}
+    """Whether the region does no more than compare like with like as signed, combine the answers, and select."""
+    tile_count = len(region.yields)
+    tile_of = {arg: position % tile_count for position, arg in enumerate(region.args)}  # whose element a value is
     for op in region.ops:
-        if op.name in ("icmp", "fcmp", "select") and op.operands[-1].dtype is not I1:
-            a, b = op.operands[-2:]
-            if a not in kinds or kinds[a] != kinds.get(b):
+        if isinstance(op, ops.ICmp) and op.predicate.startswith("u"):
+            return False
+        if isinstance(op, (ops.Comparison, ops.Select)) and op.operands[-1].dtype is not I1:
+            first, second = op.operands[-2:]
+            if first not in tile_of or tile_of[first] != tile_of.get(second):
                 return False
-            kinds.update({op.result: kinds[a]} if op.name == "select" else {})
-        elif op.name not in ("and", "or", "xor", "select") or op.result.dtype is not I1:
+            if isinstance(op, ops.Select):
+                tile_of[op.result] = tile_of[first]
+        elif not isinstance(op, (ops.And, ops.Or, ops.Xor, ops.Select)) or op.result.dtype is not I1:
             return False
-        if any(value.dtype is I1 and value.op not in region.ops and value.constant is None for value in op.operands):
-            return False
-    return [kinds.get(value) for value in region.yields] == list(range(count))
+        truth_values = [value for value in op.operands if value.dtype is I1 and value.constant is None]
+        if any(value.op not in region.ops for value in truth_values):
+            return False  # it depends on something from outside
+    return [tile_of.get(value) for value in region.yields] == list(range(tile_count))
 
 
-def _run(region: Block, args: Sequence[float]) -> list[float]:
-    values = dict(zip(region.args, args, strict=True))
+def _prefers(region: Block, winner: float, loser: float) -> bool:
+    """Whether the combiner picks `winner` from either side, with its index, and the smaller index of two winners."""
+    for i, j in _ORDERS_OF_INDICES:
+        trials = [((winner, i), (loser, j), i), ((loser, i), (winner, j), j), ((winner, i), (winner, j), min(i, j))]
+        for earlier, later, winning_index in trials:
+            results = _run(region, earlier, later)
+            expected = [winner, winning_index][: len(results)]
+            if repr(results) != repr(expected):  # as text, so that a NaN equals a NaN
+                return False
+    return True
+
+
+def _run(region: Block, earlier: tuple[float, int], later: tuple[float, int]) -> list[float]:
+    """Runs the combiner on two pairs of a value and an index. A combiner of one tile ignores the indices."""
+    tile_count = len(region.yields)
+    values = dict(zip(region.args, [*earlier[:tile_count], *later[:tile_count]], strict=True))
     for op in region.ops:
-        name = op.attrs["predicate"][-2:] if "predicate" in op.attrs else op.name
-        values[op.result] = _OPERATORS[name](*(values.get(value, value.constant) for value in op.operands))
+        apply = _OPERATORS[op.predicate[-2:] if isinstance(op, ops.Comparison) else op.name]
+        values[op.result] = apply(*(values.get(operand, operand.constant) for operand in op.operands))
     return [values[value] for value in region.yields]
 
 
-def _classify(op: Op) -> tuple[str, bool] | None:
-    """The op that picks the same value, and whether a NaN always wins."""
-    (region,), dtype = op.regions, op.operands[0].dtype
-    whole = region.yields[0].made_by("math")
-    if whole and len(op.operands) == 1 and set(whole.operands) == set(region.args):
-        return {"maximum": ("fmax", True), "minimum": ("fmin", True)}.get(whole.attrs["function"])
-    indexed = len(op.operands) == 2 and op.operands[1].dtype.kind == "int"
-    if not (indexed or len(op.operands) == 1) or any(tile.dtype in (I1, PTR) for tile in op.operands):
-        return None
-    if not _only_compares(region) or any(
-        each.name == "icmp" and each.attrs["predicate"][0] == "u" for each in region.ops
-    ):
-        return None
-
-    def picks(a: float, b: float, winner: Callable[[int, int], tuple[float, int]]) -> bool:
-        for i, j in ((0, 1), (1, 0), (0, 0)):
-            got = _run(region, [a, i, b, j] if indexed else [a, b])
-            if repr(got) != repr(list(winner(i, j))[: len(got)]):
-                return False
-        return True
-
-    def prefers(good: float, bad: float) -> bool:
-        wins = picks(good, bad, lambda i, _: (good, i)) and picks(bad, good, lambda _, j: (good, j))
-        return wins and picks(good, good, lambda i, j: (good, min(i, j)))
-
-    name = "max" if prefers(2.0, 1.0) else "min" if prefers(1.0, 2.0) else None
-    if not name:
-        return None
-    if not dtype.is_float:
-        return f"s{name}", False
-    nan_wins = all(
-        math.isnan(_run(region, [a, 0, b, 1] if indexed else [a, b])[0]) for a, b in ((1.0, math.nan), (math.nan, 1.0))
-    )
-    # If a NaN wins from one side only, the combiner isn't commutative, and any of its answers will do.
-    return None if nan_wins and not prefers(math.nan, 1.0) else (f"f{name}", nan_wins)
+def _replace(b: Builder, tiles: Sequence[Value], axis: int, extreme: _Extreme) -> list[Value]:
+    values = tiles[0]
+    best = b.reduce(extreme.combiner, values, axis)
+    if extreme.nan_wins:
+        nans = b.apply("zext", _is_nan(b, values), dtype=I8)
+        has_nan = b.apply("trunc", b.reduce("or", nans, axis), dtype=I1)
+        best = b.apply("select", has_nan, b.const(math.nan, values.dtype), best)
+    return [best] if len(tiles) == 1 else _with_index(b, best, values, tiles[1], axis)
 
 
-def _replace(b: Builder, op: Op, tiles: list[Value], name: str, nan_wins: bool) -> list[Value]:
-    x, axis, shape = tiles[0], op.attrs["axis"], op.results[0].shape
+def _with_index(b: Builder, best: Value, values: Value, indices: Value, axis: int) -> list[Value]:
+    """The extreme, and the smallest index at which it stands."""
+    with_axis = b.reshape(best, (*best.shape[:axis], 1, *best.shape[axis:])) if best.shape else best
+    best_everywhere = b.broadcast(with_axis, values.shape)
 
-    def reduced(name: str, tile: Value) -> Value:
-        return b.emit("reduce", [tile], [Type(tile.dtype, shape)], [combiner(b, name, tile.dtype)], axis=axis).result
+    def first_where(is_hit: Value) -> Value:
+        no_index = b.const(identity_of("smin", indices.dtype), indices.dtype)
+        return b.reduce("smin", b.apply("select", is_hit, indices, no_index), axis)
 
-    def is_nan(value: Value) -> Value:
-        return b.apply("fcmp", value, value, predicate="une")
+    if not values.dtype.is_float:
+        return [best, first_where(b.apply("icmp", values, best_everywhere, predicate="eq"))]
+    is_equal = b.apply("fcmp", values, best_everywhere, predicate="oeq")
+    both_are_nan = b.apply("and", _is_nan(b, values), _is_nan(b, best_everywhere))
+    index = first_where(b.apply("or", is_equal, both_are_nan))
 
-    best = reduced(name, x)
-    if nan_wins:
-        poisoned = b.apply("trunc", reduced("or", b.apply("zext", is_nan(x), dtype=I8)), dtype=I1)
-        best = b.apply("select", poisoned, b.const(math.nan, x.dtype), best)
-    if len(tiles) == 1:
-        return [best]
-    across = b.reshape(best, (*shape[:axis], 1, *shape[axis:])) if shape else best
-    wide, indices = b.broadcast(across, x.shape), tiles[1]
-
-    def first_where(hit: Value) -> Value:
-        last = b.const(identity_of("smin", indices.dtype), indices.dtype)
-        return reduced("smin", b.apply("select", hit, indices, last))
-
-    if not x.dtype.is_float:
-        return [best, first_where(b.apply("icmp", x, wide, predicate="eq"))]
-    equal = b.apply("fcmp", x, wide, predicate="oeq")
-    index = first_where(b.apply("or", equal, b.apply("and", is_nan(x), is_nan(wide))))
-    # The combiner takes -0 and +0 for a tie, and so keeps the first, but `fmax` and `fmin` order them.
-    is_zero = b.apply("fcmp", best, b.const(0, x.dtype), predicate="oeq")
-    with b.region() as with_zeros:
-        bits = [b.apply("bitcast", value, dtype=INTEGERS[x.dtype.bits]) for value in (x, wide)]
+    # The combiner takes -0 and +0 for a tie, and so keeps the first. `fmax` and `fmin` order them, so the sign of an
+    # extreme of zero may need mending.
+    is_zero = b.apply("fcmp", best, b.const(0, values.dtype), predicate="oeq")
+    with b.region() as mend_sign:
+        bits = [b.apply("bitcast", tile, dtype=INTEGERS[values.dtype.bits]) for tile in (values, best_everywhere)]
         first_of_that_sign = first_where(b.apply("icmp", *bits, predicate="eq"))
         other_zero_wins = b.apply("and", is_zero, b.apply("icmp", first_of_that_sign, index, predicate="ne"))
-        with_zeros.yields = [b.apply("select", other_zero_wins, b.apply("fneg", best), best)]
-    value = b.emit("if", [b.any_element(is_zero)], [best.type], [with_zeros, Block(yields=[best])], rare=True).result
-    return [value, index]
+        mend_sign.yields = [b.apply("select", other_zero_wins, b.apply("fneg", best), best)]
+    mended = b.emit("if", [b.any_element(is_zero)], [best.type], [mend_sign, Block(yields=[best])], rare=True)
+    return [mended.result, index]
+
+
+def _is_nan(b: Builder, value: Value) -> Value:
+    return b.apply("fcmp", value, value, predicate="une")

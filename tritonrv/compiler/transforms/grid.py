@@ -1,46 +1,53 @@
-"""Makes the grid a loop in the kernel itself, so that what no program id touches is computed once.
+"""Makes the grid a loop in the kernel itself, so that what no program id touches is computed only once.
 
-    while next < last:                      # at most one row of the grid at a time
-        for x in range(next % width, ...):  # `program_id(0)`
+A call runs the programs from `first` to `last - 1`, numbered with axis 0 fastest:
+
+    while next < last:                           # at most one row of the grid at a time
+        for x in range(next % width, ...):       # `program_id(0)`
             the program
-
-`launch {field}` reads the kernel function's own arguments: "first", "last", or an axis of the grid.
-A `natural` result or loop counter is from 0 to 2^31 - 1, and an `exact` trunc loses no bits.
-One with a `grid_axis` gives the program's id on that axis.
-A `for` with `most` goes round at least once, and at most that often.
 """
 
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Kernel, Op, Value
 from tritonrv.compiler.ir.rewrite import Rewriter, empty_body_like
 from tritonrv.compiler.ir.types import I32, I64, Type
 
-MOST_PROGRAMS = 1 << 14  # in one run of the inner loop, so that merging can make one tile of them all
+MAX_PROGRAMS_IN_A_ROW = 1 << 14  # The inner loop is cut at this, so that coalescing can make one tile of all of it.
 
 
 def loop_over_grid(kernel: Kernel) -> Kernel:
-    provided: dict[tuple[str, int], Value] = {}
+    program_ids: list[Value] = []
+    program_counts: list[Value] = []
 
     def rule(_: Rewriter, op: Op, operands: list[Value]) -> Value | None:
-        return provided.get((op.name, op.attrs.get("axis", 0)))
+        if isinstance(op, ops.ProgramId):
+            return program_ids[op.axis]
+        return program_counts[op.axis] if isinstance(op, ops.NumPrograms) else None
 
-    b = Rewriter(empty_body_like(kernel), kernel.loc, rule)
-    params = b.block.args
+    body = empty_body_like(kernel)
+    b = Rewriter(body, kernel.loc, rule)
     first, last = (b.emit("program_range", (), [Type(I64)], end=end).result for end in ("first", "last"))
     sizes = [b.emit("grid_size", (), [Type(I64)], axis=axis).result for axis in range(3)]
+    width, height, _ = sizes
     with b.region(Type(I64)) as test:
-        test.yields = [b.apply("icmp", test.args[0], last, predicate="ult"), test.args[0]]
+        (next_program,) = test.args
+        test.yields = [b.apply("icmp", next_program, last, predicate="ult"), next_program]
     with b.region(Type(I64)) as row:
-        start, line = b.apply("urem", row.args[0], sizes[0], non_negative=True), b.apply("udiv", row.args[0], sizes[0])
-        count = b.apply("umin", b.apply("sub", sizes[0], start), b.apply("sub", last, row.args[0]))
-        count = b.apply("umin", count, b.const(MOST_PROGRAMS, I64))
+        (next_program,) = row.args
+        start = b.apply("urem", next_program, width, non_negative=True)
+        row_number = b.apply("udiv", next_program, width)
+        count = b.apply("umin", b.apply("sub", width, start), b.apply("sub", last, next_program))
+        count = b.apply("umin", count, b.const(MAX_PROGRAMS_IN_A_ROW, I64))
         bounds = [start, b.apply("add", start, count), b.const(1, I64)]
         with b.region(Type(I64)) as program:
-            ids = [program.args[0], *(b.apply(name, line, sizes[1], non_negative=True) for name in ("urem", "udiv"))]
-            for axis in range(3):
-                provided["program_id", axis] = b.apply("trunc", ids[axis], dtype=I32, lossless=True, grid_axis=axis)
-                provided["num_programs", axis] = b.apply("trunc", sizes[axis], dtype=I32, lossless=True)
-            b.inline(kernel.body, params)
-        b.emit("for", bounds, (), [program], non_negative=True, max_trips=MOST_PROGRAMS)
-        row.yields = [b.apply("add", row.args[0], count)]
+            (x,) = program.args
+            y = b.apply("urem", row_number, height, non_negative=True)
+            z = b.apply("udiv", row_number, height, non_negative=True)
+            for axis, position in enumerate((x, y, z)):
+                program_ids.append(b.apply("trunc", position, dtype=I32, lossless=True, grid_axis=axis))
+                program_counts.append(b.apply("trunc", sizes[axis], dtype=I32, lossless=True))
+            b.inline(kernel.body, body.args)
+        b.emit("for", bounds, (), [program], non_negative=True, max_trips=MAX_PROGRAMS_IN_A_ROW)
+        row.yields = [b.apply("add", next_program, count)]
     b.emit("while", [first], [Type(I64)], [test, row])
-    return Kernel(kernel.name, b.block, kernel.loc)
+    return Kernel(kernel.name, body, kernel.loc)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import cast
 
 from tritonrv.artifacts.standalone import Recorder, read_explanation
-from tritonrv.compiler.pipeline import STAGES
+from tritonrv.compiler.pipeline import RENAMED_STAGES, STAGES
 from tritonrv.errors import Error
 from tritonrv.machine.files import suggest
 from tritonrv.plugin.current import current_device
@@ -34,6 +34,7 @@ class Subject:
 
     def stages(self, stage: str) -> list[tuple[str, str]]:
         """Each kernel's name, and its IR."""
+        stage = RENAMED_STAGES.get(stage, stage)
         if stage not in STAGE_NAMES:
             raise Error(f"there is no stage `{stage}`. {suggest(stage, STAGE_NAMES)}")
         if is_elf(self.file):

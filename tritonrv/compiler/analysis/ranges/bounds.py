@@ -1,48 +1,48 @@
-"""An upper bound on an integer's magnitude, as an expression in scalars that are known only at run time.
+"""An upper bound on an integer's magnitude, as a formula in scalars that are known only at run time.
 
 Bounds are computed in fp64, where they can't overflow. Its rounding can't hide an overflow either: an integer that is
 past the limit of i32 is past it by at least 1, which is far more than fp64 loses there, and the limit of i64 has room
 to spare.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
-from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.nodes import Value
-from tritonrv.compiler.ir.types import F64, DType
+from tritonrv.compiler.ir.types import DType
 
-# Two sides of a comparison are subtracted in an i64 register, so an i64 may use only a quarter of its range.
+# The two sides of a comparison are subtracted in an i64 register, so an i64 may use only a quarter of its range.
 LARGEST_I64_INDEX = 2**61
 TYPICAL_SCALAR = 2.0**14  # a generous size or stride
+BEFORE_LAUNCH = -1  # the position at which the host knows a scalar, before any point of the kernel
 
-_OPERATORS: dict[str, Callable[[float, float], float]] = {
+# A scalar is read for its magnitude, as unsigned, or as a modulus: its magnitude, but infinity for zero.
+Reading = Literal["signed", "unsigned", "modulus"]
+Operator = Literal["fadd", "fmul", "fdiv", "fmin", "fmax"]
+
+_OPERATORS: dict[Operator, Callable[[float, float], float]] = {
     "fadd": operator.add, "fmul": operator.mul, "fdiv": operator.truediv, "fmin": min, "fmax": max,
 }  # fmt: skip
 
 
 def limit_of(dtype: DType) -> int:
-    """The largest magnitude with which an integer of this type counts as exact."""
-    return min(2 ** (dtype.bits - 1) - 1, LARGEST_I64_INDEX)
+    """The largest magnitude that an integer of this type may have if it is to be treated as unbounded."""
+    return min((1 << (dtype.bits - 1)) - 1, LARGEST_I64_INDEX)
 
 
 @dataclass(frozen=True, eq=False)
 class Bound:
-    """A constant, a reading of one scalar, or one of `_OPERATORS` on two other bounds.
+    """A constant, a reading of one scalar, or an operator applied to two other bounds."""
 
-    A scalar is read as "signed" (its magnitude), as "unsigned", or as a "modulus" (its magnitude, or infinity for 0).
-    """
-
-    kind: str
+    kind: Literal["constant"] | Reading | Operator
     optimistic: float  # the bound's value if every scalar were 1
     typical: float  # its value if every scalar were `TYPICAL_SCALAR`
     operands: tuple["Bound", ...] = ()
     scalar: Value | None = None
-    # The position of the last scalar in it that the host does not know, or -1. It can't be checked before that point.
-    known_after: int = -1
-    of_any_value: bool = False  # it stems from the whole range of an i32 or i64, so it says nothing of real values
+    known_after: int = BEFORE_LAUNCH  # the position of its last scalar, before which it can't be checked
+    of_any_value: bool = False  # It stems from the whole range of an i32 or i64, so it says nothing of real values.
 
     @staticmethod
     def of(number: float) -> "Bound":
@@ -54,22 +54,16 @@ class Bound:
         return Bound("constant", largest, largest, of_any_value=dtype.bits >= 32)
 
     @staticmethod
-    def reading(kind: str, scalar: Value, known_after: int) -> "Bound":
+    def reading(kind: Reading, scalar: Value, known_after: int) -> "Bound":
         return Bound(kind, 1.0, TYPICAL_SCALAR, scalar=scalar, known_after=known_after)
 
     @property
     def is_constant(self) -> bool:
         return self.kind == "constant"
 
-    def _combine(self, kind: str, other: "Bound | float") -> "Bound":
-        other = other if isinstance(other, Bound) else Bound.of(other)
-        apply = _OPERATORS[kind]
-        optimistic = apply(self.optimistic, other.optimistic)
-        of_any_value = (all if kind == "fmin" else any)([self.of_any_value, other.of_any_value])
-        if self.is_constant and other.is_constant:
-            return Bound("constant", optimistic, optimistic, of_any_value=of_any_value)
-        typical, known_after = apply(self.typical, other.typical), max(self.known_after, other.known_after)
-        return Bound(kind, optimistic, typical, (self, other), None, known_after, of_any_value)
+    @property
+    def is_known_to_host(self) -> bool:
+        return self.known_after == BEFORE_LAUNCH
 
     def __add__(self, other: "Bound | float") -> "Bound":
         return self._combine("fadd", other)
@@ -86,34 +80,15 @@ class Bound:
     def at_least(self, other: "Bound | float") -> "Bound":
         return self._combine("fmax", other)
 
-
-class BoundWriter:
-    """Appends the scalar ops that compute bounds. `fetch` gives the value that stands here for a bound's scalar."""
-
-    def __init__(self, builder: Builder, fetch: Callable[[Value], Value]) -> None:
-        self.builder, self.fetch = builder, fetch
-        self._written: dict[Bound, Value] = {}
-
-    def is_within(self, bound: Bound, limit: int) -> Value:
-        return self.builder.apply("fcmp", self._write(bound), self.builder.const(limit, F64), predicate="ole")
-
-    def _write(self, bound: Bound) -> Value:
-        if bound not in self._written:
-            if bound.scalar:
-                value = self._read(bound.kind, self.fetch(bound.scalar))
-            elif bound.is_constant:
-                value = self.builder.const(bound.optimistic, F64)
-            else:
-                value = self.builder.apply(bound.kind, *[self._write(operand) for operand in bound.operands])
-            self._written[bound] = value
-        return self._written[bound]
-
-    def _read(self, kind: str, scalar: Value) -> Value:
-        b = self.builder
-        if kind == "unsigned":
-            return b.apply("uitofp", scalar, dtype=F64)
-        magnitude = b.apply("fabs", b.apply("sitofp", scalar, dtype=F64))
-        if kind == "signed":
-            return magnitude
-        is_zero = b.apply("icmp", scalar, b.const(0, scalar.dtype), predicate="eq")
-        return b.apply("select", is_zero, b.const(math.inf, F64), magnitude)
+    def _combine(self, kind: Operator, other: "Bound | float") -> "Bound":
+        other = other if isinstance(other, Bound) else Bound.of(other)
+        apply = _OPERATORS[kind]
+        optimistic, typical = apply(self.optimistic, other.optimistic), apply(self.typical, other.typical)
+        if kind == "fmin":
+            of_any_value = self.of_any_value and other.of_any_value
+        else:
+            of_any_value = self.of_any_value or other.of_any_value
+        if self.is_constant and other.is_constant:
+            return Bound("constant", optimistic, typical, of_any_value=of_any_value)
+        known_after = max(self.known_after, other.known_after)
+        return Bound(kind, optimistic, typical, (self, other), known_after=known_after, of_any_value=of_any_value)

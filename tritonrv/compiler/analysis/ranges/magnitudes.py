@@ -1,34 +1,35 @@
-"""A value-range analysis: bounds the magnitude of every integer in a kernel.
+"""A value-range analysis: it bounds the magnitude of every integer in a kernel.
 
 A bound is that of the op's result before it wraps. Wrapping never makes an integer larger in magnitude, so the bound
-also holds for the wrapped value, whatever happened to its operands. If it fits the type, the op did not wrap.
+also holds for the wrapped value, whatever happened to its operands. If the bound fits the type, the op did not wrap.
 """
 
+import math
+
 from tritonrv.compiler.analysis.positions import Positions
-from tritonrv.compiler.analysis.ranges.bounds import Bound
+from tritonrv.compiler.analysis.ranges.bounds import BEFORE_LAUNCH, Bound, Reading
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Kernel, Op, Value
-from tritonrv.compiler.ir.ops import INTEGER_BINARY, VIEWS
 from tritonrv.compiler.ir.types import I1, DType
 
 # Scalar ops that have no effect and can't trap, so that a check may compute them again at an earlier point.
-REPEATABLE = INTEGER_BINARY | {"const", "grid_size", "sext", "zext", "trunc", "icmp", "select"}
-MAY_WRAP = frozenset({"add", "sub", "mul", "shl", "trunc"})
+_REPEATABLE = (ops.IntegerBinary, ops.Const, ops.GridSize, ops.SExt, ops.ZExt, ops.Trunc, ops.ICmp, ops.Select)
 # A negative operand makes the results of these huge, and a magnitude can't rule one out.
-_READS_UNSIGNED = frozenset({"udiv", "urem", "lshr", "zext", "umin", "umax", "umulhi", "smulhi"})
+_READS_UNSIGNED = (ops.UDiv, ops.URem, ops.LShr, ops.ZExt, ops.UMin, ops.UMax, ops.UMulHi, ops.SMulHi)
 
 
 class Magnitudes:
     """The bounds of one kernel, once its grid is a loop.
 
-    A scalar is *fixed* if a check can read its very value: it is an argument, or is computed from arguments alone.
-    With `use_data`, any scalar that has no better bound is fixed too, from the point where the kernel obtains it.
+    A scalar is *readable* if a check can get at its very value: it is an argument, or is computed from arguments alone.
+    With `use_data`, any scalar that has no better bound is readable too, from the point where the kernel obtains it.
     """
 
     def __init__(self, kernel: Kernel, positions: Positions, use_data: bool) -> None:
         self.positions, self.use_data = positions, use_data
-        self.fixed: dict[Value, int] = {param: -1 for param in kernel.params if param.dtype.kind == "int"}
-        self._bounds = {param: self._reading("signed", param) for param in self.fixed}
-        self._grid = {op.attrs["axis"]: op.result for op in kernel.body.walk() if op.name == "grid_size"}
+        self.readable_after = {param: BEFORE_LAUNCH for param in kernel.params if param.dtype.kind == "int"}
+        self._bounds = {param: self._reading("signed", param) for param in self.readable_after}
+        self._grid = {size.axis: size.result for size in kernel.body.find(ops.GridSize)}
         for op in kernel.body.walk():
             self._visit(op)
 
@@ -36,153 +37,155 @@ class Magnitudes:
         """The bound on any integer, scalar or tile."""
         return self._bounds.get(value) or Bound.of_type(value.dtype)
 
-    def _reading(self, kind: str, scalar: Value) -> Bound:
+    def _reading(self, kind: Reading, scalar: Value) -> Bound:
         if scalar.constant is None:
-            return Bound.reading(kind, scalar, self.fixed[scalar])
-        magnitude = scalar.constant % 2**scalar.dtype.bits if kind == "unsigned" else abs(scalar.constant)
-        return Bound.of(float("inf") if kind == "modulus" and not magnitude else magnitude)
+            return Bound.reading(kind, scalar, self.readable_after[scalar])
+        if kind == "unsigned":
+            return Bound.of(scalar.constant % 2**scalar.dtype.bits)
+        return Bound.of(math.inf if kind == "modulus" and scalar.constant == 0 else abs(scalar.constant))
 
     def _visit(self, op: Op) -> None:
-        if op.name in ("for", "while"):
-            self._bounds.update(self._counters(op))
-        if op.name in REPEATABLE and self._is_repeatable(op):
-            self.fixed[op.result] = max((self.fixed[operand] for operand in op.operands), default=-1)
+        if isinstance(op, ops.For):
+            self._bound_induction_variables(op)
+        elif isinstance(op, ops.While):
+            self._bound_while_counter(op)
+        elif self._is_repeatable(op):
+            positions = [self.readable_after[operand] for operand in op.operands]
+            self.readable_after[op.result] = max(positions, default=BEFORE_LAUNCH)
         for value in [*op.results, *(arg for region in op.regions for arg in region.args)]:
             if value.dtype.kind != "int" or value in self._bounds:
                 continue
-            bound = self._bound(op) if value.op and not op.regions else None
+            bound = None if op.regions else self._from_operands(op)
             if bound and _is_useful(bound, value.dtype):
                 self._bounds[value] = bound
-            elif not value.shape and not value.made_by(*MAY_WRAP):  # reading one of those would hide that it wrapped
+            elif not value.shape and not value.defined_by(ops.MayWrap):  # reading one would hide that it has wrapped
                 if self.use_data:
-                    self.fixed.setdefault(value, self.positions.of[value])
-                if value in self.fixed:
+                    self.readable_after.setdefault(value, self.positions.of[value])
+                if value in self.readable_after:
                     self._bounds[value] = self._reading("signed", value)
 
     def _is_repeatable(self, op: Op) -> bool:
-        if "grid_axis" in op.attrs:
+        if not isinstance(op, _REPEATABLE) or op.result.dtype.kind != "int":
+            return False
+        if isinstance(op, ops.Trunc) and op.grid_axis is not None:
             return False  # one bound for all programs is better than a check in each
-        return op.result.dtype.kind == "int" and all(operand in self.fixed for operand in op.operands)
+        return all(operand in self.readable_after for operand in op.operands)
 
-    def _bound(self, op: Op) -> Bound | None:
+    def _from_operands(self, op: Op) -> Bound | None:
         """The bound on the result of an op without regions, if its operands tell more than its own value would."""
         result = op.result
         if result.dtype is I1:
             return Bound.of(1)
-        if "grid_axis" in op.attrs:
-            return self.of(self._grid[op.attrs["grid_axis"]])
-        if op.name == "iota":
+        if isinstance(op, ops.Trunc) and op.grid_axis is not None:
+            return self.of(self._grid[op.grid_axis])
+        if isinstance(op, ops.Iota):
             return Bound.of(result.static_shape[0] - 1)
-        if op.name in VIEWS:
-            return self.of(op.operands[0])
-        if result in self.fixed and op.name not in {*MAY_WRAP, "sext"}:
+        if isinstance(op, (ops.View, ops.SExt, ops.Trunc)):
+            return self.of(op.source)
+        if result in self.readable_after and not isinstance(op, ops.MayWrap):
             return None
-        if op.name in _READS_UNSIGNED and self.use_data and not result.shape:
+        if isinstance(op, _READS_UNSIGNED) and self.use_data and not result.shape:
             return None
-        if op.name in INTEGER_BINARY:
-            return self._binary(op.name, *op.operands)
-        if op.name in ("sext", "trunc"):
-            return self.of(op.operands[0])
-        if op.name == "zext":
-            return Bound.of_type(op.operands[0].dtype) * 2
-        if op.name == "select":
-            return self.of(op.operands[1]).at_least(self.of(op.operands[2]))
+        if isinstance(op, ops.IntegerBinary):
+            return self._binary(op)
+        if isinstance(op, ops.ZExt):
+            return Bound.of_type(op.source.dtype) * 2
+        if isinstance(op, ops.Select):
+            return self.of(op.if_true).at_least(self.of(op.if_false))
         return None
 
-    def _binary(self, name: str, left: Value, right: Value) -> Bound | None:
-        first, second, bits = self.of(left), self.of(right), left.dtype.bits
-        shift: int | None = None if right.constant is None else 2 ** (right.constant % bits)
-        is_fixed = right in self.fixed
-        match name:
-            case "add" | "sub":
-                return first + second
-            case "mul":
-                return first * second
-            case "smin" | "smax":
-                return first.at_least(second)
-            case "shl" if shift:
-                return first * shift
-            case "ashr":
-                return first * (1 / shift) + 1 if shift else first
-            case "lshr" if shift:
-                return Bound.of_type(left.dtype) * (2 / shift)
-            case "sdiv":  # dividing by zero gives -1
-                return (first / self._reading("signed", right).at_least(1) if is_fixed else first) + 1
-            case "srem":  # the remainder by zero is the dividend
-                return first.at_most(self._reading("modulus", right)) if is_fixed else first
-            case "urem" if (right.constant or 0) > 0:
-                return second
-            case "udiv" if (right.constant or 0) > 0:
-                return Bound.of_type(left.dtype) * (2 / int(right.constant))
-            case "and" | "umin" if is_fixed and (right.constant or 0) >= 0:
-                return self._reading("unsigned", right).at_most(first.at_least(second) * 2)
-            case "and" | "or" | "xor":  # the result has no more significant bits than the longer operand
-                return first.at_least(second) * 2
+    def _binary(self, op: ops.IntegerBinary) -> Bound | None:
+        left, right, dtype = self.of(op.left), self.of(op.right), op.result.dtype
+        number, is_readable = op.right.constant, op.right in self.readable_after
+        power_of_two: int | None = None if number is None else 1 << (number % dtype.bits)  # for a shift
+        match op:
+            case ops.Add() | ops.Sub():
+                return left + right
+            case ops.Mul():
+                return left * right
+            case ops.SMin() | ops.SMax():
+                return left.at_least(right)
+            case ops.Shl() if power_of_two:
+                return left * power_of_two
+            case ops.AShr():  # it rounds away from zero if the operand is negative
+                return left * (1 / power_of_two) + 1 if power_of_two else left
+            case ops.LShr() if power_of_two:
+                return Bound.of_type(dtype) * (2 / power_of_two)
+            case ops.SDiv():  # dividing by zero gives -1
+                return (left / self._reading("signed", op.right).at_least(1) if is_readable else left) + 1
+            case ops.SRem():  # the remainder by zero is the dividend
+                return left.at_most(self._reading("modulus", op.right)) if is_readable else left
+            case ops.URem() if (number or 0) > 0:
+                return right
+            case ops.UDiv() if (number or 0) > 0:
+                return Bound.of_type(dtype) * (2 / int(number))
+            case ops.And() | ops.UMin() if is_readable and (number or 0) >= 0:
+                return self._reading("unsigned", op.right).at_most(left.at_least(right) * 2)
+            case ops.And() | ops.Or() | ops.Xor():  # the result has no more significant bits than the longer operand
+                return left.at_least(right) * 2
         return None
 
-    def _counters(self, loop: Op) -> dict[Value, Bound]:
-        """The bounds on a loop's counter, and on each scalar that it moves by the same amount in every iteration."""
-        if loop.name == "while":
-            return self._while_counter(loop)
-        (body,), (start, stop, _, *inits) = loop.regions, loop.operands
-        bounds = {body.args[0]: self.of(start).at_least(self.of(stop))}
-        for init, arg, new, result in zip(inits, body.args[1:], body.yields, loop.results, strict=True):
-            if not arg.shape and arg.dtype.kind == "int" and (move := self._move(arg, new, loop)):
-                bounds[arg] = bounds[result] = self.of(init) + self._iterations(loop) * move
-        return bounds
+    def _bound_induction_variables(self, loop: ops.For) -> None:
+        """Bounds the counter, and each carried scalar that changes by a bounded amount in every iteration."""
+        bounds = {loop.counter: self.of(loop.start).at_least(self.of(loop.stop))}
+        handed_on = zip(loop.inits, loop.carried, loop.body.yields, loop.results, strict=True)
+        for init, carried, yielded, result in handed_on:
+            is_integer_scalar = not carried.shape and carried.dtype.kind == "int"
+            if is_integer_scalar and (increment := self._distance(carried, yielded, loop)):
+                bounds[carried] = bounds[result] = self.of(init) + self._trip_count(loop) * increment
+        self._bounds.update(bounds)
 
-    def _iterations(self, loop: Op) -> Bound:
-        start, stop, step = loop.operands[:3]
-        distance = self.of(start) + self.of(stop)
-        return (distance / self._reading("signed", step).at_least(1) if step in self.fixed else distance) + 1
+    def _trip_count(self, loop: ops.For) -> Bound:
+        distance = self.of(loop.start) + self.of(loop.stop)
+        if loop.step in self.readable_after:
+            return distance / self._reading("signed", loop.step).at_least(1) + 1
+        return distance + 1
 
     def _is_before(self, value: Value, loop: Op) -> bool:
         return self.positions.of[value] < self.positions.of[loop]
 
-    def _move(self, old: Value, new: Value, loop: Op) -> Bound | None:
+    def _distance(self, old: Value, new: Value, loop: Op) -> Bound | None:
         """How far `new` can be from `old`, if all that lies between them adds amounts that are known before `loop`."""
         distance = Bound.of(0)
         while new is not old:
-            op = new.made_by("add", "sub", "for")
-            if op is None:
-                return None
-            if op.name == "for":
-                position, (body,) = op.results.index(new), op.regions
-                each = self._move(body.args[1 + position], body.yields[position], loop)
-                if each is None or not all(self._is_before(bound, loop) for bound in op.operands[:3]):
+            op = new.op
+            if isinstance(op, ops.For):
+                position = op.results.index(new)
+                increment = self._distance(op.carried[position], op.body.yields[position], loop)
+                if increment is None or not all(self._is_before(bound, loop) for bound in op.bounds):
                     return None
-                new, amount = op.operands[3 + position], self._iterations(op) * each
+                new, amount = op.inits[position], self._trip_count(op) * increment
+            elif isinstance(op, (ops.Add, ops.Sub)):
+                new, addend = op.left, op.right
+                if isinstance(op, ops.Add) and self._is_before(new, loop):
+                    new, addend = addend, new
+                if not self._is_before(addend, loop):
+                    return None
+                amount = self.of(addend)
             else:
-                new, step = op.operands
-                if op.name == "add" and self._is_before(new, loop):
-                    new, step = step, new
-                if not self._is_before(step, loop):
-                    return None
-                amount = self.of(step)
+                return None
             distance += amount
         return distance
 
-    def _while_counter(self, loop: Op) -> dict[Value, Bound]:
-        """Recognises `while i < stop: ...; i += step`, and its mirror image.
+    def _bound_while_counter(self, loop: ops.While) -> None:
+        """Recognises `while i < stop: ...; i += step`, and its mirror image that counts down.
 
-        A step in the wrong direction is read as a huge one, so it fails every check.
+        A step in the wrong direction is read as a huge unsigned one, so it fails every check.
         """
-        head, body = loop.regions
-        comparison = head.yields[0].made_by("icmp")
-        if not comparison or comparison.attrs["predicate"][0] != "s" or head.yields[1:] != head.args:
-            return {}
-        counter, stop = comparison.operands
-        if counter not in head.args or not self._is_before(stop, loop):
-            return {}
-        position = head.args.index(counter)
-        update = body.yields[position].made_by("add" if comparison.attrs["predicate"][1] == "l" else "sub")
-        if not update or update.operands[0] is not body.args[position]:
-            return {}
-        step = update.operands[1]
-        if step not in self.fixed or not self._is_before(step, loop):
-            return {}
-        bound = self.of(loop.operands[position]).at_least(self.of(stop) + self._reading("unsigned", step))
-        return dict.fromkeys([counter, body.args[position], loop.results[position]], bound)
+        comparison = loop.test.yields[0].defined_by(ops.ICmp)
+        if not comparison or not comparison.predicate.startswith("s") or not loop.passes_on_unchanged:
+            return
+        counter, stop = comparison.left, comparison.right
+        if counter not in loop.test.args or not self._is_before(stop, loop):
+            return
+        position, counts_up = loop.test.args.index(counter), comparison.predicate in ("slt", "sle")
+        update = loop.body.yields[position].op
+        if not isinstance(update, ops.Binary) or not isinstance(update, ops.Add if counts_up else ops.Sub):
+            return
+        step = update.right
+        if update.left is loop.body.args[position] and step in self.readable_after and self._is_before(step, loop):
+            bound = self.of(loop.inits[position]).at_least(self.of(stop) + self._reading("unsigned", step))
+            self._bounds.update(dict.fromkeys([counter, loop.body.args[position], loop.results[position]], bound))
 
 
 def _is_useful(bound: Bound, dtype: DType) -> bool:

@@ -5,7 +5,9 @@ from typing import Literal
 
 from tritonrv.compiler.ir.levels import Level
 from tritonrv.compiler.ir.nodes import Op, Operand, Operands, Region, Value
+from tritonrv.compiler.ir.ops.tiles import Combining, Root
 from tritonrv.compiler.ir.records import ReportSite
+from tritonrv.compiler.ir.schedule import Schedule
 from tritonrv.compiler.ir.types import Shape, Symbol
 
 
@@ -34,6 +36,7 @@ class For(Control, name="for"):
     no_wrap: bool = False  # The counter goes upwards, and can't wrap on its last step past `stop`.
     non_negative: bool = False  # The counter is from 0 to 2**31 - 1.
     max_trips: int | None = None  # The body runs at least once, and at most this often.
+    unroll: int = 1  # For a lazy loop: how many iterations to take at once, where none needs a mask.
 
     @property
     def bounds(self) -> list[Value]:
@@ -99,6 +102,16 @@ class Nest(Op, name="nest", since=Level.NESTS, until=Level.SCHEDULED):
     body = Region(0)
     epilogue = Region(1)
     shape: Shape
+    schedule: Schedule | None = None  # set from the level SCHEDULED on
+
+    @property
+    def roots(self) -> list[Root]:
+        return [op for op in self.body.ops if isinstance(op, Root)]
+
+    @property
+    def combined_axis(self) -> int | None:
+        """The axis that the nest's reductions, or its scan, run along."""
+        return next((op.axis for op in self.body.ops if isinstance(op, Combining)), None)
 
 
 class Extent(Op, name="extent", since=Level.GRID, until=Level.SCHEDULED):

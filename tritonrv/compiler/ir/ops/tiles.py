@@ -83,6 +83,7 @@ class Dot(Op, name="dot", until=Level.SCHEDULED):
     right = Operand(1)
     addend = Operand(2)
     ends_in_zeros: bool = False  # Both factors are zero wherever their masks bound K, so those steps add nothing.
+    unroll: int = 1  # how many steps along K to take at once
 
 
 class Root(Op, until=Level.SCHEDULED):
@@ -154,6 +155,9 @@ class AtomicCas(Atomic, name="atomic_cas"):
 
     expected = Operand(1)
     value = Operand(2)
+
+
+MaskedAccess = Load | Store | AtomicRmw
 
 
 class Combining(Root):

@@ -8,10 +8,11 @@ from typing import Any
 from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.nodes import OPS_BY_NAME, Block, Kernel, Op, Value
 from tritonrv.compiler.ir.records import Remark, ReportSite
+from tritonrv.compiler.ir.schedule import Reduction, RegisterTile, Schedule
 from tritonrv.compiler.ir.types import DTYPES, Lanes, Symbol, Type
 from tritonrv.errors import CompileError, Location
 
-_RECORDS = {record.__name__: record for record in (Lanes, Location, Remark, ReportSite)}
+_RECORDS = {kind.__name__: kind for kind in (Lanes, Location, Remark, ReportSite, Schedule, RegisterTile, Reduction)}
 
 _OPENS_REGION = r"(?P<opens> (?:\((?P<arguments>[^()]*)\) )?\{)?"
 _LANES = re.compile(r"(?P<name>lanes\d+) = (?P<record>.+)")

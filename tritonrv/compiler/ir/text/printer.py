@@ -55,6 +55,8 @@ class _Printer:
         return f"{type(record).__name__}({self._keywords(record, fields)})"
 
     def _op(self, op: Op, indent: str) -> None:
+        if isinstance(op, ops.Nest) and op.schedule:
+            self.lines += [f"{indent}; {line}" for line in op.schedule.describe(op.shape)]
         words = [self.declare(op.results), "="] if op.results else []
         words.append(op.name)
         if op.operands:

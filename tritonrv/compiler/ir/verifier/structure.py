@@ -58,6 +58,8 @@ class _Verifier:
         if self.level >= Level.NESTS:
             is_root_on_tile = isinstance(op, ops.Root) and bool(op.domain)
             require(is_root_on_tile == in_nest, "a nest holds the roots on tiles, and nothing else")
+        if isinstance(op, ops.Nest) and self.level is Level.SCHEDULED:
+            require(op.schedule, "it has no schedule")
         if isinstance(op, ops.Extent):
             self.visible[op.symbol] = None
         if isinstance(op, ops.Root):

@@ -10,6 +10,7 @@ from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.functions import FUNCTIONS
 from tritonrv.compiler.ir.interpreter import round_to
 from tritonrv.compiler.ir.nodes import Op, Value
+from tritonrv.compiler.ir.schedule import Schedule
 from tritonrv.compiler.ir.types import BF16, F16, F32, F64, I1, I32, I64, PTR, DType, Shape, Symbol, Type, max_length
 from tritonrv.compiler.ir.verifier.checks import (
     Broken,
@@ -239,12 +240,29 @@ def _if(op: ops.If) -> None:
 
 @check_types.register
 def _nest(op: ops.Nest) -> None:
-    roots = [root for root in op.body.ops if isinstance(root, ops.Root)]
-    require(roots and all(root.domain == op.shape for root in roots), "its roots need its shape")
+    require(op.roots and all(root.domain == op.shape for root in op.roots), "its roots need its shape")
     require(all(isinstance(store, ops.Store) for store in op.epilogue.ops), "its epilogue holds only stores")
     for region in op.regions:
         require_signature(region, [], [])
     require_results(op)
+    if op.schedule:
+        _check_schedule(op, op.schedule)
+
+
+def _check_schedule(nest: ops.Nest, schedule: Schedule) -> None:
+    order, tile = schedule.loop_order, schedule.register_tile
+    covered = [*order, *(axis for group in schedule.flattened for axis in group[1:])]
+    long_axes = [axis for axis, length in enumerate(nest.shape) if length != 1]
+    require(sorted(covered) == long_axes, "its loops must cover each axis longer than 1 once")
+    require(bool(schedule.reduction) == (nest.combined_axis is not None), "its `reduction` does not suit its roots")
+    if nest.combined_axis is not None:
+        require(order[-1] == nest.combined_axis, "the combined axis must be the innermost loop")
+        order = order if schedule.vector_axis == nest.combined_axis else order[:-1]
+    if schedule.vector_axis is not None:
+        require(order[-1] == schedule.vector_axis, "only a combined axis may lie inside the vector axis")
+    if tile:
+        require(tile.axis is None or order[-2] == tile.axis, "a register tile's axis lies just outside the vector axis")
+        require(tile.rows[-1] == 1, "a register tile's last blocks must be single rows")
 
 
 @check_types.register

@@ -1,15 +1,18 @@
-"""The checks that the host makes before it launches a kernel."""
+"""The checks that the host makes before it launches a kernel. They are a block of IR, which the interpreter runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from tritonrv.compiler.analysis.uses import Uses
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.cse import CseBuilder
 from tritonrv.compiler.ir.interpreter import evaluate
 from tritonrv.compiler.ir.nodes import Block, Kernel, Value
 from tritonrv.compiler.ir.types import I64, Type
-from tritonrv.compiler.transforms.overflow.assumptions import Assumption, CheckWriter, label_of
+from tritonrv.compiler.transforms.overflow.assumptions import Assumption, label_of
+from tritonrv.compiler.transforms.overflow.checks import CheckWriter
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +20,7 @@ class LaunchChecks:
     """`block` takes some of the kernel's integer parameters, then the grid, and yields a truth value for each label."""
 
     block: Block = field(default_factory=Block)
-    parameters: tuple[int, ...] = ()
+    parameters: tuple[int, ...] = ()  # the positions of those parameters
     labels: tuple[str, ...] = ()
 
     @staticmethod
@@ -25,17 +28,17 @@ class LaunchChecks:
         inputs = {param: Value(param.type) for param in kernel.params}
         grid = [Value(Type(I64)) for _ in range(3)]
 
-        def existing(scalar: Value) -> Value | None:
-            launch = scalar.made_by("grid_size")
-            return grid[launch.attrs["axis"]] if launch else inputs.get(scalar)
+        def at_hand(scalar: Value) -> Value | None:
+            grid_size = scalar.defined_by(ops.GridSize)
+            return grid[grid_size.axis] if grid_size else inputs.get(scalar)
 
         block = Block()
-        writer = CheckWriter(CseBuilder(block, kernel.loc), existing)
+        writer = CheckWriter(CseBuilder(block, kernel.loc), at_hand)
         block.yields = [writer.holds(assumption) for assumption in assumptions]
-        used = {operand for op in block.ops for operand in op.operands}
-        parameters = tuple(at for at, param in enumerate(kernel.params) if inputs[param] in used)
-        block.args = [*(inputs[kernel.params[at]] for at in parameters), *grid]
-        return LaunchChecks(block, parameters, tuple(label_of(assumption.op) for assumption in assumptions))
+        uses = Uses(block)
+        needed = {position: inputs[param] for position, param in enumerate(kernel.params) if uses.count(inputs[param])}
+        block.args = [*needed.values(), *grid]
+        return LaunchChecks(block, tuple(needed), tuple(label_of(assumption.op) for assumption in assumptions))
 
     def failures(self, arguments: Sequence[int], grid: Sequence[int]) -> set[str]:
         """The labels of the ops that may wrap. `arguments` has a number for each of `parameters`."""

@@ -13,34 +13,36 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from tritonrv.compiler.analysis.positions import Positions
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
-from tritonrv.compiler.ir.ops import CONTROL, ELEMENTWISE, VIEWS
+from tritonrv.compiler.ir.rewrite import clone
 from tritonrv.compiler.ir.types import I1
-from tritonrv.compiler.transforms.overflow.assumptions import Assumption, CheckWriter
+from tritonrv.compiler.transforms.overflow.assumptions import Assumption
+from tritonrv.compiler.transforms.overflow.checks import CheckWriter
 
-MOST_NESTED_VERSIONS = 3  # each copies the rest of its block, so a limit keeps the code linear in the kernel's length
+MAX_NESTED_VERSIONS = 3  # Each copies the rest of its block, so a limit keeps the code linear in the kernel's length.
 
 
 @dataclass(frozen=True)
 class Version:
-    """The check of some assumptions, in the block that held `head` and `tail` when the kernel was analysed."""
+    """One check of some assumptions. `block` is the block that held `head` and `tail` when the kernel was analysed."""
 
     block: Block
     assumptions: Sequence[Assumption]
     head: Sequence[Op]  # what runs before the check, and after that of any earlier version of the same block
-    tail: Sequence[Op]
+    tail: Sequence[Op]  # what runs after the check, in two versions
 
 
 def plan_versions(kernel: Kernel, positions: Positions, assumptions: Collection[Assumption]) -> list[Version]:
     """Where to check those assumptions that need loaded scalars. Outer versions come before those inside them."""
     by_block: dict[Block, list[Assumption]] = {}
     for assumption in assumptions:
-        by_block.setdefault(positions.blocks[assumption.known_after], []).append(assumption)
+        by_block.setdefault(positions.blocks[assumption.bound.known_after], []).append(assumption)
 
     def plan(block: Block, depth: int) -> Iterator[Version]:
         waiting, rest = by_block.get(block, []), list(block.ops)
-        while depth < MOST_NESTED_VERSIONS and any(assumption.worth_a_fallback for assumption in waiting):
+        while depth < MAX_NESTED_VERSIONS and any(assumption.worth_a_fallback for assumption in waiting):
             version = _next_version(block, rest, waiting, positions)
             checked = set(version.assumptions)
             waiting, rest = [each for each in waiting if each not in checked], list(version.tail)
@@ -48,30 +50,30 @@ def plan_versions(kernel: Kernel, positions: Positions, assumptions: Collection[
             yield version
         # Tiles that an `if` hands on go through memory, which would cost a loop more than the marks could save it.
         for op in block.ops:
-            if op.name in CONTROL and not any(value.shape for value in op.operands + op.results):
-                for region in op.regions[-1:] if op.name == "while" else op.regions:
+            if isinstance(op, ops.Control) and not any(value.shape for value in op.operands + op.results):
+                for region in [op.body] if isinstance(op, ops.While) else op.regions:
                     yield from plan(region, depth)
 
     return list(plan(kernel.body, 0))
 
 
-def _next_version(block: Block, ops: Sequence[Op], waiting: Sequence[Assumption], positions: Positions) -> Version:
+def _next_version(block: Block, rest: Sequence[Op], waiting: Sequence[Assumption], positions: Positions) -> Version:
     """Checks as late as possible, so that one check can take in several loads.
 
     That is just before the first access, loop or branch that gains by it. The pure ops that gain move behind the check.
     """
-    assumed = {assumption.op: assumption for assumption in waiting}
+    assumed = {assumption.op for assumption in waiting}
     head, moved, moved_results = list[Op](), list[Op](), set[Value]()
-    for at, op in enumerate(ops):
+    for at, op in enumerate(rest):
         gains = any(inner in assumed for inner in op.walk())
         if not gains and moved_results.isdisjoint(op.operands + op.captures()):
             head.append(op)
-        elif op.name in ELEMENTWISE | VIEWS and not op.regions:
+        elif isinstance(op, (ops.Elementwise, ops.View)) and not op.regions:
             moved.append(op)
             moved_results.update(op.results)
         else:
-            ready = [assumption for assumption in waiting if assumption.known_after < positions.of[op]]
-            return Version(block, ready, head, [*moved, *ops[at:]])
+            ready = [each for each in waiting if each.bound.known_after < positions.of[op]]
+            return Version(block, ready, head, [*moved, *rest[at:]])
     return Version(block, waiting, head, moved)
 
 
@@ -80,14 +82,14 @@ def add_fallback(block: Block, version: Version) -> Block:
     assumptions = version.assumptions
     b = Builder(Block(ops=list(version.head)), (assumptions[0].op if assumptions else version.tail[0]).loc)
     fast = Block(ops=list(version.tail), yields=block.yields)
-    later = {result for op in fast.walk() for result in op.results}
-    writer = CheckWriter(b, lambda scalar: None if scalar in later else scalar)
+    defined_later = {result for op in fast.walk() for result in op.results}
+    writer = CheckWriter(b, lambda scalar: None if scalar in defined_later else scalar)
     all_hold = b.const(1, I1)
     for assumption in _strongest(assumptions):
         all_hold = b.apply("and", all_hold, writer.holds(assumption))
     one_fails = b.apply("xor", all_hold, b.const(1, I1))
     types = [value.type for value in fast.yields]
-    choice = b.emit("if", [one_fails], types, [_copy(fast, {}), fast], rare=True, fallback=True)
+    choice = b.emit("if", [one_fails], types, [clone(fast, b.loc), fast], rare=True, fallback=True)
     block.ops, block.yields = b.block.ops, list(choice.results)
     return fast
 
@@ -97,16 +99,3 @@ def _strongest(assumptions: Sequence[Assumption]) -> list[Assumption]:
     sums = [each for each in assumptions if each.bound.kind == "fadd"]
     implied = {(term, each.limit) for each in sums for term in each.bound.operands}
     return [each for each in assumptions if each.positive or (each.bound, each.limit) not in implied]
-
-
-def _copy(block: Block, copies: dict[Value, Value]) -> Block:
-    """A copy of a block that uses the same values from outside it."""
-    copies.update((arg, Value(arg.type)) for arg in block.args)
-    copy = Block([copies[arg] for arg in block.args])
-    for op in block.ops:
-        operands = [copies.get(operand, operand) for operand in op.operands]
-        regions = [_copy(region, copies) for region in op.regions]
-        new = Builder(copy, op.loc).emit(op.name, operands, [value.type for value in op.results], regions, **op.attrs)
-        copies.update(zip(op.results, new.results, strict=True))
-    copy.yields = [copies.get(value, value) for value in block.yields]
-    return copy

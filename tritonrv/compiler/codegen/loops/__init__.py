@@ -1,0 +1,1 @@
+"""The loops of one nest. Start at `nests.py`."""

@@ -1,0 +1,79 @@
+"""The schedule of a loop nest: every choice about its loops, as a record that can be printed, compared and searched.
+
+`schedule/` makes these records, and `codegen/` follows them. Axes are numbered as in the nest's shape. An axis of
+length 1 has no loop.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tritonrv.compiler.ir.types import Shape
+from tritonrv.machine.registers import COUNTS
+
+ReductionMethod = Literal["in_lanes", "each_strip", "partial_totals", "tree", "log_steps"]
+
+_METHODS: dict[ReductionMethod, str] = {
+    "in_lanes": "each lane has a result of its own",
+    "each_strip": "each strip is reduced straight into a scalar",
+    "partial_totals": "each lane keeps a partial total, and the lanes meet at the end",
+    "tree": "each lane keeps a partial result, and a tree of slides combines them at the end",
+    "log_steps": "each strip is scanned in log steps",
+}
+
+
+@dataclass(frozen=True)
+class RegisterTile:
+    """Unroll and jam: the innermost loop works on several rows of `axis` at once."""
+
+    axis: int | None  # None if the nest has a single row
+    rows: tuple[int, ...]  # The rows are taken in blocks of the first height, and what is left in those of the next.
+    count: int = 0  # The `Lanes.count` of each row's vector, or 0 to leave that to LMUL selection.
+    segments: bool = False  # The rows of a block are neighbours in memory, and are stored by one instruction.
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """How a nest reduces or scans its combined axis."""
+
+    method: ReductionMethod
+    block: int | None = None  # A long sum of floats is added up this many elements at a time, to stay accurate.
+    peels_first_strip: bool = False  # A full first strip is taken as the partial totals, in place of their identities.
+    widens_fp16: bool = False  # A sum in fp16 keeps its totals in fp32.
+
+
+@dataclass(frozen=True)
+class Schedule:
+    loop_order: tuple[int, ...] = ()  # outermost first
+    flattened: tuple[tuple[int, ...], ...] = ()  # Groups of axes that share one loop, which is named by the first.
+    vector_axis: int | None = None  # None for scalar code
+    register_tile: RegisterTile | None = None
+    reduction: Reduction | None = None
+    max_count: int = max(COUNTS)  # a limit on `Lanes.count`
+    ends_strips_at_runs: bool = False  # Strips end where a divided index wraps, so that its accesses are contiguous.
+    versions_strides: bool = False  # There is a second copy of the loop, for when every unknown stride is 1.
+    masks_as_bounds: bool = True  # A mask that is affine in the loop variables bounds the loops.
+    skips_unread: bool = False  # The nest, or one of its stores, leaves out the parts of scratch that nothing reads.
+    why_scalar: str = ""  # what the user is told, if the nest has loops but no vector axis
+
+    def describe(self, shape: Shape) -> list[str]:
+        """The loops in words, a line for each, indented as they are nested."""
+        lines = []
+        for depth, axis in enumerate(self.loop_order):
+            axes = next((group for group in self.flattened if group[0] == axis), (axis,))
+            names = f"axis {axis}" if len(axes) == 1 else f"axes {' and '.join(map(str, axes))}"
+            length = " x ".join(str(shape[each]) for each in axes)
+            lines.append("  " * depth + f"for {names} ({length}){self._describe_loop(axis)}")
+        if self.reduction:
+            blocks = f", in blocks of {self.reduction.block}" if self.reduction.block else ""
+            lines.append("  " * len(self.loop_order) + _METHODS[self.reduction.method] + blocks)
+        return lines
+
+    def _describe_loop(self, axis: int) -> str:
+        tile = self.register_tile
+        if axis == self.vector_axis:
+            return ": vector axis" + (f", {tile.count} lanes for each 64 bits of VLEN" if tile and tile.count else "")
+        if not tile or axis != tile.axis:
+            return ""
+        kind = "segments" if tile.segments else "register tile"
+        then = f", then {' and '.join(map(str, tile.rows[1:]))}" if tile.rows[1:] else ""
+        return f": {kind} of {tile.rows[0]} rows{then}"
