@@ -7,6 +7,7 @@
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.nodes import Value
@@ -18,6 +19,30 @@ ROUNDS = frozenset(
     {"vfadd", "vfsub", "vfrsub", "vfmul", "vfdiv", "vfrdiv", "vfsqrt", "vfrec7", "vfwadd", "vfwsub", "vfwmul"}
 )
 SHIFTS = frozenset({"vsll", "vsrl", "vsra", "vnsrl"})
+SPLATS = frozenset({"vmv.v.x", "vfmv.v.f", "vid"})  # `vid` counts as one, since it too reads no vector.
+
+
+class Combiner(NamedTuple):
+    """The two instructions that apply one binary op: lane by lane, and across the lanes."""
+
+    elementwise: str
+    reduction: str
+    is_idempotent: bool  # Taking in an element twice does not change the result.
+
+
+COMBINERS = {
+    "add": Combiner("vadd", "vredsum", is_idempotent=False),
+    "xor": Combiner("vxor", "vredxor", is_idempotent=False),
+    "fadd": Combiner("vfadd", "vfredusum", is_idempotent=False),
+    "and": Combiner("vand", "vredand", is_idempotent=True),
+    "or": Combiner("vor", "vredor", is_idempotent=True),
+    "smin": Combiner("vmin", "vredmin", is_idempotent=True),
+    "smax": Combiner("vmax", "vredmax", is_idempotent=True),
+    "umin": Combiner("vminu", "vredminu", is_idempotent=True),
+    "umax": Combiner("vmaxu", "vredmaxu", is_idempotent=True),
+    "fmin": Combiner("vfmin", "vfredmin", is_idempotent=True),
+    "fmax": Combiner("vfmax", "vfredmax", is_idempotent=True),
+}
 
 
 class Instructions:

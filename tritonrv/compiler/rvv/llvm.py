@@ -22,7 +22,6 @@ from tritonrv.compiler.rvv.llvm_builder import (
     scalar_type,
     undefined,
 )
-from tritonrv.compiler.rvv.lmul import INVARIANT
 from tritonrv.compiler.rvv.scalars import scalar_op
 from tritonrv.machine.registers import capacity
 from tritonrv.machine.target import Target
@@ -37,7 +36,6 @@ ATOMIC_INSTRUCTIONS = {
     "umin": "umin",
     "umax": "umax",
 }
-LIGHT_STRIP = 8  # vector instructions
 RARE_WEIGHTS = [1, 2000]
 # LLVM walks all the uses of a vector length once for each of them, so a very long strip takes fresh copies of it.
 MOST_USES_OF_A_LENGTH = 500
@@ -49,15 +47,6 @@ def write_llvm(kernel: Kernel, target: Target, symbol: str) -> tuple[str, list[R
     text = str(writer.b.module)
     binding.parse_assembly(text, binding.create_context()).verify()
     return text, writer.sites
-
-
-def _is_light(strips: Op, target: Target) -> bool:
-    """Whether the loop is long, and does so little in a strip that a second copy for the last one pays."""
-    lanes, ops = strips.attrs["lanes"], strips.regions[0].ops
-    work = [op.attrs["intrinsic"] for op in ops if op.name == "rvv"]
-    if strips.attrs["runs"] or any(op.regions for op in ops) or set(work) & set(INVARIANT):
-        return False  # with a constant vl, LLVM would hoist the splats for which there is no room
-    return len(work) <= LIGHT_STRIP and bool(lanes.longest_strip >= 4 * capacity(lanes.count, target.vlen))
 
 
 class _Writer:
@@ -115,7 +104,7 @@ class _Writer:
                 return b.bitcast(operands[0], llvm_type(op.result.type))
             case "setvl" if op in self.lengths:
                 return self.lengths[op](operands[0])
-            case "setvl" if self._fits_one_strip(op):
+            case "setvl" if op.attrs.get("takes_all"):
                 return sequences.pinned(b, operands[0])
             case "setvl":
                 return sequences.set_length(b, attrs["lanes"], operands[0])
@@ -124,7 +113,7 @@ class _Writer:
             case "capacity":
                 return self._capacity(attrs["lanes"])
             case "vreduce":
-                return sequences.fold(b, op, operands, self.target.costs)
+                return sequences.fold(b, op, operands)
             case "store_segments":
                 return sequences.store_segments(b, op, operands)
             case "to_pointer":
@@ -177,10 +166,6 @@ class _Writer:
             table.type = POINTER
             table.initializer = type_([constant(number, dtype) for number in numbers])
         return self.tables[dtype, numbers]
-
-    def _fits_one_strip(self, op: Op) -> bool:
-        lanes = op.attrs["lanes"]
-        return bool(lanes.longest_strip <= capacity(lanes.count, self.target.least_vlen))
 
     def _join(self, arrivals: Sequence[tuple[LLVMValue, Sequence[LLVMValue]]]) -> list[LLVMValue]:
         """Phis in the current block for the values that come from each of these blocks."""
@@ -244,9 +229,9 @@ class _Writer:
         def last(state: list[LLVMValue]) -> list[LLVMValue]:
             return self._branch(b.icmp_signed("<", state[0], stop), [lambda: body(state)[1:], lambda: state[1:]])
 
-        if self._fits_one_strip(op) and not op.attrs["runs"]:
+        if op.attrs.get("layout") == "single":
             return last([start, *inits])
-        if not _is_light(op, self.target):
+        if op.attrs.get("layout") != "peel_last":
             return up_to(stop, [start, *inits])[1:]
         # Full strips first, with no `vsetvli` and with addresses that only move by a constant; then what is left.
         setvl, full = region.yields[0].op, self._capacity(op.attrs["lanes"])

@@ -13,13 +13,15 @@ from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.dead_code import remove_dead_code
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
 from tritonrv.compiler.ir.types import I1, I64, Lanes, Type
+from tritonrv.compiler.rvv.instructions import SPLATS
+from tritonrv.compiler.rvv.plans import plan_strips_and_reductions
 from tritonrv.compiler.rvv.pressure import Pressure, measure, register_of
+from tritonrv.machine.cost_model import CostModel
 from tritonrv.machine.registers import COUNTS, REGISTERS, capacity, group, vtype
 from tritonrv.machine.target import Target
 
 STRIP_OVERHEAD = 4  # modelled cycles for `vsetvli`, the counter and the branch
 INNER_LOOP_WEIGHT = 8  # a guess at how often a loop inside a strip goes round
-INVARIANT = ("vmv.v.x", "vfmv.v.f", "vid")
 
 
 @dataclass
@@ -45,7 +47,9 @@ def select_lmul(kernel: Kernel, target: Target, hoist: bool = True) -> Kernel:
             replaced.update(dict.fromkeys((op.result for op in ops), survey.hoist(ops, lanes)))
     for op in kernel.body.walk():
         op.operands = [replaced.get(value, value) for value in op.operands]
-    return remove_dead_code(kernel)
+    remove_dead_code(kernel)
+    plan_strips_and_reductions(kernel, target, CostModel(target))
+    return kernel
 
 
 def _choose(
@@ -118,7 +122,7 @@ class _Survey:
         self._visit(kernel.body, (), 0)
         for nest in self.nests.values():
             for op, weight in nest.weights.items():
-                if weight and op.attrs.get("intrinsic") in INVARIANT and self._may_leave(op):
+                if weight and op.attrs.get("intrinsic") in SPLATS and self._may_leave(op):
                     source = op.operands[1] if op.attrs["intrinsic"] != "vid" else None
                     known = source and source.constant is not None
                     nest.splats[op.result.dtype, repr(source.constant) if source and known else source].append(op)

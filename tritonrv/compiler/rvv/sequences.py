@@ -4,18 +4,11 @@ from collections.abc import Sequence
 
 from tritonrv.compiler.ir.nodes import Op
 from tritonrv.compiler.ir.types import F16, F32, Lanes
-from tritonrv.compiler.rvv.instructions import ROUNDING_MODES
-from tritonrv.compiler.rvv.integers import BINARY
+from tritonrv.compiler.rvv.instructions import COMBINERS, ROUNDING_MODES
 from tritonrv.compiler.rvv.llvm_builder import INT64, VOID, LLVMBuilder, LLVMValue, scalar_type, undefined, vector_type
-from tritonrv.machine.costs import CostTable
 from tritonrv.machine.registers import group, vtype
 
 VLMAX = INT64(-1)
-REDUCTIONS = {
-    "add": "vredsum", "smin": "vredmin", "smax": "vredmax", "umin": "vredminu", "umax": "vredmaxu",
-    "and": "vredand", "or": "vredor", "xor": "vredxor", "fadd": "vfredusum", "fmin": "vfredmin", "fmax": "vfredmax",
-}  # fmt: skip
-_IDEMPOTENT = REDUCTIONS.keys() - {"add", "fadd", "xor"}  # these can start from their own first element
 FIRST_FIELD = 24  # the register where a segment starts
 
 
@@ -34,24 +27,17 @@ def copied(b: LLVMBuilder, length: LLVMValue) -> LLVMValue:
     return b.assembly("mv $0, $1", "=r,r", INT64, length)
 
 
-def fold(b: LLVMBuilder, op: Op, operands: Sequence[LLVMValue], costs: CostTable) -> LLVMValue:
-    """A reduction to a scalar. A full group is first halved with plain arithmetic, for as long as that is cheaper."""
+def fold(b: LLVMBuilder, op: Op, operands: Sequence[LLVMValue]) -> LLVMValue:
+    """A reduction to a scalar. A full group is first halved with plain arithmetic, as its `steps` say."""
     vector, start, length = operands
     name, dtype, lanes = op.attrs["combiner"], op.result.dtype, op.operands[0].type.lanes
     assert lanes
     count, whole = lanes.count, op.attrs.get("whole", False)
-    step, reduction = BINARY.get(name, f"v{name}"), REDUCTIONS[name]
+    step, reduction, is_idempotent = COMBINERS[name]
     mode = [INT64(ROUNDING_MODES["rne"])] if name == "fadd" else []
 
     def in_one_register() -> int:
         return 64 // dtype.bits
-
-    def cost(count: int) -> float:
-        at_once = costs.cost(f"{reduction}.vs", vtype(dtype.bits, count))
-        return min(at_once, halving(count)) if count > in_one_register() else at_once
-
-    def halving(count: int) -> float:
-        return costs.cost("vsetvli") + costs.cost(f"{step}.vv", vtype(dtype.bits, count // 2)) + cost(count // 2)
 
     def halves() -> list[LLVMValue]:
         half = vector_type(dtype, count // 2)
@@ -61,26 +47,24 @@ def fold(b: LLVMBuilder, op: Op, operands: Sequence[LLVMValue], costs: CostTable
         half = vector_type(dtype, count // 2)
         return b.intrinsic(f"riscv.{step}", half, undefined(half), *halves(), *mode, VLMAX), count // 2
 
-    # A core may add the lanes one after another, and a register can have hundreds: too many for a total in fp16.
-    widens = whole and name == "fadd" and dtype is F16
-    if widens:
-        while count > 2 * in_one_register():
+    for planned in op.attrs.get("steps", ()):
+        if planned == "halve":
             vector, count = halved()
-        if count > in_one_register():
+            continue
+        if planned == "halve_and_widen":
             wide = vector_type(F32, count // 2)
             vector, count = b.intrinsic("riscv.vfwadd", wide, undefined(wide), *halves(), *mode, VLMAX), count // 2
         else:
             wide = vector_type(F32, count)
             vector = b.intrinsic("riscv.vfwcvt.f.f.v", wide, undefined(wide), vector, VLMAX)
         dtype, start = F32, b.fpext(start, scalar_type(F32))
+    widens = dtype is not op.result.dtype
     if whole:
         length = VLMAX
-        while count > in_one_register() and cost(count) == halving(count):
-            vector, count = halved()
     one = vector_type(dtype, in_one_register())
     seed = (
         vector
-        if whole and count == in_one_register() and name in _IDEMPOTENT
+        if whole and count == in_one_register() and is_idempotent
         else b.intrinsic("riscv.vfmv.s.f" if dtype.is_float else "riscv.vmv.s.x", one, undefined(one), start, length)
     )
     total = b.intrinsic(f"riscv.{reduction}", one, undefined(one), vector, seed, *mode, length)

@@ -8,6 +8,18 @@ from tritonrv.compiler.ir.nodes import Op, Operand, Operands, Region, Value
 from tritonrv.compiler.ir.ops.control import Control
 from tritonrv.compiler.ir.types import DType, Lanes
 
+# How a strip-mined loop is written:
+#   loop         Each strip sets its own length.
+#   single       One strip holds all the elements, so there is a branch and no loop.
+#   peel_last    A loop runs the full strips, and a second copy of the body runs what is left.
+StripLayout = Literal["loop", "single", "peel_last"]
+
+# What is done to a register group before a reduction instruction gets it:
+#   halve              Its two halves are combined lane by lane.
+#   widen              It is converted from f16 to f32.
+#   halve_and_widen    One widening add does both.
+ReductionStep = Literal["halve", "widen", "halve_and_widen"]
+
 
 class Strips(Control, name="strips", since=Level.LOOPS):
     """A strip-mined loop. The body takes the position and the carried values.
@@ -21,6 +33,7 @@ class Strips(Control, name="strips", since=Level.LOOPS):
     body = Region(0)
     lanes: Lanes
     runs: bool = False  # A strip may end early, at the end of a run of a divided index.
+    layout: StripLayout = "loop"  # It is chosen once LMUL is known.
 
     def flows(self) -> Iterator[tuple[Value, Value]]:
         for sources in (self.inits, self.body.yields[1:]):
@@ -38,6 +51,7 @@ class SetVl(Length, name="setvl"):
     """The length of the next strip, when `wanted` elements are left."""
 
     wanted = Operand(0)
+    takes_all: bool = False  # At the chosen LMUL, `wanted` elements always fit in one strip.
 
 
 class VlMax(Length, name="vlmax"):
@@ -177,6 +191,7 @@ class VReduce(VectorOp, name="vreduce", until=Level.RVV):
     start = Operand(1)
     combiner: str  # the name of a binary op
     whole: bool = False  # It takes in all lanes, whatever `vl` is.
+    steps: tuple[ReductionStep, ...] = ()  # They are chosen once LMUL is known, and only for a whole group.
 
 
 class Instruction(Op, name="rvv", since=Level.RVV):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.levels import Level
 from tritonrv.compiler.ir.nodes import OPS_BY_NAME, Op, Value
-from tritonrv.compiler.ir.types import I1, I64, PTR, Type
+from tritonrv.compiler.ir.types import F16, I1, I64, PTR, Type
 from tritonrv.compiler.ir.verifier.checks import require, require_elements, require_results, require_signature, types_of
 from tritonrv.compiler.ir.verifier.tile_rules import check_element_types, check_types
 
@@ -66,11 +66,28 @@ def _check_vector_op(op: ops.VectorOp) -> None:
             require(issubclass(OPS_BY_NAME.get(op.combiner, Op), ops.Commutative), f"it can't apply {op.combiner!r}")
             require(op.start.type == Type(op.source.dtype), "it starts from a scalar of the vector's type")
             require_results(op, op.start.type)
+            _check_reduction_steps(op)
         case ops.VectorAccess():
             _require_i64([op.address] if op.stride.is_vector else [op.address, op.stride])
             require_elements([op.mask], I1)
             _require_vectors(op.operands[3:-1] + op.results)
             require(len(op.results) == isinstance(op, ops.VLoad), "only a load has a result")
+
+
+def _check_reduction_steps(op: ops.VReduce) -> None:
+    require(op.whole or not op.steps, "only a whole register group can be halved or widened")
+    assert op.source.type.lanes
+    halvings = len(op.steps) - op.steps.count("widen")
+    require(not halvings or op.source.type.lanes.count >> halvings, "it halves its vector too often")
+    widenings = len(op.steps) - op.steps.count("halve")
+    is_sum_of_f16 = op.combiner == "fadd" and op.source.dtype is F16
+    require(widenings <= is_sum_of_f16, "only a sum of f16 can be widened, and only once")
+
+
+def _check_strip_layout(op: ops.Strips) -> None:
+    require(op.layout == "loop" or not op.runs, "strips that may end early need a plain loop")
+    if op.layout == "peel_last":
+        require(op.body.yields[0].defined_by(ops.SetVl), "a peeled loop takes its length from a `setvl`")
 
 
 def _check_scalar_access(op: ops.ScalarAccess) -> None:
@@ -88,6 +105,7 @@ def _check_other(op: Op) -> None:
             _require_i64([op.start, op.stop])
             require_signature(op.body, types_of([op.start, *op.inits]), types_of([op.start, *op.inits]))
             require_results(op, *types_of(op.inits))
+            _check_strip_layout(op)
         case ops.Length() | ops.Table() | ops.Buffer():
             _require_i64([*op.operands, op.result])
         case ops.Extract():
