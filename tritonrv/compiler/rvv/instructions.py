@@ -15,9 +15,10 @@ from tritonrv.compiler.ir.types import I1, I8, I64, INTEGERS, DType, Lanes, Type
 
 ROUNDING_MODES = {"rne": 7, "rdn": 2, "rup": 3}  # 7 reads `frm`, which is round-to-nearest-even, and costs no CSR write
 UNDISTURBED, TAIL_UNDISTURBED, AGNOSTIC = 0, 2, 3
-ROUNDS = frozenset(
-    {"vfadd", "vfsub", "vfrsub", "vfmul", "vfdiv", "vfrdiv", "vfsqrt", "vfrec7", "vfwadd", "vfwsub", "vfwmul"}
-)
+ROUNDS = frozenset({
+    "vfadd", "vfsub", "vfrsub", "vfmul", "vfdiv", "vfrdiv", "vfsqrt", "vfrec7", "vfwadd", "vfwsub", "vfwmul",
+    "vfredusum",
+})  # fmt: skip
 SHIFTS = frozenset({"vsll", "vsrl", "vsra", "vnsrl"})
 SPLATS = frozenset({"vmv.v.x", "vfmv.v.f", "vid"})  # `vid` counts as one, since it too reads no vector.
 

@@ -204,6 +204,13 @@ class Instruction(Op, name="rvv", since=Level.RVV):
     # What its first operand is: where the result's tail comes from, the total that it adds to, or neither.
     first_operand: Literal["tail", "total", "plain"]
 
+    @property
+    def vl_position(self) -> int:
+        """`vl` is the last operand, unless a policy follows it, as in a multiply-add, a slide or a masked load."""
+        is_masked_load = self.intrinsic.endswith(".mask") and bool(self.results)
+        has_policy = self.first_operand == "total" or self.intrinsic.startswith("vslide") or is_masked_load
+        return -2 if has_policy else -1
+
 
 class StoreSegments(Op, name="store_segments", since=Level.RVV):
     """A `vstore` of several fields, with no mask."""
