@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from tritonrv.compiler.analysis.uses import Uses
 from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.dead_code import remove_dead_code
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
@@ -17,43 +18,38 @@ from tritonrv.compiler.rvv.instructions import SPLATS
 from tritonrv.compiler.rvv.plans import plan_strips_and_reductions
 from tritonrv.compiler.rvv.pressure import Pressure, measure, register_of
 from tritonrv.machine.cost_model import CostModel
-from tritonrv.machine.registers import COUNTS, REGISTERS, capacity, group, vtype
+from tritonrv.machine.registers import COUNTS, REGISTERS, capacity, count_at_lmul, group
 from tritonrv.machine.target import Target
-
-STRIP_OVERHEAD = 4  # modelled cycles for `vsetvli`, the counter and the branch
-INNER_LOOP_WEIGHT = 8  # a guess at how often a loop inside a strip goes round
 
 
 @dataclass
 class _Nest:
-    """The instructions of one `Lanes`, each with how often it runs in a strip. Those outside the strips have 0."""
+    """The instructions of one `Lanes`, each with the loops round it in a strip. Those outside have None."""
 
-    weights: dict[Op, int] = field(default_factory=dict)
+    depths: dict[Op, int | None] = field(default_factory=dict)
     peeled: bool = False  # a full first strip is among those outside
     splats: dict[Hashable, list[Op]] = field(default_factory=lambda: defaultdict(list))
 
 
 def select_lmul(kernel: Kernel, target: Target, hoist: bool = True) -> Kernel:
     """Changes the kernel in place."""
-    survey = _Survey(kernel, measure(kernel))
+    survey, model = _Survey(kernel, measure(kernel)), CostModel(target)
     replaced: dict[Value, Value] = {}
     for lanes, nest in survey.nests.items():
         splats = list(nest.splats.values()) if hoist else []
-        splats.sort(
-            key=lambda ops: -sum(nest.weights[op] for op in ops) * (4 if ops[0].attrs["intrinsic"] == "vid" else 1)
-        )
-        lanes.count, hoisted = _choose(lanes, nest, splats, survey.pressure.points[lanes], target)
+        splats.sort(key=lambda ops: -_saving(ops, nest, model))
+        lanes.count, hoisted = _choose(lanes, nest, splats, survey.pressure.points[lanes], model)
         for ops in hoisted:
             replaced.update(dict.fromkeys((op.result for op in ops), survey.hoist(ops, lanes)))
     for op in kernel.body.walk():
         op.operands = [replaced.get(value, value) for value in op.operands]
     remove_dead_code(kernel)
-    plan_strips_and_reductions(kernel, target, CostModel(target))
+    plan_strips_and_reductions(kernel, target, model)
     return kernel
 
 
 def _choose(
-    lanes: Lanes, nest: _Nest, splats: list[list[Op]], points: set[frozenset[Value]], target: Target
+    lanes: Lanes, nest: _Nest, splats: list[list[Op]], points: set[frozenset[Value]], model: CostModel
 ) -> tuple[int, list[list[Op]]]:
     widest = max((value.dtype.bits for live in points for value in live), default=8)
     longest = max(min(8 * 64 // max(widest, 8), lanes.max_count), 1)
@@ -83,31 +79,35 @@ def _choose(
             if need(count, [*hoisted, ops], reserved) > REGISTERS:
                 break
             hoisted.append(ops)
-        choices.append((excess, _price(lanes, nest, count, hoisted, target), count, hoisted))
+        choices.append((excess, _price(lanes, nest, count, hoisted, model), count, hoisted))
     *_, count, hoisted = min(choices, key=lambda choice: choice[:3])
     return count, hoisted
 
 
-def _price(lanes: Lanes, nest: _Nest, count: int, hoisted: list[list[Op]], target: Target) -> float:
+def _saving(splats: list[Op], nest: _Nest, model: CostModel) -> float:
+    cost = _cost(splats[0], count_at_lmul(splats[0].attrs["sew"], 4), model)
+    return sum(model.in_inner_loops(cost, nest.depths[op] or 0) for op in splats)
+
+
+def _price(lanes: Lanes, nest: _Nest, count: int, hoisted: list[list[Op]], model: CostModel) -> float:
     gone = {op for ops in hoisted for op in ops}
-    each, once = float(STRIP_OVERHEAD), 0.0
-    for op, weight in nest.weights.items():
-        cost = 0.0 if op in gone else _cost(op, count, target)
-        each, once = each + cost * weight, once + cost * (weight == 0)
-    most = capacity(count, target.vlen)
-    return (-(-lanes.longest_strip // most) - (nest.peeled and lanes.longest_strip >= most)) * each + once
+    each, once = model.strip_overhead(), 0.0
+    for op, depth in nest.depths.items():
+        if depth is None:
+            once += _cost(op, count, model)
+        elif op not in gone:
+            each += model.in_inner_loops(_cost(op, count, model), depth)
+    peeled = nest.peeled and lanes.longest_strip >= capacity(count, model.vlen)
+    return (model.strips(lanes.longest_strip, count) - peeled) * each + once
 
 
-def _cost(op: Op, count: int, target: Target) -> float:
-    cost = target.costs.cost
+def _cost(op: Op, count: int, model: CostModel) -> float:
     if op.name == "rvv":
-        return cost(op.attrs["mnemonic"], vtype(op.attrs["sew"], count)) + 0.5  # and its share of scalar work
+        return model.vector_with_scalar_work(op.attrs["mnemonic"], op.attrs["sew"], count)
     bits = next(value.dtype.bits for value in op.operands if value.type.lanes)
     if op.name == "store_segments":
-        return cost(f"vssseg{len(op.operands) - 3}e{bits}.v", vtype(bits, count))
-    if op.attrs.get("whole"):
-        return cost("vadd.vv", vtype(bits, count)) + cost("vfredusum.vs", "e32m1")
-    return cost("vfredusum.vs", vtype(32, max(count * bits // 32, 1)))
+        return model.segment_store(len(op.operands) - 3, bits, count)
+    return model.horizontal_reduction(bits, count, op.attrs.get("whole", False))
 
 
 class _Survey:
@@ -117,23 +117,21 @@ class _Survey:
         self.paths: dict[Op, tuple[tuple[Block, Op], ...]] = {}  # the ops around each op, with their blocks
         self.depth: dict[Value, int] = {}
         self.inside: dict[Op, set[Lanes]] = defaultdict(set)
-        self.users: dict[Value, list[Op | None]] = defaultdict(list)
+        self.uses = Uses(kernel.body)
         self.lengths: dict[tuple[Op, Lanes], Value] = {}  # one VLMAX for all the splats before an op
-        self._visit(kernel.body, (), 0)
+        self._visit(kernel.body, (), None)
         for nest in self.nests.values():
-            for op, weight in nest.weights.items():
-                if weight and op.attrs.get("intrinsic") in SPLATS and self._may_leave(op):
+            for op, depth in nest.depths.items():
+                if depth is not None and op.attrs.get("intrinsic") in SPLATS and self._may_leave(op):
                     source = op.operands[1] if op.attrs["intrinsic"] != "vid" else None
                     known = source and source.constant is not None
                     nest.splats[op.result.dtype, repr(source.constant) if source and known else source].append(op)
 
-    def _visit(self, block: Block, path: tuple[tuple[Block, Op], ...], weight: int, rare: bool = False) -> None:
+    def _visit(self, block: Block, path: tuple[tuple[Block, Op], ...], depth: int | None, rare: bool = False) -> None:
         self.depth.update(dict.fromkeys(block.args, len(path)))
         for op in block.ops:
             self.paths[op] = path
             self.depth.update(dict.fromkeys(op.results, len(path)))
-            for value in op.operands:
-                self.users[value].append(op)
             lanes = op.attrs.get("lanes") or next(
                 (v.type.lanes for v in op.results + op.operands if v.type.lanes), None
             )
@@ -143,20 +141,18 @@ class _Survey:
                 for _, around in path:
                     self.inside[around].add(lanes)
                 if op.name in ("rvv", "vreduce", "store_segments") and not rare:
-                    nest.weights[op] = weight
-            inner = 1 if op.name == "strips" else weight * (1 if op.name == "if" else INNER_LOOP_WEIGHT)
+                    nest.depths[op] = depth
+            inner = 0 if op.name == "strips" else None if depth is None else depth + (op.name != "if")
             for at, region in enumerate(op.regions):
                 self._visit(region, (*path, (block, op)), inner, rare or (at == 0 and op.attrs.get("rare", False)))
-        for value in block.yields:
-            self.users[value].append(None)
 
     def _may_leave(self, splat: Op) -> bool:
         """Whether it is the same in every strip, and no user would have to copy it."""
         strips = next(at for at, (_, op) in enumerate(self.paths[splat]) if op.name == "strips")
         if self._needed_depth(splat) > strips or not splat.operands[0].made_by("undefined"):
             return False
-        for user in self.users[splat.result]:
-            if user is None or user.regions:
+        for user in self.uses.users(splat.result):
+            if user.regions:
                 return False
             if user.name == "rvv" and user.operands[0] is splat.result and user.results and user.result.dtype is not I1:
                 dying = self.pressure.last_uses[user] - {splat.result}

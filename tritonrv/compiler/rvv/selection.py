@@ -7,12 +7,12 @@ A 16-bit float that the target can only convert is held as an integer, and is a 
 """
 
 import itertools
-from collections import Counter
 from collections.abc import Sequence
 
 import ml_dtypes
 import numpy as np
 
+from tritonrv.compiler.analysis.uses import Uses
 from tritonrv.compiler.ir.dead_code import remove_dead_code
 from tritonrv.compiler.ir.nodes import Kernel, Op, Value
 from tritonrv.compiler.ir.ops import INTEGER_BINARY
@@ -20,7 +20,7 @@ from tritonrv.compiler.ir.rewrite import Rewriter, rewrite
 from tritonrv.compiler.ir.types import BF16, F16, F32, I1, I16, I64, PTR, DType, Type
 from tritonrv.compiler.rvv import integers
 from tritonrv.compiler.rvv.instructions import AGNOSTIC, TAIL_UNDISTURBED, UNDISTURBED, Instructions
-from tritonrv.machine.registers import vtype
+from tritonrv.machine.cost_model import CostModel
 from tritonrv.machine.target import Target
 
 FLOAT = {
@@ -63,7 +63,8 @@ class _Selector:
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.target = target
         self.as_integers = {BF16} if target.has("zvfh") else {BF16, F16}
-        self.uses = Counter(value for op in kernel.body.walk() for value in op.operands)
+        self.uses = Uses(kernel.body)
+        self.model = CostModel(target)
         self.tails = _chain_loads(kernel)
 
     def held(self, type_: Type) -> Type:
@@ -185,11 +186,11 @@ class _Selector:
         if op.name not in ("fadd", "fsub", "fmul"):
             return None
         v, wide = self.v, op.result.dtype
-        x, y = (self._narrow_float(side, False) if self.uses[side] == 1 else None for side in op.operands[:2])
+        x, y = (self._narrow_float(side, False) if self.uses.count(side) == 1 else None for side in op.operands[:2])
         if x and y and x.dtype is y.dtype and x.type.lanes:
             return v.compute(f"vfw{op.name[1:]}", x, y, dtype=wide)
         for side, other in (op.operands[:2], op.operands[1::-1]) if op.name == "fadd" else ():
-            narrow = self._narrow_float(side, True) if self.uses[side] == 1 and side.type.lanes else None
+            narrow = self._narrow_float(side, True) if self.uses.count(side) == 1 and side.type.lanes else None
             # Multiplying by one is exact, and needs the sum's register only if this is its last use.
             if (
                 narrow
@@ -204,13 +205,13 @@ class _Selector:
         return self._cost("vfwcvt.f.f.v", narrow) + self._cost("vfadd.vv", wide)
 
     def _cost(self, mnemonic: str, dtype: DType) -> float:
-        return self.target.costs.cost(mnemonic, vtype(dtype.bits, 4))
+        return self.model.vector(mnemonic, dtype.bits)
 
     def _widening_integer(self, op: Op) -> Value | None:
         """`total + x * y` as one instruction, which widens if both factors were widened."""
         for side, other in (op.operands[:2], op.operands[1::-1]) if op.name == "add" else ():
             product = side.made_by("mul")
-            if not (product and side.type.lanes and other.type.lanes and self.uses[side] == 1 and side.dtype is not I1):
+            if not (product and side.is_vector and other.is_vector and self.uses.count(side) == 1) or side.dtype is I1:
                 continue
             sources = [factor.made_by("sext") for factor in product.operands[:2]]
             halves = [
