@@ -1,68 +1,66 @@
-"""Which vectors are alive at each point of the selected loop IR."""
+"""Register pressure: which vectors are live at each point of the selected loop IR."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
-from tritonrv.compiler.ir.types import Lanes
+from tritonrv.compiler.ir.types import I1, Lanes
+
+LiveSet = frozenset[Value]
 
 
-@dataclass
 class Pressure:
-    points: dict[Lanes, set[frozenset[Value]]] = field(default_factory=lambda: defaultdict(set))
-    last_uses: dict[Op, frozenset[Value]] = field(default_factory=dict)
+    def __init__(self, kernel: Kernel) -> None:
+        # For each nest, the sets of vectors that are live at once while any of its own vectors is.
+        self.live_sets: dict[Lanes, set[LiveSet]] = defaultdict(set)
+        self.last_uses: dict[Op, LiveSet] = {}  # the vectors that each op is the last to read
+        self._scan(kernel.body, frozenset())
 
+    def _scan(self, block: Block, live_after: LiveSet) -> LiveSet:
+        """Walks a block backwards from what is live after it, and returns what is live before it."""
+        live = live_after | _registers(block.yields)
+        for op in reversed(block.ops):
+            if isinstance(op, (ops.Bitcast, ops.Undefined)):
+                continue
+            results, operands = _registers(op.results), _registers(op.operands)
+            if not (results or operands or op.regions):
+                continue
+            self._record(live | results)
+            live -= results
+            if isinstance(op, ops.If):
+                live = self._scan(op.then, live) | self._scan(op.otherwise, live)
+            elif op.regions:
+                live |= _registers(op.captures())  # What a loop reads from outside is live all the way round.
+                for region in op.regions:
+                    self._scan(region, live)
+            self.last_uses[op] = operands - live
+            live |= operands
+            self._record(live | results if _needs_fresh_register(op) else live)
+        self._record(live)
+        return live - frozenset(block.args)
 
-def measure(kernel: Kernel) -> Pressure:
-    pressure = Pressure()
-    _scan(kernel.body, frozenset(), pressure)
-    return pressure
+    def _record(self, live: LiveSet) -> None:
+        for lanes in {value.type.lanes for value in live}:
+            assert lanes
+            self.live_sets[lanes].add(live)
 
 
 def register_of(value: Value) -> Value:
-    """A bitcast is the same register under another name."""
-    while cast := value.made_by("bitcast"):
-        value = cast.operands[0]
+    """The value whose register this one is in. A bitcast is the same register under another name."""
+    while bitcast := value.defined_by(ops.Bitcast):
+        value = bitcast.source
     return value
 
 
-def _vectors(values: list[Value]) -> frozenset[Value]:
-    return frozenset(register_of(value) for value in values if value.type.lanes and not value.made_by("undefined"))
-
-
-def _note(live: frozenset[Value], pressure: Pressure) -> None:
-    for lanes in {value.type.lanes for value in live}:
-        assert lanes
-        pressure.points[lanes].add(live)
-
-
-def _scan(block: Block, after: frozenset[Value], pressure: Pressure) -> frozenset[Value]:
-    """Walk a block backwards from what is alive after it, and return what is alive before it."""
-    live = after | _vectors(block.yields)
-    for op in reversed(block.ops):
-        if op.name in ("bitcast", "undefined"):
-            continue
-        results, operands = _vectors(op.results), _vectors(op.operands)
-        if not (results or operands or op.regions):
-            continue
-        _note(live | results, pressure)
-        live -= results
-        if op.name == "if":
-            live = frozenset().union(*(_scan(region, live, pressure) for region in op.regions))
-        elif op.regions:  # what a loop reads from outside is alive all the way round
-            live |= _vectors(op.captures())
-            for region in op.regions:
-                _scan(region, live, pressure)
-        pressure.last_uses[op] = operands - live
-        live |= operands
-        _note(live | results if op.name == "rvv" and _needs_fresh_register(op) else live, pressure)
-    _note(live, pressure)
-    return live - frozenset(block.args)
+def _registers(values: Sequence[Value]) -> LiveSet:
+    """Those of the values that take up vector registers. An undefined vector takes none."""
+    return frozenset(register_of(value) for value in values if value.is_vector and not value.defined_by(ops.Undefined))
 
 
 def _needs_fresh_register(op: Op) -> bool:
     """RVV forbids most overlaps between a result and a source of another width, and any in a slide up or a gather."""
-    if op.attrs["first_operand"] == "total" or not op.results:
+    if not isinstance(op, ops.Instruction) or op.first_operand == "total" or not op.results:
         return False
-    widths = {value.dtype.bits for value in op.operands + op.results if value.type.lanes} - {1}
-    return len(widths) > 1 or op.result.dtype.bits == 1 or op.attrs["intrinsic"] == "vslideup"
+    widths = {value.dtype.bits for value in op.operands + op.results if value.is_vector and value.dtype is not I1}
+    return len(widths) > 1 or op.result.dtype is I1 or op.intrinsic == "vslideup"
