@@ -121,7 +121,7 @@ class LLVMBuilder:
         return self._define(new.type, f"extractvalue {pair}, 0"), self._define(INT1, f"extractvalue {pair}, 1")
 
     def fence(self) -> None:
-        self._append("fence seq_cst")
+        self.block.instructions.append("fence seq_cst")  # It has no entry of its own in the line table.
 
     # Calls. Where the result's type is VOID, the value that comes back must not be used.
 
