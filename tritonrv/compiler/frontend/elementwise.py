@@ -1,4 +1,4 @@
-"""Constants, arithmetic, comparisons, casts and math functions."""
+"""The rules for constants, arithmetic, comparisons, casts and math functions."""
 
 import re
 
@@ -10,9 +10,10 @@ from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.functions import FUNCTIONS
 from tritonrv.compiler.ir.interpreter import numpy_type
 from tritonrv.compiler.ir.nodes import Value
-from tritonrv.compiler.ir.types import F32, I1, I32, I64, INTEGERS, PTR, DType
+from tritonrv.compiler.ir.types import DTYPES, F32, I1, I32, I64, PTR, DType
 from tritonrv.errors import CompileError
 
+# These TTIR ops become one op of ours, with the same operands.
 _SAME_MEANING = {
     "arith.addi": "add", "arith.subi": "sub", "arith.muli": "mul", "tt.mulhiui": "umulhi",
     "arith.divsi": "sdiv", "arith.divui": "udiv", "arith.remsi": "srem", "arith.remui": "urem",
@@ -25,6 +26,7 @@ _SAME_MEANING = {
     "arith.extsi": "sext", "arith.extui": "zext", "arith.trunci": "trunc",
     "arith.sitofp": "sitofp", "arith.uitofp": "uitofp",
 }  # fmt: skip
+# These become a `math` op that names this function.
 _MATH = {
     "arith.divf": "div", "tt.approx_divf": "div", "arith.remf": "fmod",
     "arith.minimumf": "minimum", "arith.maximumf": "maximum",
@@ -32,26 +34,31 @@ _MATH = {
        ("ceil", "floor", "cos", "sin", "erf", "exp", "exp2", "log", "log2", "sqrt", "rsqrt")},
 }  # fmt: skip
 
-# MLIR numbers its float predicates in this order. Those from "ueq" on also hold when an operand is NaN.
+# MLIR numbers its predicates in this order. The float predicates from "ueq" on also hold when an operand is NaN.
 _INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 _FLOAT_PREDICATES = (
     "false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord", "ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true",
 )  # fmt: skip
+# Our `fcmp` lacks these predicates, so each is built as the negation of its opposite.
 _OPPOSITES = {"ueq": "one", "ugt": "ole", "uge": "olt", "ult": "oge", "ule": "ogt", "uno": "ord", "true": "false"}
 
-# Symbols of `tt.extern_elementwise` that are a plain op, not a function of the table.
+_ROUNDING_MODES = ("rtz", "rne")  # in the order of Triton's `RoundingMode`
+
+# These symbols of `tt.extern_elementwise` name a plain op rather than one of the `FUNCTIONS`.
 _EXTERN_OPS = ("copysign", "smulhi")
 _EXTERN_CONVERSION = re.compile(r"(fptosi|fptoui)_(rtz|rne|rdn|rup)")
-_VENDOR_SYMBOL = re.compile(r"__nv_(?:fast_)?(\w+)|__ocml_(\w+)_f\d+")
+_VENDOR_SYMBOL = re.compile(r"__nv_(?:fast_)?(\w+)|__ocml_(\w+)_f\d+")  # NVIDIA's and AMD's
+_VENDOR_TYPE_SUFFIX = re.compile(r"(f|d|ll)$")  # for float, double and long long, as in `__nv_expf`
 
 
 def _constant(b: Builder, op: Operation) -> Value:
+    """Reads a value such as `1 : i32` or `dense<1.5> : tensor<8xf32>`."""
     spelling = op.attributes["value"].partition(":")[0].removeprefix("dense<").removesuffix(">")
     dtype = op.type.dtype
     number: float
     if not dtype.is_float:
         number = int({"true": "1", "false": "0"}.get(spelling, spelling), 0)
-    elif spelling.startswith("0x"):
+    elif spelling.startswith("0x"):  # the float's bits
         number = float(np.array(int(spelling, 16), f"u{dtype.size}").view(numpy_type(dtype)))
     else:  # MLIR prints just enough digits to tell the number from its neighbours in the type
         with np.errstate(all="ignore"):
@@ -72,6 +79,7 @@ def _compare_floats(b: Builder, predicate: str, x: Value, y: Value) -> Value:
 
 
 def convert_float(b: Builder, x: Value, dtype: DType, rounding: str = "rne") -> Value:
+    """Converts between any two float types. Between two of one width, such as f16 and bf16, it goes through f32."""
     if x.dtype is dtype:
         return x
     if x.dtype.bits < dtype.bits:
@@ -82,12 +90,13 @@ def convert_float(b: Builder, x: Value, dtype: DType, rounding: str = "rne") -> 
 
 
 def _fp_to_fp(b: Builder, op: Operation, x: Value) -> Value:
-    rounding = ("rtz", "rne")[op.integer("rounding")] if "rounding" in op.attributes else "rne"
+    rounding = _ROUNDING_MODES[op.integer("rounding")] if "rounding" in op.attributes else "rne"
     return convert_float(b, x, op.type.dtype, rounding)
 
 
 def _to_integer(b: Builder, name: str, x: Value, dtype: DType, rounding: str = "rtz") -> Value:
-    if dtype.bits >= 32:
+    """Our conversions give an i32 or an i64, so a narrower result is truncated from an i32."""
+    if dtype.bits >= I32.bits:
         return b.apply(name, x, dtype=dtype, rounding=rounding)
     return b.apply("trunc", b.apply(name, x, dtype=I32, rounding=rounding), dtype=dtype)
 
@@ -100,36 +109,49 @@ def _int_to_ptr(b: Builder, _: Operation, x: Value) -> Value:
     return b.apply("bitcast", x if x.dtype is I64 else b.apply("zext", x, dtype=I64), dtype=PTR)
 
 
+def _add_to_pointer(b: Builder, op: Operation, pointer: Value, offset: Value) -> Value:
+    return b.apply("addptr", pointer, offset, size=pointee(op.result_types[0]).dtype.size)
+
+
 def _clamp(b: Builder, op: Operation, x: Value, low: Value, high: Value) -> Value:
     if op.integer("propagateNan"):
         return b.apply("math", b.apply("math", x, low, function="maximum"), high, function="minimum")
     return b.apply("fmin", b.apply("fmax", x, low), high)
 
 
+def _function_name(symbol: str) -> str:
+    """Our libdevice uses a function's name as its symbol. A GPU vendor's symbol for it is understood too."""
+    vendor = _VENDOR_SYMBOL.fullmatch(symbol)
+    if not vendor:
+        return symbol
+    name = vendor[1] or vendor[2]
+    return name if name in FUNCTIONS else _VENDOR_TYPE_SUFFIX.sub("", name)
+
+
 def _extern(b: Builder, op: Operation, *operands: Value) -> Value:
-    """A libdevice call. Ours name the function; a GPU vendor's symbol for the same function is understood too."""
+    """Translates a call of a libdevice function."""
     symbol, dtype = op.text("symbol"), op.type.dtype
-    if symbol == "identity":  # hides a loop's bounds from Triton's passes; see `plugin/language/loops.py`
+    if symbol == "identity":  # This hides a loop's bounds from Triton's passes; see `plugin/language/loops.py`.
         return operands[0]
     if conversion := _EXTERN_CONVERSION.fullmatch(symbol):
-        return _to_integer(b, conversion[1], operands[0], dtype, conversion[2])
-    vendor = _VENDOR_SYMBOL.fullmatch(symbol)
-    name = vendor[1] or vendor[2] if vendor else symbol
-    if name not in FUNCTIONS and vendor:
-        name = re.sub(r"(f|d|ll)$", "", name)  # the suffix for an operand type
+        name, rounding = conversion.groups()
+        return _to_integer(b, name, operands[0], dtype, rounding)
+    name = _function_name(symbol)
     if name in _EXTERN_OPS:
         return b.apply(name, *operands)
     function = FUNCTIONS.get(name)
-    if function is None or [kind == "float" for kind in function.operands] != [x.dtype.is_float for x in operands]:
+    given_floats = [x.dtype.is_float for x in operands]
+    if function is None or given_floats != [kind == "float" for kind in function.operands]:
         raise CompileError(
             b.loc.explain(
                 f"the external function `{symbol}` is not available on RISC-V",
                 "Use triton.language.extra.libdevice, or write it as a @triton.jit function.",
             )
         )
-    given = operands[0].dtype if function.result in ("float", "int") else INTEGERS[int(function.result[1:])]
-    result = b.apply("math", *operands, dtype=given, function=name)
-    return b.apply("zext", result, dtype=dtype) if given is I1 and dtype is not I1 else result
+    result_dtype = operands[0].dtype if function.result in ("float", "int") else DTYPES[function.result]
+    result = b.apply("math", *operands, dtype=result_dtype, function=name)
+    # A call may declare a test such as `isnan` to give a wider integer, as C does.
+    return b.apply("zext", result, dtype=dtype) if result_dtype is I1 and dtype is not I1 else result
 
 
 def _inline_asm(b: Builder, *_: object) -> Value:
@@ -158,7 +180,7 @@ RULES: dict[str, Rule] = {
     "tt.bitcast": _bitcast,
     "tt.ptr_to_int": _bitcast,
     "tt.int_to_ptr": _int_to_ptr,
-    "tt.addptr": lambda b, op, base, by: b.apply("addptr", base, by, size=pointee(op.result_types[0]).dtype.size),
+    "tt.addptr": _add_to_pointer,
     "math.absi": lambda b, op, x: b.apply("smax", x, b.apply("sub", b.const(0, x.dtype), x)),
     "tt.clampf": _clamp,
     "tt.extern_elementwise": _extern,

@@ -1,19 +1,24 @@
-"""Loads, stores and atomics."""
+"""The rules for loads, stores and atomics."""
 
 from tritonrv.compiler.frontend.rules import Rule, filled, optional_operands
 from tritonrv.compiler.frontend.syntax import Operation
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.types import I1, I64, Type
 
-_COMBINERS = {1: "and", 2: "or", 3: "xor", 4: "add", 5: "fadd", 6: "smax", 7: "smin", 8: "umax", 9: "umin", 10: None}
+# These numbers are those of Triton's `RMWOp` and `MemSemantic`.
+_COMBINERS = {1: "and", 2: "or", 3: "xor", 4: "add", 5: "fadd", 6: "smax", 7: "smin", 8: "umax", 9: "umin"}
+_EXCHANGE = 10
 _RELAXED = 1
-_NANOSECONDS_A_POLL = 100  # a kernel has no clock, so a poll's timeout is counted in tries
+
+_NANOSECONDS_PER_POLL = 100  # A kernel has no clock, so a poll's timeout is counted in tries.
 
 
 def _volatile_load(b: Builder, pointer: Value, type_: Type, mask: Value | None, other: Value | None = None) -> Value:
     value = b.load(pointer, type_.dtype, mask, other)
-    b.block.ops[-1].attrs["volatile"] = True
+    assert isinstance(value.op, ops.Load)
+    value.op.volatile = True
     return value
 
 
@@ -25,10 +30,14 @@ def _load(b: Builder, op: Operation, *operands: Value) -> Value:
 
 
 def _atomic_rmw(b: Builder, op: Operation, pointer: Value, value: Value, mask: Value | None = None) -> Value:
-    combiner = _COMBINERS[op.integer("atomic_rmw_op")]
-    with b.region(Type(value.dtype), Type(value.dtype)) as combine:
-        combine.yields = [b.apply(combiner, *combine.args) if combiner else combine.args[1]]
-    return b.emit("atomic_rmw", [pointer, value, mask or b.const(1, I1)], op.types, [combine]).result
+    kind = op.integer("atomic_rmw_op")
+    if kind == _EXCHANGE:
+        with b.region(Type(value.dtype), Type(value.dtype)) as combiner:
+            _, new = combiner.args
+            combiner.yields = [new]
+    else:
+        combiner = b.combiner(_COMBINERS[kind], value.dtype)
+    return b.emit("atomic_rmw", [pointer, value, mask or b.const(1, I1)], op.types, [combiner]).result
 
 
 def _fence(b: Builder, op: Operation) -> None:
@@ -48,19 +57,23 @@ def _atomic_store(b: Builder, op: Operation, pointer: Value, value: Value, mask:
 
 
 def _atomic_poll(b: Builder, op: Operation, pointer: Value, expected: Value, timeout: Value | None = None) -> Value:
-    """Read until each element has been seen to hold its expected value. Gives the elements that have."""
-    state = [op.type, Type(I64)]
-    with b.region(*state) as attempt:
-        waiting, elapsed = attempt.args
+    """Reads until each element has been seen to hold its expected value, or the time is up.
+
+    The result is true for the elements that were seen to hold it.
+    """
+    carried = [op.type, Type(I64)]  # which elements are still waited for, and the nanoseconds that have passed
+    with b.region(*carried) as test:
+        waiting, elapsed = test.args
         found = _volatile_load(b, pointer, expected.type, waiting)
         waiting = b.apply("and", waiting, b.apply("icmp", found, expected, predicate="ne"))
         again = b.any_element(waiting)
         if timeout:
             again = b.apply("and", again, b.apply("icmp", elapsed, timeout, predicate="ult"))
-        attempt.yields = [again, waiting, elapsed]
-    with b.region(*state) as wait:
-        wait.yields = [wait.args[0], b.apply("add", wait.args[1], b.const(_NANOSECONDS_A_POLL, I64))]
-    missing, _ = b.emit("while", [filled(b, 1, op.type), b.const(0, I64)], state, [attempt, wait]).results
+        test.yields = [again, waiting, elapsed]
+    with b.region(*carried) as body:
+        waiting, elapsed = body.args
+        body.yields = [waiting, b.apply("add", elapsed, b.const(_NANOSECONDS_PER_POLL, I64))]
+    missing, _ = b.emit("while", [filled(b, 1, op.type), b.const(0, I64)], carried, [test, body]).results
     _fence(b, op)
     return b.apply("xor", missing, b.const(1, I1))
 

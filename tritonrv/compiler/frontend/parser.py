@@ -1,27 +1,46 @@
 """A parser for MLIR's generic form, in which every op has the same grammar:
 
 %r:2 = "name"(%a, %b)[^successors] <{properties}> ({regions}) {attributes} : (types) -> (types) loc(...)
+
+The parser works by recursive descent. The first methods of `_Parser` handle tokens, and each of the others reads one
+part of the grammar. Start at `operation`, which follows the line above from left to right.
 """
 
 import itertools
 import re
 from collections.abc import Callable
-from typing import NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 from tritonrv.compiler.frontend.locations import called_from, position
 from tritonrv.compiler.frontend.syntax import Argument, BasicBlock, Operation, Region, unquote
 from tritonrv.errors import CompileError, Location
 
 T = TypeVar("T")
-Place = tuple[str, Location | None]  # a variable's name, or "", and a position
 
-_TOKEN = re.compile(r'(?://[^\n]*)|("(?:[^"\\\n]|\\.)*"|->|[%^#@!]?[\w.$#+-]+|\S)')
+_TOKEN = re.compile(
+    r"""
+    //[^\n]*                    # a comment, which leaves the group empty
+    | ( "(?:[^"\\\n]|\\.)*"     # a string
+      | ->
+      | [%^#@!]?[\w.$#+-]+      # a word or a number; a sigil marks a value, label, alias, symbol or dialect type
+      | \S                      # any other character
+    )""",
+    re.VERBOSE,
+)
 _CLOSERS = {"(": ")", "<": ">", "[": "]", "{": "}"}
-_END = ""
+_END = ""  # the token after the last one
+_MAX_DIGITS = 9  # in a count of results, a line or a column
+
+
+class _NamedLocation(NamedTuple):
+    """What a `loc(...)` says. Either part may be missing."""
+
+    name: str = ""  # of a variable in the Python source
+    position: Location | None = None
 
 
 def parse(text: str) -> Operation:
-    """The text's one top-level op."""
+    """Parses a text that holds one top-level op."""
     return _Parser(text).file()
 
 
@@ -30,19 +49,21 @@ class _Parser:
         self.text = text
         self.tokens: list[str] = [*filter(None, _TOKEN.findall(text)), _END]
         self.at = 0
-        # An alias such as `#loc3 = loc(...)` may be defined after its use.
+        # An alias such as `#loc3 = loc(...)` may be defined after its use, so find every definition first.
         self.alias_starts = {
-            token: index + 2
+            token: index + 2  # the token after the `=`
             for index, (token, following) in enumerate(itertools.pairwise(self.tokens))
             if following == "=" and token.startswith("#")
         }
-        self.aliases: dict[str, Place] = {}
+        self.aliases: dict[str, _NamedLocation] = {}
 
     # Tokens
 
     def fail(self, expected: str) -> NoReturn:
-        starts = (match.start() for match in _TOKEN.finditer(self.text) if match[1])
-        line = self.text.count("\n", 0, next(itertools.islice(starts, self.at, None), len(self.text))) + 1
+        # Tokens don't record where they stand, so the text is scanned again.
+        offsets = (match.start() for match in _TOKEN.finditer(self.text) if match[1])
+        offset = next(itertools.islice(offsets, self.at, None), len(self.text))
+        line = self.text.count("\n", 0, offset) + 1
         found = repr(self.peek()[:40]) if self.peek() else "the end of the text"
         raise CompileError(f"line {line} of the TTIR is not in MLIR's generic form: expected {expected}, found {found}")
 
@@ -50,8 +71,10 @@ class _Parser:
         return self.tokens[self.at]
 
     def accept(self, token: str) -> bool:
+        """Consumes the next token if it is this one, and returns whether it was."""
         found = self.tokens[self.at] == token
-        self.at += found
+        if found:
+            self.at += 1
         return found
 
     def expect(self, token: str) -> None:
@@ -59,6 +82,7 @@ class _Parser:
             self.fail(repr(token))
 
     def take(self, what: str, prefix: str = "") -> str:
+        """Consumes the next token, which must start with `prefix`. `what` describes it for the error message."""
         token = self.peek()
         if token == _END or not token.startswith(prefix):
             self.fail(what)
@@ -66,12 +90,12 @@ class _Parser:
         return token
 
     def number(self) -> int:
-        if not (self.peek().isdecimal() and len(self.peek()) < 10):
+        if not (self.peek().isdecimal() and len(self.peek()) <= _MAX_DIGITS):
             self.fail("a number")
         return int(self.take("a number"))
 
     def listed(self, opener: str, item: Callable[[], T]) -> list[T]:
-        """Items between brackets, with commas."""
+        """Reads a list of items that stand between brackets and are separated by commas."""
         self.expect(opener)
         items: list[T] = []
         while not self.accept(_CLOSERS[opener]):
@@ -81,7 +105,7 @@ class _Parser:
         return items
 
     def balanced(self) -> str:
-        """One token, or a bracket with all that it holds."""
+        """Reads one token, or everything from an opening bracket to its closing one, and returns the text."""
         start, closers = self.at, []
         while True:
             token = self.take("a type or an attribute")
@@ -131,7 +155,7 @@ class _Parser:
         if (len(operand_types), len(types)) != (len(operands), count):
             self.fail(f"a type for each operand and result of {name}")
         results = [group] if count == 1 else [f"{group}#{index}" for index in range(count)]
-        _, loc = self.location() if self.peek() == "loc" else ("", None)
+        loc = self.location().position if self.peek() == "loc" else None
         return Operation(name, results, operands, successors, attributes, regions, operand_types, types, loc)
 
     def attribute(self) -> tuple[str, str]:
@@ -162,39 +186,43 @@ class _Parser:
         value = self.take("a value", "%")
         self.expect(":")
         spelling = self.type()
-        return Argument(value, spelling, self.location()[0] if self.peek() == "loc" else "")
+        return Argument(value, spelling, self.location().name if self.peek() == "loc" else "")
 
-    def location(self) -> Place:
+    def location(self) -> _NamedLocation:
         self.expect("loc")
         self.expect("(")
-        place = self.place()
+        location = self.location_body()
         self.expect(")")
-        return place
+        return location
 
-    def place(self) -> Place:
+    def location_body(self) -> _NamedLocation:
+        """Reads `#alias`, `unknown`, `callsite(A at B)`, `fused[A, B]`, `"file":line:column` or `"name"(A)`."""
         if self.peek() in self.alias_starts:
             return self.alias(self.take("an alias"))
         if self.accept("unknown"):
-            return "", None
+            return _NamedLocation()
         if self.accept("callsite"):
             self.expect("(")
-            name, inner = self.place()
+            callee = self.location_body()
             self.expect("at")
-            _, call = self.place()
+            call = self.location_body()
             self.expect(")")
-            return name, called_from(inner, call)
+            return _NamedLocation(callee.name, called_from(callee.position, call.position))
         if self.accept("fused"):
             if self.peek() == "<":
                 self.balanced()
-            return next((place for place in self.listed("[", self.place) if place[1]), ("", None))
+            parts = self.listed("[", self.location_body)
+            return next((part for part in parts if part.position), _NamedLocation())
         text = unquote(self.take("a location", '"'))
         if self.accept(":"):
             line = self.number()
-            return "", position(text, line, max(self.number(), 1) if self.accept(":") else 1)
-        inner_places = self.listed("(", self.place) if self.peek() == "(" else []
-        return text, inner_places[0][1] if inner_places else None
+            column = max(self.number(), 1) if self.accept(":") else 1
+            return _NamedLocation(position=position(text, line, column))
+        inner = self.listed("(", self.location_body) if self.peek() == "(" else []
+        return _NamedLocation(text, inner[0].position if inner else None)
 
-    def alias(self, name: str) -> Place:
+    def alias(self, name: str) -> _NamedLocation:
+        """Looks up an alias. On its first use, the parser jumps to its definition, reads that, and comes back."""
         if name not in self.aliases:
             resume, self.at = self.at, self.alias_starts[name]
             self.aliases[name] = self.location()

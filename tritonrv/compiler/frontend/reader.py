@@ -1,4 +1,7 @@
-"""Parsed TTIR to tile IR: functions, calls and the ops that have regions. Other ops are in tables of rules.
+"""Translates parsed TTIR into tile IR.
+
+This file handles functions, calls and the ops that have regions. `_RULES`, at its end, gathers the rules for all ops.
+In this package an `Operation` is a parsed op of TTIR, which is known by its name and not by a class.
 
 Nothing is optimised here, because the interpreter runs this output to check the passes.
 """
@@ -18,7 +21,7 @@ from tritonrv.compiler.ir.types import Type
 from tritonrv.compiler.ir.verifier import verify
 from tritonrv.errors import CompileError, Location
 
-# Inlining can double a kernel's length with each level of calls, so it needs an end.
+# Inlining can double a kernel's length with each level of calls, so it needs a limit.
 MAX_OPERATIONS = 500_000
 
 _UNKNOWN = Location("<ttir>", 0)
@@ -30,12 +33,12 @@ _TERMINATORS = frozenset({
 _WITHOUT_EFFECT = (
     "ttg.barrier", "gpu.barrier", "llvm.intr.assume", "tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents",
 )  # fmt: skip
-# What a rule raises when an op lacks an operand or an attribute, or has one of the wrong form.
+# A rule raises one of these when an op lacks an operand or an attribute, or has one of the wrong form.
 _MALFORMED = (ValueError, LookupError, TypeError, ArithmeticError, StopIteration)
 
 
 def read_ttir(text: str) -> Kernel:
-    """The kernel in a TTIR module, which must be in MLIR's generic form. Calls are inlined."""
+    """Reads the kernel of a TTIR module, which must be in MLIR's generic form. Calls are inlined."""
     try:
         kernel = _read_module(parse(text))
         verify(kernel)
@@ -53,6 +56,7 @@ def _read_module(module: Operation) -> Kernel:
     (region,) = functions[name].regions
     loc = functions[name].loc or _UNKNOWN
     params = [Value(read_type(argument.type), name=argument.name) for argument in region[0].arguments]
+    # A parameter's name may be missing, and the items of a flattened tuple share one. Make each name unique.
     for index, param in enumerate(params):
         if not param.name or any(param.name == earlier.name for earlier in params[:index]):
             param.name = f"{param.name or 'argument'}.{index}"
@@ -67,11 +71,11 @@ class _Reader(Builder):
         self.functions = functions
         self.active = [kernel]  # the functions being inlined, outermost first
         self.call_site: Location | None = None
-        self.values: dict[str, Value] = {}
-        self.operations = 0
+        self.values: dict[str, Value] = {}  # by their names in the function that is being read
+        self.operations_read = 0
 
     def read_region(self, region: Region, arguments: list[Value]) -> list[Value]:
-        """Append a region's ops to the current block, and return what it yields."""
+        """Appends a region's ops to the current block, and returns what it yields."""
         loc = self.loc
         results = read_branches(self, region, arguments, self.read_block) if region else []
         self.loc = loc
@@ -88,17 +92,17 @@ class _Reader(Builder):
         return self.begin(last)
 
     def begin(self, op: Operation) -> list[Value]:
-        """Move to the op's source position, and return its operands."""
+        """Moves to the op's source position, and returns its operands."""
         self.loc = called_from(op.loc, self.call_site) or self.loc
         operands = [self.values[name] for name in op.operands]
         _check_types(operands, op.operand_types)
         return operands
 
     def read_operation(self, op: Operation) -> None:
-        self.operations += 1
+        self.operations_read += 1
         try:
             operands = self.begin(op)
-            if self.operations > MAX_OPERATIONS:
+            if self.operations_read > MAX_OPERATIONS:
                 raise CompileError(self.loc.explain(f"the kernel has over {MAX_OPERATIONS:,} operations once inlined"))
             if op.name not in _RULES:
                 raise CompileError(self.loc.explain(f"the operation `{op.name}` is not supported on RISC-V"))
@@ -110,14 +114,19 @@ class _Reader(Builder):
         self.values.update(zip(op.results, results, strict=True))
 
     def nested(self, region: Region) -> Block:
-        with self.region(*(read_type(argument.type) for block in region[:1] for argument in block.arguments)) as block:
+        """Reads a region into a block of its own."""
+        arguments = region[0].arguments if region else []
+        with self.region(*(read_type(argument.type) for argument in arguments)) as block:
             block.yields = self.read_region(region, block.args)
         return block
 
     def structured(self, name: str, op: Operation, operands: Sequence[Value], **attrs: int) -> list[Value]:
-        return self.emit(name, operands, op.types, [self.nested(region) for region in op.regions], **attrs).results
+        """Builds an op that has the same regions as the TTIR op."""
+        regions = [self.nested(region) for region in op.regions]
+        return self.emit(name, operands, op.types, regions, **attrs).results
 
     def call(self, op: Operation, *operands: Value) -> list[Value]:
+        """Inlines the callee."""
         callee = op.text("callee")
         if callee in self.active:
             raise CompileError(self.loc.explain("recursion is not supported", "Write it as a loop."))
@@ -130,12 +139,11 @@ class _Reader(Builder):
         self.values, self.call_site = caller
         return results
 
-    def loop(self, op: Operation, *operands: Value) -> list[Value]:
-        step = operands[2]
-        if not step.constant:
-            moves = self.apply("icmp", step, self.const(0, step.dtype), predicate="ne", checks_step=True)
-            self.emit("assert", [moves], message="the step of a range must not be zero")
-        return self.structured("for", op, operands)
+    def loop(self, op: Operation, start: Value, stop: Value, step: Value, *inits: Value) -> list[Value]:
+        if not step.constant:  # It is unknown, or zero.
+            is_nonzero = self.apply("icmp", step, self.const(0, step.dtype), predicate="ne", checks_step=True)
+            self.emit("assert", [is_nonzero], message="the step of a range must not be zero")
+        return self.structured("for", op, [start, stop, step, *inits])
 
     def scan(self, op: Operation, *operands: Value) -> list[Value]:
         axis = op.integer("axis")
@@ -145,11 +153,15 @@ class _Reader(Builder):
         return [tiles.reverse(self, x, axis) for x in results]
 
     def map(self, op: Operation, *operands: Value) -> list[Value]:
-        """With `pack`, the function takes several unrelated elements at once: give it one, several times."""
+        """With `pack`, the function takes several unrelated elements at once.
+
+        Our `map` takes one, so the function is given copies of that element, and the first of its results is kept.
+        """
         (region,) = op.regions
         pack = min(op.integer("pack"), len(region[0].arguments))
         with self.region(*(Type(x.dtype) for x in operands)) as body:
-            body.yields = self.read_region(region, [arg for arg in body.args for _ in range(pack)])[::pack]
+            copies = [arg for arg in body.args for _ in range(pack)]
+            body.yields = self.read_region(region, copies)[::pack]
         for inner in body.walk():
             if isinstance(inner, ops.Load) or inner.has_own_effect:
                 raise CompileError(inner.loc.explain(f"a function given to `tl.map_elementwise` can't {inner.name}"))

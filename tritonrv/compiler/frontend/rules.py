@@ -1,4 +1,4 @@
-"""What the translations of single ops share."""
+"""A rule translates one TTIR op. This file holds the type of a rule, and the helpers that several rules use."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,11 +7,12 @@ from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.types import Type
 
-# Called as `rule(builder, operation, *operands)`; builds the op's results.
+# A rule is called as `rule(builder, operation, *operands)`, and returns the op's results.
 Rule = Callable[..., Value | Sequence[Value]]
 
 
 def filled(b: Builder, number: float, type_: Type) -> Value:
+    """A scalar or a tile that holds `number` in every element."""
     return b.broadcast(b.const(number, type_.dtype), type_.shape)
 
 

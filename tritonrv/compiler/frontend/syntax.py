@@ -1,4 +1,7 @@
-"""TTIR as it is written, before any op has a meaning. A method raises ValueError or KeyError for a wrong spelling."""
+"""The records that the parser makes. They hold TTIR as it is written, before any op has been given a meaning.
+
+Types and attributes are decoded on demand. A wrong spelling then raises ValueError or KeyError.
+"""
 
 import functools
 import re
@@ -15,16 +18,21 @@ _NAMED_ESCAPES = {b"\\": b"\\", b'"': b'"', b"n": b"\n", b"t": b"\t"}
 
 def unquote(literal: str) -> str:
     """The text of a string literal. MLIR writes each byte outside ASCII as `\\E6`."""
-    data = _ESCAPE.sub(
-        lambda match: _NAMED_ESCAPES.get(match[1]) or bytes.fromhex(match[1].decode()),
-        literal[1:-1].encode(errors="replace"),
-    )
-    return data.decode(errors="surrogateescape")
+
+    def unescape(match: re.Match[bytes]) -> bytes:
+        return _NAMED_ESCAPES.get(match[1]) or bytes.fromhex(match[1].decode())
+
+    escaped = literal[1:-1].encode(errors="replace")
+    return _ESCAPE.sub(unescape, escaped).decode(errors="surrogateescape")
 
 
 def _split_tensor(spelling: str) -> tuple[tuple[int, ...], str]:
+    """Splits `tensor<4x8xf32>` into its shape and its element type. A scalar has an empty shape."""
     tensor = _TENSOR.fullmatch(spelling)
-    return (tuple(map(int, tensor[1].split("x")[:-1])), tensor[2]) if tensor else ((), spelling)
+    if not tensor:
+        return (), spelling
+    lengths, element = tensor.groups()
+    return tuple(int(length) for length in lengths.removesuffix("x").split("x")), element
 
 
 @functools.lru_cache(maxsize=1024)
@@ -38,7 +46,8 @@ def read_type(spelling: str) -> Type:
 
 def pointee(spelling: str) -> Type:
     """What a pointer, or each pointer of a tile, points to."""
-    pointer = _POINTER.fullmatch(_split_tensor(spelling)[1])
+    _, element = _split_tensor(spelling)
+    pointer = _POINTER.fullmatch(element)
     if not pointer:
         raise ValueError(f"{spelling} is not a pointer")
     return read_type(pointer[1])
@@ -65,7 +74,7 @@ Region = list[BasicBlock]
 
 @dataclass
 class Operation:
-    """One op. Types and attributes are kept as their text, less spaces."""
+    """One op of TTIR. Its types and attributes are kept as text, without the spaces."""
 
     name: str
     results: list[str]
@@ -91,7 +100,8 @@ class Operation:
 
     def integers(self, key: str) -> list[int]:
         """The numbers of an `array<i32: 1, 0>`."""
-        return [int(number) for number in self.attributes[key].removesuffix(">").partition(":")[2].split(",") if number]
+        _, _, numbers = self.attributes[key].removesuffix(">").partition(":")
+        return [int(number) for number in numbers.split(",") if number]
 
     def flag(self, key: str, default: bool = False) -> bool:
         return self.attributes[key] == "true" if key in self.attributes else default

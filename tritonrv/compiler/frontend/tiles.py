@@ -1,4 +1,4 @@
-"""Ops that make, reshape or consume whole tiles."""
+"""The rules for the ops that make, reshape or consume whole tiles."""
 
 from tritonrv.compiler.frontend.rules import Rule
 from tritonrv.compiler.frontend.syntax import Operation
@@ -12,7 +12,7 @@ def reverse(b: Builder, x: Value, axis: int) -> Value:
 
 
 def stack(b: Builder, parts: list[Value], axis: int) -> Value:
-    """Put tiles of one shape side by side along a new axis."""
+    """Puts tiles of one shape side by side along a new axis."""
     before, after = parts[0].shape[:axis], parts[0].shape[axis:]
     columns = [b.reshape(part, (*before, 1, *after)) for part in parts]
     return b.emit("concat", columns, [Type(parts[0].dtype, (*before, len(parts), *after))], axis=axis).result
@@ -33,6 +33,7 @@ def _broadcast(b: Builder, op: Operation, x: Value) -> Value:
 
 
 def _split(b: Builder, _: Operation, x: Value) -> list[Value]:
+    """Splits the last axis, whose length is 2, into two tiles."""
     shape = x.shape[:-1]
     return [b.reshape(b.view("slice", x, (*shape, 1), axis=len(shape), start=k, step=1), shape) for k in (0, 1)]
 
