@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from measure_accuracy import HERE
 
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Block, Kernel, Value
-from tritonrv.compiler.ir.ops import FLOAT_ARITHMETIC, Broadcast
 from tritonrv.compiler.ir.types import BF16, F16, F32, F64, I1, I8, I32, I64, Type
 from tritonrv.compiler.ir.verifier import verify
 from tritonrv.machine import load_target
@@ -16,25 +16,26 @@ TARGETS = {
     "rva23": load_target("rva23"),
     "c908x": load_target("c908x"),
 }
+INTEGER_CONVERSION = ops.SIToFP | ops.UIToFP | ops.FloatToInteger
 
 
 def check_contract(block, target):
     _verify(block)
     for op in block.walk():
         dtypes = [value.dtype for value in (*op.operands, *op.results)]
-        assert op.name != "math"
+        assert not isinstance(op, ops.Math)
         assert not any(dtype.is_float and dtype.bits == 8 for dtype in dtypes)
         assert F16 not in dtypes or target.has("zvfhmin")
         assert BF16 not in dtypes or target.has("zvfbfmin")
-        if op.name in FLOAT_ARITHMETIC | {"fcmp", "sitofp", "uitofp", "fptosi", "fptoui", "reduce", "scan"}:
+        if isinstance(op, ops.FloatArithmetic | ops.FCmp | INTEGER_CONVERSION | ops.Combining):
             assert BF16 not in dtypes and (F16 not in dtypes or target.has("zvfh"))
-        if op.name in ("frec7", "frsqrt7"):
+        if isinstance(op, ops.Estimate):
             assert op.result.dtype is F32 and op.result.shape
-        if op.name in ("smulhi", "umulhi"):
+        if isinstance(op, ops.SMulHi | ops.UMulHi):
             assert target.fp64_vectors or I64 not in dtypes
-        if op.name == "dot":
-            _check_dot(*dtypes[:3], target)
-        if op.name in ("fext", "ftrunc", "sitofp", "uitofp", "fptosi", "fptoui"):
+        if isinstance(op, ops.Dot):
+            _check_dot(op.left.dtype, op.right.dtype, op.addend.dtype, target)
+        if isinstance(op, ops.FExt | ops.FTrunc | INTEGER_CONVERSION):
             _check_conversion(op, *dtypes, target)
 
 
@@ -44,7 +45,7 @@ def _verify(block):
     for arg in block.args:
         body.args.append(Value(Type(arg.dtype)) if arg.shape else arg)
         if arg.shape:
-            arg.op = Broadcast(body.args[-1:], HERE)
+            arg.op = ops.Broadcast(body.args[-1:], HERE)
             arg.op.results = [arg]
             body.ops.append(arg.op)
     body.ops += block.ops
@@ -58,11 +59,10 @@ def _check_dot(a, b, total, target):
 
 
 def _check_conversion(op, source, goal, target):
-    rounding = op.attrs.get("rounding", "rne")
     assert source is not I1 and goal.bits / source.bits in (0.5, 1, 2)
-    if op.name == "ftrunc":
-        assert goal.bits < source.bits and (rounding == "rne" or (rounding == "rod" and op.result.shape))
-    elif rounding == "rtz":
+    if isinstance(op, ops.FTrunc):
+        assert goal.bits < source.bits and (op.rounding == "rne" or (op.rounding == "rod" and op.result.shape))
+    elif isinstance(op, ops.FloatToInteger) and op.rounding == "rtz":
         assert target.truncating_conversions or (source is F64 and not target.fp64_vectors)
     elif not source.is_float and source.bits < 32:
         assert goal.bits == 2 * source.bits

@@ -7,6 +7,7 @@ import pytest
 from compiler.numerics.contract import TARGETS
 from measure_accuracy import TILE, expand, expand_function, run, samples, ulp_errors
 
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.types import F32, F64, Type
 
 TARGET = TARGETS["c908x"]
@@ -21,8 +22,10 @@ def usual_ops(block):
     needed, names = set(block.yields), []
     for op in reversed(block.ops):
         if needed.intersection(op.results):
-            needed.update(op.operands[::2] if op.attrs.get("rare") else op.operands)
-            if op.result.shape == block.yields[0].shape and op.name not in ("bitcast", "fneg", "broadcast"):
+            is_rare = isinstance(op, ops.Select) and op.rare
+            needed.update([op.condition, op.if_false] if is_rare else op.operands)
+            is_free = isinstance(op, ops.Bitcast | ops.FNeg | ops.Broadcast)
+            if op.result.shape == block.yields[0].shape and not is_free:
                 names.append(op.name)
     return sorted(names)
 
@@ -64,6 +67,6 @@ def test_a_quotient_that_is_then_rounded_down_is_exact(shape):
     np.testing.assert_array_equal(run(block, [q * d, d], F32), q)
 
 
-@pytest.mark.parametrize(("name", "ops"), [("exp", 17), ("exp2", 15), ("tanh", 25), ("div", 10), ("rsqrt", 9)])
-def test_hot_functions_stay_short(name, ops):
-    assert len(usual_ops(expand_function(name, F32, TARGET))) <= ops
+@pytest.mark.parametrize(("name", "limit"), [("exp", 17), ("exp2", 15), ("tanh", 25), ("div", 10), ("rsqrt", 9)])
+def test_hot_functions_stay_short(name, limit):
+    assert len(usual_ops(expand_function(name, F32, TARGET))) <= limit

@@ -109,9 +109,8 @@ def test_dot(factor, total, target):
 @pytest.mark.parametrize("name", ["reduce", "scan"])
 def test_a_bf16_sum_is_rounded_once(name, target):
     def build(builder, x):
-        with builder.region(Type(BF16), Type(BF16)) as region:
-            region.yields = [builder.apply("fadd", *region.args)]
-        return builder.emit(name, [x], [x.type if name == "scan" else Type(BF16)], [region], axis=0).result
+        combiner = builder.combiner("fadd", BF16)
+        return builder.emit(name, [x], [x.type if name == "scan" else Type(BF16)], [combiner], axis=0).result
 
     block = expand(build, [Type(BF16, (257,))], target)
     check_contract(block, target)
@@ -125,4 +124,4 @@ def test_print_remembers_the_format():
     for step in PASSES:
         kernel = step(kernel, TARGETS["c908x"])
     (op,) = kernel.body.ops
-    assert ([value.dtype for value in op.operands], op.attrs["dtypes"]) == ([I8, F32], (F8E5M2, F32))
+    assert ([value.dtype for value in op.values], op.dtypes) == ([I8, F32], (F8E5M2, F32))

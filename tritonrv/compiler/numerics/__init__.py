@@ -1,11 +1,14 @@
-"""Math functions, and the float formats that a target lacks, written in tile IR.
+"""The passes that rewrite math functions, and the float formats that a target lacks, as primitive ops of the tile IR.
 
-After `PASSES`, in that order:
+Read `number.py` first: the other files write their arithmetic with its class `Num`.
 
-- no `math` op is left, and no function of f32 or narrower has brought in f64;
-- fp8 is held as i8, and so are f16 and bf16 as i16 unless the target converts them (Zvfhmin, Zvfbfmin); only f16
-  with Zvfh has arithmetic, and a `print` names in `dtypes` the types that its operands stand for;
-- every conversion is one instruction, and every `dot` has operands that the target multiplies.
+Once `PASSES` have run, in that order, the rest of the compiler can rely on these facts:
+
+- No `math` op is left, and no function of f32 or narrower has brought in f64.
+- fp8 is held as i8. f16 and bf16 are held as i16, unless the target can convert them (Zvfhmin, Zvfbfmin). A `print`
+  names in `dtypes` the types that its operands stand for.
+- The only narrow format with arithmetic is f16, and only with Zvfh.
+- Every conversion is one instruction, and every `dot` has operands that the target can multiply.
 """
 
 from tritonrv.compiler.numerics.conversions import legalise_conversions

@@ -1,9 +1,11 @@
-"""Replace each `math` op by primitive ops. A new function is one entry here and one in `ir/functions.py`."""
+"""Replaces each `math` op by primitive ops. A new function needs one entry here and one in `ir/functions.py`."""
 
 import math
+import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Kernel, Op, Value
 from tritonrv.compiler.ir.rewrite import Rewriter, rewrite
 from tritonrv.compiler.ir.types import F32
@@ -24,9 +26,10 @@ from tritonrv.machine.target import Target
 
 
 def _keeping_nan(name: str, a: Num, b: Num) -> Num:
+    """Applies `fmax` or `fmin`, which skip a NaN, and then gives NaN wherever an operand is one."""
     value = a.apply(name, b)
-    unknown = [x.ne(x) for x in (a, b) if x.value.constant is None or math.isnan(x.value.constant)]
-    return where(unknown[0] | unknown[1] if len(unknown) == 2 else unknown[0], math.nan, value) if unknown else value
+    nan_tests = [x.ne(x) for x in (a, b) if x.value.constant is None or math.isnan(x.value.constant)]
+    return where(reduce(operator.or_, nan_tests), math.nan, value) if nan_tests else value
 
 
 # These work in any float format. The rest see f32 or f64 only.
@@ -108,28 +111,34 @@ EXPANSIONS: dict[str, Callable[..., Num]] = IN_ANY_FORMAT | {
     "ffs": integers.ffs,
     "brev": integers.brev,
 }
-_TO_INTEGERS = ("floor", "ceil", "trunc", "rint", "nearbyint", "round", "llrint", "llround", "fptosi", "fptoui")
+_ROUNDING_FUNCTIONS = ("floor", "ceil", "trunc", "rint", "nearbyint", "round", "llrint", "llround")
 
 
 def expand_math(kernel: Kernel, target: Target) -> Kernel:
-    """Expand every `math` op. Narrow floats go through f32 and are rounded once."""
-    # In `floor(x / 49)` an error in the last place becomes a whole unit, so such a quotient takes no short cut.
-    rounded = {op.operands[0] for op in kernel.body.walk() if op.attrs.get("function", op.name) in _TO_INTEGERS}
+    """Expands every `math` op. Narrow floats are computed in f32 and rounded once."""
+    rounded_to_integers = _values_rounded_to_integers(kernel)
 
     def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | None:
-        if op.name != "math":
+        if not isinstance(op, ops.Math):
             return None
-        name, args = op.attrs["function"], [Num(rewriter, operand) for operand in operands]
-        if name not in IN_ANY_FORMAT:
+        args = [Num(rewriter, operand) for operand in operands]
+        if op.function not in IN_ANY_FORMAT:
             args = [x.convert(F32) if x.dtype.is_float and x.width < F32.bits else x for x in args]
-        if name == "div" and op.result in rounded:
+        if op.function == "div" and op.result in rounded_to_integers:
+            # In `floor(x / 49)` an error in the last place becomes a whole unit, so a reciprocal is not good enough.
             result = division.quotient(*args)
-        elif name in ("exp", "exp2") and args[0].dtype is F32 and is_at_most_zero(op.operands[0]):
-            result = exponential.exp_up_to_one(args[0], binary=name == "exp2")
+        elif op.function in ("exp", "exp2") and args[0].dtype is F32 and is_at_most_zero(op.arguments[0]):
+            result = exponential.exp_up_to_one(args[0], base_two=op.function == "exp2")
         else:
-            result = EXPANSIONS[name](*args)
+            result = EXPANSIONS[op.function](*args)
         if result.dtype.is_float:
             result = result.convert(op.result.dtype)
         return rewriter.broadcast(result.value, op.result.shape)
 
     return rewrite(kernel, rule)
+
+
+def _values_rounded_to_integers(kernel: Kernel) -> set[Value]:
+    converted = {op.source for op in kernel.body.find(ops.FloatToInteger)}
+    rounded = {op.arguments[0] for op in kernel.body.find(ops.Math) if op.function in _ROUNDING_FUNCTIONS}
+    return converted | rounded

@@ -1,7 +1,10 @@
-"""Fuse the user's multiplies and adds. It runs before the math expansions, which keep the roundings they write."""
+"""Fuses the multiplies and adds of the user's kernel into `fma` ops.
 
-from collections import Counter
+This runs before math functions are expanded, because the expansions rely on exactly the roundings that they write.
+"""
 
+from tritonrv.compiler.analysis.uses import Uses
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Kernel, Op, Value
 from tritonrv.compiler.ir.rewrite import Rewriter, rewrite
 
@@ -9,27 +12,29 @@ from tritonrv.compiler.ir.rewrite import Rewriter, rewrite
 def fuse_multiply_adds(kernel: Kernel) -> Kernel:
     """`fadd(fmul(a, b), c)` becomes `fma(a, b, c)`, and likewise `fsub`.
 
-    The product must have no other use, and must run as often as the sum: in its block, and in its shape.
+    The product must have no other use. It must also run as often as the sum, so it needs the same block and shape.
     """
-    blocks = kernel.body.blocks()
-    uses = Counter(value for block in blocks for value in block.yields)
-    uses.update(operand for op in kernel.body.walk() for operand in op.operands)
-    home = {op: block for block in blocks for op in block.ops}
+    uses = Uses(kernel.body)
+    block_of = {op: block for block in kernel.body.blocks() for op in block.ops}
+
+    def fusable_product(term: Value, sum_op: Op) -> ops.FMul | None:
+        product = term.defined_by(ops.FMul)
+        if product is None or uses.count(term) != 1:
+            return None
+        runs_as_often = block_of[product] is block_of[sum_op] and term.shape == sum_op.result.shape
+        return product if runs_as_often else None
 
     def rule(rewriter: Rewriter, op: Op, operands: list[Value]) -> Value | None:
-        if op.name not in ("fadd", "fsub"):
+        if not isinstance(op, ops.FAdd | ops.FSub):
             return None
-        for side in (1, 0):  # in `total * decay + a * b`, the right side leaves the total as the addend
-            term = op.operands[side]
-            product = term.made_by("fmul")
-            if product and uses[term] == 1 and home[product] is home[op] and term.shape == op.result.shape:
-                a, b = (rewriter.new[factor] for factor in product.operands)
-                addend = operands[1 - side]
-                if op.name == "fsub" and side:
-                    a = rewriter.apply("fneg", a)
-                elif op.name == "fsub":
-                    addend = rewriter.apply("fneg", addend)
-                return rewriter.apply("fma", a, b, addend)
+        new, subtracts = rewriter.new, isinstance(op, ops.FSub)
+        # The right side is tried first. In `total * decay + a * b`, that leaves the total as the addend.
+        if product := fusable_product(op.right, op):
+            factor = rewriter.apply("fneg", new[product.left]) if subtracts else new[product.left]
+            return rewriter.apply("fma", factor, new[product.right], new[op.left])
+        if product := fusable_product(op.left, op):
+            addend = rewriter.apply("fneg", new[op.right]) if subtracts else new[op.right]
+            return rewriter.apply("fma", new[product.left], new[product.right], addend)
         return None
 
     return rewrite(kernel, rule)

@@ -1,4 +1,11 @@
-"""Arithmetic on IR values, written as Python expressions. Each operator appends exactly one op."""
+"""Lets arithmetic on IR values be written as Python expressions.
+
+Each operator appends exactly one op, in the order in which Python evaluates it. Nothing is fused or reassociated
+afterwards, so an expression rounds just where it is written to. Two idioms recur:
+
+    a.fma(b, c)                          a * b + c, rounded once
+    where(unusual, a, b, rare=True)      a select whose `a` is computed only for strips in which some lane needs it
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,12 +13,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.types import F32, FLOATS, INTEGERS, DType
 from tritonrv.compiler.numerics.functions.coefficients import TABLES
 
 Operand: TypeAlias = "Num | float"
+
+# These describe f32 and f64, by their width.
+MANTISSA_BITS = {32: 23, 64: 52}
+EXPONENT_BIAS = {32: 127, 64: 1023}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +41,18 @@ class Num:
     def width(self) -> int:
         return self.dtype.bits
 
+    @property
+    def sign_bit(self) -> int:
+        """A mask of the highest bit."""
+        return 1 << (self.width - 1)
+
     def const(self, number: float) -> "Num":
+        """A scalar constant of this value's type."""
         exact = float(np.float32(number)) if self.dtype is F32 else number
         return Num(self.builder, self.builder.const(exact, self.dtype))
 
     def lift(self, other: Operand) -> "Num":
+        """Turns a Python number into a constant of this value's type, and leaves a Num as it is."""
         return other if isinstance(other, Num) else self.const(other)
 
     def apply(self, name: str, *others: Operand, dtype: DType | None = None, **attrs: Any) -> "Num":
@@ -108,6 +127,9 @@ class Num:
     def unsigned_above(self, other: Operand) -> "Num":
         return self.apply("icmp", other, predicate="ugt")
 
+    def unsigned_min(self, other: Operand) -> "Num":
+        return self.apply("umin", other)
+
     def lshr(self, other: Operand) -> "Num":
         return self.apply("lshr", other)
 
@@ -127,12 +149,15 @@ class Num:
         return self if dtype is self.dtype else self.apply("bitcast", dtype=dtype)
 
     def bits(self) -> "Num":
+        """Reads a float's bits as an integer."""
         return self.bitcast(INTEGERS[self.width])
 
     def as_float(self) -> "Num":
+        """Reads an integer's bits as a float."""
         return self.bitcast(FLOATS[self.width])
 
     def to_float(self) -> "Num":
+        """Converts a signed integer to a float of the same width and value."""
         return self.apply("sitofp", dtype=FLOATS[self.width])
 
     def resize(self, width: int, extend: str = "sext") -> "Num":
@@ -141,10 +166,10 @@ class Num:
         return self.apply(extend if width > self.width else "trunc", dtype=INTEGERS[width])
 
     def convert(self, dtype: DType) -> "Num":
-        """To another float type, rounding to nearest."""
+        """Converts to another float type, rounding to nearest."""
         if dtype is self.dtype:
             return self
-        if dtype.bits > self.width and self.value.made_by("const"):
+        if dtype.bits > self.width and self.value.defined_by(ops.Const):
             return Num(self.builder, self.builder.const(self.value.constant, dtype))
         if dtype.bits > self.width:
             return self.apply("fext", dtype=dtype)
@@ -153,13 +178,13 @@ class Num:
     # The rest describes f32 or f64, whichever has this value's width.
 
     @property
-    def mantissa(self) -> int:
+    def mantissa_bits(self) -> int:
         """How many bits follow the binary point."""
-        return {32: 23, 64: 52}[self.width]
+        return MANTISSA_BITS[self.width]
 
     @property
     def bias(self) -> int:
-        return {32: 127, 64: 1023}[self.width]
+        return EXPONENT_BIAS[self.width]
 
     @property
     def tiny(self) -> float:
@@ -168,17 +193,26 @@ class Num:
 
     @property
     def rounder(self) -> float:
-        """Adding this rounds a small float to an integer, which the sum then holds in its low bits."""
-        return 1.5 * 2.0**self.mantissa
+        """Adding this to a small float rounds it to an integer, which the sum then holds in its low bits.
+
+        The last place of floats of this size is 1. The factor of 1.5 keeps that so when the other term is negative.
+        """
+        return 1.5 * 2.0**self.mantissa_bits
 
     def bits_of(self, number: float) -> int:
-        return int(np.array(number, f"f{self.width // 8}").view(f"i{self.width // 8}"))
+        """The bits of a float constant, as a signed integer."""
+        size = self.dtype.size
+        return int(np.array(number, f"f{size}").view(f"i{size}"))
 
     def table(self, name: str) -> tuple[float, ...]:
+        """The coefficients of a polynomial, or the parts of a constant. `scripts/make_coefficients.py` defines them."""
         return TABLES[self.width][name]
 
     def polynomial(self, table: str | Sequence[float]) -> "Num":
-        """Horner's rule. The first step is left unfused: that takes two instructions anyway, and no register."""
+        """Evaluates a polynomial by Horner's rule. Its coefficients start at the lowest power.
+
+        The first step is left unfused. With two constants it takes two instructions anyway, and this needs no register.
+        """
         *lower, second, highest = self.table(table) if isinstance(table, str) else table
         total = self * highest + second
         for coefficient in reversed(lower):
@@ -186,13 +220,13 @@ class Num:
         return total
 
     def odd_polynomial(self, table: str) -> "Num":
-        """x + x^3 P(x^2)"""
+        """Evaluates x + x^3 P(x^2), where the table holds P."""
         square = self * self
         return (square.polynomial(table) * square).fma(self, self)
 
 
 def where(condition: Num, a: Operand, b: Operand, rare: bool = False) -> Num:
-    """`select`. At least one of `a` and `b` is a Num."""
+    """Selects `a` where the condition holds, and `b` elsewhere. At least one of them must be a Num."""
     typed = a if isinstance(a, Num) else b
     assert isinstance(typed, Num)
     attrs: dict[str, Any] = {"rare": True} if rare else {}
@@ -201,9 +235,9 @@ def where(condition: Num, a: Operand, b: Operand, rare: bool = False) -> Num:
 
 def flip_sign(x: Num, source: Num) -> Num:
     """x, negated where `source` has its sign bit set."""
-    return (x.bits() ^ (source.bits() & (1 << x.width - 1))).as_float()
+    return (x.bits() ^ (source.bits() & x.sign_bit)).as_float()
 
 
 def power_of_two(n: Num) -> Num:
     """2^n, for an integer within the range of normal exponents."""
-    return ((n + n.bias) << n.mantissa).as_float()
+    return ((n + n.bias) << n.mantissa_bits).as_float()

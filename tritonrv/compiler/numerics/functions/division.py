@@ -1,7 +1,16 @@
-"""Quotients and roots. On f32 tiles, refining a 7-bit estimate costs a fifth of `vfdiv` or `vfsqrt`."""
+"""Quotients and square roots.
+
+On f32 tiles these refine a 7-bit estimate, which costs a fifth as much as `vfdiv` or `vfsqrt`. Scalars and f64 use the
+divide and square root instructions. There are three ways to divide:
+
+    finite_quotient    is exact whenever the quotient is representable, but is only for ordinary operands
+    quotient           adds a rare branch for infinities, NaNs and zeros
+    divide             is the user's `/`, and may multiply by a reciprocal instead
+"""
 
 import math
 
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.types import F32, Type
 from tritonrv.compiler.numerics.number import Num, where
 
@@ -10,97 +19,110 @@ def _has_estimates(x: Num) -> bool:
     return x.dtype is F32 and bool(x.value.shape)
 
 
-def reciprocal(d: Num) -> Num:
-    if not _has_estimates(d):
-        return d.const(1).apply("fdiv", d)
-    r = d.apply("frec7")
-    e = (-d).fma(r, 1)
-    square = e * e
-    # 1 / d = r (1 + e + e^2 + e^3 + ...). The cube makes 1 / 1 exact. Where r is zero or infinite it is already
-    # right and the series is NaN, which `min` replaces.
-    return r.fma((square.fma(e, square) + e).min(1), r)
+def reciprocal(divisor: Num) -> Num:
+    if not _has_estimates(divisor):
+        return divisor.const(1).apply("fdiv", divisor)
+    estimate = divisor.apply("frec7")
+    # With e as the error, 1 / divisor = estimate * (1 + e + e^2 + e^3 + ...). The cube is what makes 1 / 1 exact.
+    error = (-divisor).fma(estimate, 1)
+    square = error * error
+    series = square.fma(error, square) + error
+    # An estimate of zero or infinity is already right, but its series is NaN. `min` replaces that NaN by 1.
+    return estimate.fma(series.min(1), estimate)
 
 
-def finite_quotient(x: Num, d: Num) -> Num:
-    """x / d, exact if it can be. NaN if anything is infinite or d is zero; a zero may lose its sign."""
-    return _refine(x, d)[1] if _has_estimates(d) else x.apply("fdiv", d)
-
-
-def _refine(x: Num, d: Num) -> tuple[Num, Num]:
-    """The quotient to 14 bits, and to 28."""
-    r = d.apply("frec7")
-    r = r.fma(1 - d * r, r)
-    rough = x * r
-    return rough, (-d).fma(rough, x).fma(r, rough)
-
-
-def quotient(x: Num, d: Num) -> Num:
-    """x / d for any operands, exact if it can be."""
-    if not _has_estimates(d):
-        if not _has_estimates(x):
-            return x.apply("fdiv", d)
-        r = reciprocal(d)
-        rough = x * r
-        fine = (-d).fma(rough, x).fma(r, rough)
+def _rough_and_fine_quotient(x: Num, divisor: Num) -> tuple[Num, Num]:
+    """The quotient to at least 14 bits, and to 28 bits before its rounding."""
+    if _has_estimates(divisor):
+        estimate = divisor.apply("frec7")
+        inverse = estimate.fma(1 - divisor * estimate, estimate)  # one Newton step
     else:
-        rough, fine = _refine(x, d)
-    return where(fine.ne(fine), x.apply("fdiv", d), fine.copysign(rough), rare=True)
+        inverse = reciprocal(divisor)
+    rough = x * inverse
+    residual = (-divisor).fma(rough, x)
+    return rough, residual.fma(inverse, rough)
 
 
-def divide(x: Num, d: Num) -> Num:
+def finite_quotient(x: Num, divisor: Num) -> Num:
+    """x / divisor. It may be NaN if an operand is infinite or the divisor is zero, and a zero may lose its sign."""
+    if not _has_estimates(divisor):
+        return x.apply("fdiv", divisor)
+    _, fine = _rough_and_fine_quotient(x, divisor)
+    return fine
+
+
+def quotient(x: Num, divisor: Num) -> Num:
+    """x / divisor for any operands. Wherever refining gives NaN, the divide instruction has the last word."""
+    if not _has_estimates(divisor) and not _has_estimates(x):
+        return x.apply("fdiv", divisor)
+    rough, fine = _rough_and_fine_quotient(x, divisor)
+    return where(fine.ne(fine), x.apply("fdiv", divisor), fine.copysign(rough), rare=True)
+
+
+def divide(x: Num, divisor: Num) -> Num:
     """The `/` operator. Elements that share a divisor share its reciprocal."""
-    known = float(d.value.constant or 0)
-    if d.tiny <= abs(known) <= 1 / d.tiny and (abs(math.frexp(known)[0]) == 0.5 or _has_estimates(x)):
-        return x * (1 / known)
+    constant = float(divisor.value.constant or 0)
+    has_normal_reciprocal = divisor.tiny <= abs(constant) <= 1 / divisor.tiny
+    is_power_of_two = abs(math.frexp(constant)[0]) == 0.5
+    if has_normal_reciprocal and (is_power_of_two or _has_estimates(x)):
+        return x * (1 / constant)
     if x.value.constant == 1:
-        return reciprocal(d)
-    spread = d.value.made_by("broadcast")
-    shared = Num(d.builder, spread.operands[0]) if spread else d
-    shape = max(x.value.shape, d.value.shape)
-    if d.dtype is not F32 or shared.value.type.elements == Type(F32, shape).elements:
-        return quotient(x, d)
+        return reciprocal(divisor)
 
-    def spread_out(value: Num) -> Num:
-        return Num(d.builder, d.builder.broadcast(value.value, d.value.shape))
+    broadcast = divisor.value.defined_by(ops.Broadcast)
+    distinct = Num(divisor.builder, broadcast.source) if broadcast else divisor
+    result_type = Type(divisor.dtype, x.value.shape or divisor.value.shape)
+    if divisor.dtype is not F32 or distinct.value.type.elements == result_type.elements:
+        return quotient(x, divisor)
 
-    r = reciprocal(shared)
-    # A subnormal reciprocal has lost bits, and an infinite one of a subnormal has lost everything.
-    unusable = (abs(shared) > 1 / d.tiny) | ((abs(shared) < d.tiny) & shared.ne(0))
-    return where(spread_out(unusable), x.apply("fdiv", d), x * spread_out(r), rare=True)
+    def like_divisor(value: Num) -> Num:
+        return Num(divisor.builder, divisor.builder.broadcast(value.value, divisor.value.shape))
+
+    inverse = reciprocal(distinct)
+    # The reciprocal of a huge divisor is subnormal and has lost bits. That of a subnormal one may be infinite.
+    is_huge = abs(distinct) > 1 / divisor.tiny
+    is_subnormal = (abs(distinct) < divisor.tiny) & distinct.ne(0)
+    return where(like_divisor(is_huge | is_subnormal), x.apply("fdiv", divisor), x * like_divisor(inverse), rare=True)
 
 
 def sqrt(x: Num) -> Num:
+    """One step of Goldschmidt's iteration refines sqrt(x) and 0.5 / sqrt(x) together. A Newton step follows."""
     if not _has_estimates(x):
         return x.apply("fsqrt")
-    r = x.apply("frsqrt7")
-    root, half = x * r, r * 0.5
-    own_root = half.eq(r)  # r is infinite or zero, so x is zero or infinite
-    step = 1.5 - root * half
-    root, half = root * step, half * step
-    return where(own_root, x, (-root).fma(root, x).fma(half, root))
+    estimate = x.apply("frsqrt7")
+    root, half_inverse = x * estimate, estimate * 0.5
+    is_own_root = half_inverse.eq(estimate)  # The estimate is infinite or zero, so x is zero or infinite.
+    step = 1.5 - root * half_inverse
+    root, half_inverse = root * step, half_inverse * step
+    residual = (-root).fma(root, x)
+    return where(is_own_root, x, residual.fma(half_inverse, root))
 
 
 def rsqrt(x: Num) -> Num:
     if not _has_estimates(x):
         return reciprocal(x.apply("fsqrt"))
-    r = x.apply("frsqrt7")
-    e = (-(x * r)).fma(r, 1)
-    # The binomial series of (1 - e)^-0.5, guarded as in `reciprocal`.
-    return r.fma((e.polynomial([1 / 2, 3 / 8, 5 / 16]) * e).min(1), r)
+    estimate = x.apply("frsqrt7")
+    error = (-(x * estimate)).fma(estimate, 1)
+    # This is the binomial series of (1 - error)^-0.5, less 1. `min` replaces a NaN, as in `reciprocal`.
+    series = error.polynomial([1 / 2, 3 / 8, 5 / 16]) * error
+    return estimate.fma(series.min(1), estimate)
 
 
 def _scaled_square_sum(x: Num, y: Num) -> tuple[Num, Num]:
-    """(s x)^2 + (s y)^2 and s, a power of two that keeps the squares in range."""
+    """Returns (s x)^2 + (s y)^2 and s, where s is a power of two that keeps the squares in range."""
     larger = abs(x).max(abs(y))
-    edge, step = 2.0 ** (x.bias // 3), 2.0 ** (x.bias * 3 // 4)
-    scale = where(larger > edge, 1 / step, where(larger < 1 / edge, step, x.const(1)))
+    # Between 1 / limit and limit a square is safe. The factor brings any other float to where its square is normal.
+    limit, factor = 2.0 ** (x.bias // 3), 2.0 ** (x.bias * 3 // 4)
+    scale = where(larger > limit, 1 / factor, where(larger < 1 / limit, factor, x.const(1)))
     x, y = x * scale, y * scale
     return where(larger.eq(math.inf), math.inf, x.fma(x, y * y)), scale
 
 
 def hypot(x: Num, y: Num) -> Num:
     total, scale = _scaled_square_sum(x, y)
-    return sqrt(total) * (2 * x.bits_of(1) - scale.bits()).as_float()
+    root = sqrt(total)
+    inverse_scale = (2 * x.bits_of(1) - scale.bits()).as_float()  # This negates the exponent.
+    return root * inverse_scale
 
 
 def rhypot(x: Num, y: Num) -> Num:

@@ -7,33 +7,36 @@ from tritonrv.compiler.numerics.number import Num, where
 
 @dataclass(frozen=True)
 class Pair:
-    """high + low, where `low` is a few rounding errors of `high` at most. Not for infinities."""
+    """The number high + low, where `low` is at most a few rounding errors of `high`. It can't hold an infinity."""
 
     high: Num
     low: Num
 
     @staticmethod
     def constant(like: Num, name: str) -> "Pair":
+        """A constant from the tables, in the type of `like`."""
         high, low = like.table(name)[:2]
         return Pair(like.const(high), like.const(low))
 
     @staticmethod
     def product(a: Num, b: Num) -> "Pair":
+        """The exact product. A fused multiply-add recovers what the multiply rounded off."""
         high = a * b
         return Pair(high, a.fma(b, -high))
 
     @staticmethod
     def ordered_sum(large: Num, small: Num) -> "Pair":
-        """Dekker's exact sum. `large` is zero, or has the higher exponent."""
+        """Dekker's exact sum. `large` must be zero, or have the higher exponent."""
         high = large + small
         return Pair(high, (large - high) + small)
 
     @staticmethod
     def sum(a: Num, b: Num) -> "Pair":
-        """Knuth's exact sum."""
+        """Knuth's exact sum, for terms in any order."""
         high = a + b
-        share = high - a
-        return Pair(high, (a - (high - share)) + (b - share))
+        b_rounded = high - a
+        a_rounded = high - b_rounded
+        return Pair(high, (a - a_rounded) + (b - b_rounded))
 
     @staticmethod
     def where(condition: Num, a: "Pair", b: "Pair") -> "Pair":
@@ -44,11 +47,12 @@ class Pair:
 
     def __add__(self, other: "Pair | Num") -> "Pair":
         if isinstance(other, Num):
-            return Pair.sum(self.high, other).nudged(self.low)
-        return Pair.sum(self.high, other.high).nudged(self.low + other.low)
+            return Pair.sum(self.high, other).plus_error(self.low)
+        return Pair.sum(self.high, other.high).plus_error(self.low + other.low)
 
     def plus_smaller(self, other: "Pair") -> "Pair":
-        return Pair.ordered_sum(self.high, other.high).nudged(self.low + other.low)
+        """A cheaper sum, for when `other` is known not to have the higher exponent."""
+        return Pair.ordered_sum(self.high, other.high).plus_error(self.low + other.low)
 
     def __mul__(self, other: "Pair | Num") -> "Pair":
         if isinstance(other, Num):
@@ -57,7 +61,7 @@ class Pair:
         product = self * other.high
         return Pair(product.high, self.high.fma(other.low, product.low))
 
-    def nudged(self, amount: Num) -> "Pair":
+    def plus_error(self, amount: Num) -> "Pair":
         return Pair(self.high, self.low + amount)
 
     def rounded(self) -> Num:

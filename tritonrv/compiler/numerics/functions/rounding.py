@@ -7,14 +7,18 @@ from tritonrv.compiler.ir.types import I32, I64, Type
 from tritonrv.compiler.numerics.functions.division import finite_quotient
 from tritonrv.compiler.numerics.number import Num, flip_sign, power_of_two, where
 
-
-def _nearest(size: Num) -> Num:
-    """The nearest integer to a float that is not negative."""
-    whole = 2.0**size.mantissa  # from here up, every float is an integer
-    return where(size < whole, (size + whole) - whole, size)
+# `ilogb` gives these for an infinity, and for zero or NaN.
+_I32_MAX = 2**31 - 1
+_I32_MIN = -(2**31)
 
 
-def _down(nearest: Num, x: Num) -> Num:
+def _nearest(magnitude: Num) -> Num:
+    """The nearest integer to a float that is not negative. A tie goes to the even one."""
+    integers_from = 2.0**magnitude.mantissa_bits  # Every float from here up is an integer, so adding this rounds.
+    return where(magnitude < integers_from, (magnitude + integers_from) - integers_from, magnitude)
+
+
+def _floor_from_nearest(nearest: Num, x: Num) -> Num:
     return where(nearest > x, nearest - 1, nearest)
 
 
@@ -23,7 +27,7 @@ def rint(x: Num) -> Num:
 
 
 def floor(x: Num) -> Num:
-    return _down(rint(x), x)
+    return _floor_from_nearest(rint(x), x)
 
 
 def ceil(x: Num) -> Num:
@@ -31,32 +35,35 @@ def ceil(x: Num) -> Num:
 
 
 def trunc(x: Num) -> Num:
-    size = abs(x)
-    return _down(_nearest(size), size).copysign(x)
+    magnitude = abs(x)
+    return _floor_from_nearest(_nearest(magnitude), magnitude).copysign(x)
 
 
 def round_half_away(x: Num) -> Num:
-    size = abs(x)
-    nearest = _nearest(size)
-    return where((size - nearest).eq(0.5), nearest + 1, nearest).copysign(x)
+    magnitude = abs(x)
+    nearest = _nearest(magnitude)
+    is_tie_rounded_down = (magnitude - nearest).eq(0.5)
+    return where(is_tie_rounded_down, nearest + 1, nearest).copysign(x)
 
 
 def llrint(x: Num) -> Num:
     return x.apply("fptosi", dtype=I64, rounding="rne")
 
 
+def _largest_quotient(x: Num) -> float:
+    """Below this, a computed quotient rounds to within 1 of the true one, and `Num.rounder` can round it."""
+    return 2.0 ** (x.mantissa_bits - 2)
+
+
 def _reduce_once(a: Num, b: Num) -> Num:
-    """a mod b for a >= 0, while the quotient is under `_reach`."""
-    rest = (-((finite_quotient(a, b) + a.rounder) - a.rounder)).fma(b, a)
+    """a mod b for a >= 0, provided that a / b is under `_largest_quotient`."""
+    nearest_quotient = (finite_quotient(a, b) + a.rounder) - a.rounder
+    rest = (-nearest_quotient).fma(b, a)
     return where(rest < 0, rest + b, rest)
 
 
-def _reach(x: Num) -> float:
-    return 2.0 ** (x.mantissa - 2)
-
-
-def _repeat(state: list[Num], test: Callable[..., Num], step: Callable[..., list[Num]]) -> list[Num]:
-    """A `while` loop over scalars."""
+def _while_loop(state: list[Num], test: Callable[..., Num], step: Callable[..., list[Num]]) -> list[Num]:
+    """Builds a loop over scalars that does `while test(*state): state = step(*state)`, and returns the last state."""
     builder, types = state[0].builder, [item.value.type for item in state]
     with builder.region(*types) as before:
         before.yields = [test(*(Num(builder, arg) for arg in before.args)).value, *before.args]
@@ -67,27 +74,37 @@ def _repeat(state: list[Num], test: Callable[..., Num], step: Callable[..., list
 
 
 def _long_division(a: Num, b: Num) -> Num:
-    """a mod b for any magnitudes, an element at a time: scale b up to a, then reduce on the way back down."""
-    builder, reach = a.builder, _reach(a)
-    valid = (a < math.inf) & (b > 0)
-    proper = valid & (b < math.inf)
-    operands = [where(proper, a, 0).value, where(proper, b, 1).value]
+    """a mod b for any magnitudes. It loops, so it works on one element at a time.
+
+    It scales b by powers of two until that is within reach of a. It then reduces a by each scaled b on the way back.
+    """
+    builder, radix = a.builder, _largest_quotient(a)
+    is_defined = (a < math.inf) & (b > 0)
+    is_finite = is_defined & (b < math.inf)
+    # The other elements compute 0 mod 1, so that their loops end.
+    operands = [where(is_finite, a, 0).value, where(is_finite, b, 1).value]
     with builder.region(Type(a.dtype), Type(a.dtype)) as region:
-        top, bottom = (Num(builder, arg) for arg in region.args)
-        (unit,) = _repeat([bottom], lambda unit: unit * reach <= top, lambda unit: [unit * reach])
-        rest, _ = _repeat(
-            [top, unit],
-            lambda _, unit: unit >= bottom,
-            lambda rest, unit: [_reduce_once(rest, unit), unit * (1 / reach)],
+        dividend, divisor = (Num(builder, arg) for arg in region.args)
+        (scaled,) = _while_loop(
+            [divisor],
+            test=lambda scaled: scaled * radix <= dividend,
+            step=lambda scaled: [scaled * radix],
+        )
+        rest, _ = _while_loop(
+            [dividend, scaled],
+            test=lambda _, scaled: scaled >= divisor,
+            step=lambda rest, scaled: [_reduce_once(rest, scaled), scaled * (1 / radix)],
         )
         region.yields = [rest.value]
-    reduced = Num(builder, builder.emit("map", operands, [Type(a.dtype, proper.value.shape)], [region]).result)
-    return where(proper, reduced, where(valid, a, math.nan))
+    reduced = Num(builder, builder.emit("map", operands, [Type(a.dtype, is_finite.value.shape)], [region]).result)
+    return where(is_finite, reduced, where(is_defined, a, math.nan))
 
 
 def _modulo(a: Num, b: Num) -> Num:
-    usual = (a < b * _reach(a)) & (b > b.tiny * _reach(a)) & (b < math.inf)
-    return where(~usual, _long_division(a, b), _reduce_once(a, b), rare=True)
+    """a mod b, where neither is negative. One step is enough unless the quotient is huge, or b is tiny or infinite."""
+    limit = _largest_quotient(a)
+    is_usual = (a < b * limit) & (b > b.tiny * limit) & (b < math.inf)
+    return where(~is_usual, _long_division(a, b), _reduce_once(a, b), rare=True)
 
 
 def fmod(x: Num, y: Num) -> Num:
@@ -95,25 +112,33 @@ def fmod(x: Num, y: Num) -> Num:
 
 
 def remainder(x: Num, y: Num) -> Num:
-    """Taking the rest modulo 2 y first sends a tie to the even quotient."""
-    b = abs(y)
-    rest = _modulo(abs(x), b * 2)
-    once = rest - b
-    return flip_sign(where(rest * 2 > b, where(once * 2 >= b, once - b, once), rest), x)
+    """IEEE's remainder, whose quotient is rounded to the nearest integer, and to the even one in a tie.
+
+    Reducing modulo 2 y first takes off an even quotient. What is left of the quotient then rounds to 0, 1 or 2.
+    """
+    divisor = abs(y)
+    rest = _modulo(abs(x), divisor * 2)
+    after_one = rest - divisor
+    at_least_one = rest * 2 > divisor
+    is_two = after_one * 2 >= divisor
+    return flip_sign(where(at_least_one, where(is_two, after_one - divisor, after_one), rest), x)
 
 
 def normalised_bits(x: Num) -> Num:
-    """The bits of x > 0. A subnormal gets a leading one, and an exponent field of zero or less."""
-    return where(x < x.tiny, (x * 2.0**x.mantissa).bits() - (x.mantissa << x.mantissa), x.bits())
+    """The bits of x > 0, as if the exponent had no lower limit. A subnormal gets an exponent field of zero or less."""
+    is_subnormal = x < x.tiny
+    shift = x.mantissa_bits  # Scaling by 2^shift makes every subnormal normal. The exponent field then undoes that.
+    normalised = (x * 2.0**shift).bits() - (shift << x.mantissa_bits)
+    return where(is_subnormal, normalised, x.bits())
 
 
 def _binary_exponent(x: Num) -> Num:
-    return (normalised_bits(abs(x)) >> x.mantissa) - x.bias
+    return (normalised_bits(abs(x)) >> x.mantissa_bits) - x.bias
 
 
 def ilogb(x: Num) -> Num:
     exponent = _binary_exponent(x).resize(I32.bits)
-    return where(abs(x) > 0, where(abs(x) < math.inf, exponent, 2**31 - 1), -(2**31))
+    return where(abs(x) > 0, where(abs(x) < math.inf, exponent, _I32_MAX), _I32_MIN)
 
 
 def logb(x: Num) -> Num:
@@ -121,18 +146,24 @@ def logb(x: Num) -> Num:
 
 
 def ldexp(x: Num, n: Num) -> Num:
-    """Three steps cover every n. The largest comes last, so that only it can round."""
-    n, steps = n.resize(x.width), []
+    """x * 2^n. Three normal powers of two cover every n. The largest step comes last, so that only it can round."""
+    n = n.resize(x.width)
+    steps = []
     for _ in range(3):
-        steps.append(n.max(1 - x.bias).min(x.bias))
-        n = n - steps[-1]
+        step = n.max(1 - x.bias).min(x.bias)
+        steps.append(step)
+        n = n - step
     for step in reversed(steps):
         x = x * power_of_two(step)
     return x
 
 
 def nextafter(x: Num, y: Num) -> Num:
+    """The neighbour of x in the direction of y, in any float format. Neighbouring floats have neighbouring bits."""
     bits = x.bits()
-    stepped = where((x < y) ^ (x < 0), bits + 1, bits - 1)
-    moved = where(x.eq(0), (y.bits() & (1 << x.width - 1)) | 1, stepped).bitcast(x.dtype)
-    return where(x.eq(y), y, where(x.ne(x) | y.ne(y), math.nan, moved))
+    away_from_zero = (x < y) ^ (x < 0)
+    stepped = where(away_from_zero, bits + 1, bits - 1)
+    is_zero = x.eq(0)
+    smallest_towards_y = (y.bits() & x.sign_bit) | 1
+    neighbour = where(is_zero, smallest_towards_y, stepped).bitcast(x.dtype)
+    return where(x.eq(y), y, where(x.ne(x) | y.ne(y), math.nan, neighbour))
