@@ -1,18 +1,23 @@
-"""Asserts that stop a kernel in the interpreter if a right compiler could give another answer for it."""
+"""Adds asserts that stop a kernel in the interpreter if a correct compiler could give another answer for it.
+
+A compiler may fuse and reorder float arithmetic. That changes nothing while every value is small enough to be exact.
+"""
 
 import ml_dtypes
 
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.interpreter import numpy_type
 from tritonrv.compiler.ir.rewrite import rewrite
 
 
 def guarded(kernel):
     def rule(b, op, operands):
-        if op.name in ("fadd", "fsub", "fmul"):
+        if isinstance(op, ops.FAdd | ops.FSub | ops.FMul):
             _assert_exact(b, b.copy(op, operands).result)
-        elif op.name in ("reduce", "scan", "dot") and _sums_floats(op):
-            # No order of the sum is larger than that of its terms' sizes.
-            for total in b.copy(op, [b.apply("fabs", x) if x.dtype.is_float else x for x in operands]).results:
+        elif isinstance(op, ops.Combining | ops.Dot) and _sums_floats(op):
+            # In whatever order the terms are added, no partial sum exceeds the sum of their magnitudes.
+            magnitudes = [b.apply("fabs", x) if x.dtype.is_float else x for x in operands]
+            for total in b.copy(op, magnitudes).results:
                 if total.dtype.is_float:
                     _assert_exact(b, total)
 
@@ -20,7 +25,7 @@ def guarded(kernel):
 
 
 def _sums_floats(op):
-    return any(inner.name in ("fadd", "dot") and inner.result.dtype.is_float for inner in op.walk())
+    return any(isinstance(inner, ops.FAdd | ops.Dot) and inner.result.dtype.is_float for inner in op.walk())
 
 
 def _assert_exact(b, value):

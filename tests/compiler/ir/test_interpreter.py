@@ -85,8 +85,7 @@ def test_colliding_atomics_go_in_order():
     counts, olds = np.array([100, 200], np.int32), np.zeros(6, np.int32)
     b = Launch(counts=counts, olds=olds)
     i = b.iota(6)
-    with b.region(INT, INT) as add:
-        add.yields = [b.apply("add", *add.args)]
+    add = b.combiner("add", I32)
     operands = [b.at(b.params[0], b.apply("and", i, b.i32(1))), i, b.apply("icmp", i, b.i32(3), predicate="ne")]
     b.store(b.at(b.params[1], i), b.emit("atomic_rmw", operands, [i.type], [add]).result)
     b.run()
@@ -109,10 +108,8 @@ def test_a_scan_keeps_its_operands_in_order():
 def test_a_float_sum_is_rounded_once(numbers, total):
     x = np.array(numbers, np.float32)
     b = Launch(x=x)
-    with b.region(Type(F32), Type(F32)) as add:
-        add.yields = [b.apply("fadd", *add.args)]
     tile = b.load(b.at(b.params[0], b.iota(5)), F32)
-    b.store(b.params[0], b.emit("reduce", [tile], [Type(F32)], [add], axis=0).result)
+    b.store(b.params[0], b.reduce("fadd", tile, axis=0))
     b.run()
     assert x[0].tobytes() == np.float32(total).tobytes()
 

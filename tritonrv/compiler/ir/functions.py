@@ -1,4 +1,4 @@
-"""Every function that a `math` op can name: its signature, and what it means.
+"""Lists every function that a `math` op can name, with its signature and a reference implementation in numpy.
 
 The references share no code and no coefficient with the expansions in `numerics`, so each checks the other.
 """
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tritonrv.compiler.ir import special
 
-# "float" is f16, bf16, f32 or f64, and "int" is i32 or i64: one type throughout a call.
+# "float" stands for f16, bf16, f32 or f64, and "int" for i32 or i64. Each stands for one type throughout a call.
 Kind = Literal["float", "int", "i1", "i32", "i64"]
 Array = NDArray[Any]
 
@@ -23,10 +23,10 @@ class Function:
     operands: tuple[Kind, ...]
     result: Kind
     formula: Callable[..., Array]
-    widens: bool = True  # False where the answer depends on the operands' format
+    widens: bool = True  # Floats are passed as float64, unless the answer depends on their format.
 
     def reference(self, *operands: Array) -> Array:
-        """The value at arrays of the op's own types. A float result is wider, and the caller rounds it."""
+        """Evaluates the function on arrays of the op's own types. A float result is wider, and the caller rounds it."""
         arrays = np.broadcast_arrays(*operands)
         with np.errstate(all="ignore"):
             flat = [
@@ -36,12 +36,13 @@ class Function:
             return np.asarray(self.formula(*flat)).reshape(arrays[0].shape)
 
 
-def _real(formula: Callable[..., Array], arity: int = 1) -> Function:
+def _in_long_double(formula: Callable[..., Array], arity: int = 1) -> Function:
     """A function from floats to a float. It runs in long double, so that f64 gets guard bits too."""
-    return _exact(lambda *xs: formula(*(x.astype(np.longdouble) for x in xs)), arity)
+    return _in_float64(lambda *xs: formula(*(x.astype(np.longdouble) for x in xs)), arity)
 
 
-def _exact(formula: Callable[..., Array], arity: int = 1) -> Function:
+def _in_float64(formula: Callable[..., Array], arity: int = 1) -> Function:
+    """A function from floats to a float. It runs in float64, which is enough if that is exact or correctly rounded."""
     kind: Kind = "float"
     return Function((kind,) * arity, kind, formula)
 
@@ -57,6 +58,7 @@ def _on_bits(formula: Callable[[int, int], int], result: Kind = "i32") -> Functi
 
 
 def _maximum(a: Array, b: Array) -> Array:
+    """Passes on a NaN, and orders -0 before +0."""
     return np.where(a == b, np.where(np.signbit(a), b, a), np.maximum(a, b))
 
 
@@ -66,6 +68,7 @@ def _round(x: Array) -> Array:
 
 
 def _to_i64(x: Array) -> Array:
+    """Saturates, and gives the largest integer for NaN."""
     fits = abs(x) < 2.0**63
     limits = np.iinfo(np.int64)
     return np.where(fits, np.where(fits, x, 0).astype(np.int64), np.where(x < 0, limits.min, limits.max))
@@ -92,79 +95,80 @@ def _powi(x: Array, n: Array) -> Array:
     return np.asarray(np.power(x.astype(np.longdouble), n.astype(np.longdouble)))
 
 
-_LDEXP = Function(("float", "i32"), "float", lambda x, n: np.ldexp(x, np.clip(n, -9999, 9999)))
+_EXPONENT_LIMIT = 9999  # Scaling by 2 to this power takes every float64 out of range.
+_LDEXP = Function(("float", "i32"), "float", lambda x, n: np.ldexp(x, np.clip(n, -_EXPONENT_LIMIT, _EXPONENT_LIMIT)))
 
 FUNCTIONS: dict[str, Function] = {
-    "div": _exact(np.divide, 2),
-    "sqrt": _exact(np.sqrt),
-    "rsqrt": _real(lambda x: 1 / np.sqrt(x)),
-    "cbrt": _real(np.cbrt),
-    "rcbrt": _real(lambda x: 1 / np.cbrt(x)),
-    "hypot": _real(np.hypot, 2),
-    "rhypot": _real(lambda x, y: 1 / np.hypot(x, y), 2),
-    "maximum": _exact(_maximum, 2),
-    "minimum": _exact(lambda a, b: -_maximum(-a, -b), 2),
-    "fdim": _exact(lambda a, b: np.where(a <= b, 0, a - b), 2),
-    "saturatef": _exact(lambda x: np.where(x > 0, np.minimum(x, 1), 0)),
-    "fmod": _exact(np.fmod, 2),
-    "remainder": _exact(_remainder, 2),
-    "floor": _exact(np.floor),
-    "ceil": _exact(np.ceil),
-    "trunc": _exact(np.trunc),
-    "rint": _exact(np.rint),
-    "nearbyint": _exact(np.rint),
-    "round": _exact(_round),
+    "div": _in_float64(np.divide, 2),
+    "sqrt": _in_float64(np.sqrt),
+    "rsqrt": _in_long_double(lambda x: 1 / np.sqrt(x)),
+    "cbrt": _in_long_double(np.cbrt),
+    "rcbrt": _in_long_double(lambda x: 1 / np.cbrt(x)),
+    "hypot": _in_long_double(np.hypot, 2),
+    "rhypot": _in_long_double(lambda x, y: 1 / np.hypot(x, y), 2),
+    "maximum": _in_float64(_maximum, 2),
+    "minimum": _in_float64(lambda a, b: -_maximum(-a, -b), 2),
+    "fdim": _in_float64(lambda a, b: np.where(a <= b, 0, a - b), 2),
+    "saturatef": _in_float64(lambda x: np.where(x > 0, np.minimum(x, 1), 0)),
+    "fmod": _in_float64(np.fmod, 2),
+    "remainder": _in_float64(_remainder, 2),
+    "floor": _in_float64(np.floor),
+    "ceil": _in_float64(np.ceil),
+    "trunc": _in_float64(np.trunc),
+    "rint": _in_float64(np.rint),
+    "nearbyint": _in_float64(np.rint),
+    "round": _in_float64(_round),
     "llrint": Function(("float",), "i64", lambda x: _to_i64(np.rint(x))),
     "llround": Function(("float",), "i64", lambda x: _to_i64(_round(x))),
     "isnan": Function(("float",), "i1", np.isnan),
     "isinf": Function(("float",), "i1", np.isinf),
     "isfinite": Function(("float",), "i1", np.isfinite),  # libdevice's finitef and isfinited
     "signbit": Function(("float",), "i1", np.signbit),
-    "nextafter": Function(("float", "float"), "float", _nextafter, False),
+    "nextafter": Function(("float", "float"), "float", _nextafter, widens=False),
     "ldexp": _LDEXP,
     "scalbn": _LDEXP,
     "ilogb": Function(("float",), "i32", _ilogb),
-    "logb": _exact(_logb),
-    "exp": _real(np.exp),
-    "exp2": _real(np.exp2),
-    "exp10": _real(lambda x: np.power(np.longdouble(10), x)),
-    "expm1": _real(np.expm1),
-    "log": _real(np.log),
-    "log2": _real(np.log2),
-    "log10": _real(np.log10),
-    "log1p": _real(np.log1p),
-    "pow": _real(np.power, 2),
+    "logb": _in_float64(_logb),
+    "exp": _in_long_double(np.exp),
+    "exp2": _in_long_double(np.exp2),
+    "exp10": _in_long_double(lambda x: np.power(np.longdouble(10), x)),
+    "expm1": _in_long_double(np.expm1),
+    "log": _in_long_double(np.log),
+    "log2": _in_long_double(np.log2),
+    "log10": _in_long_double(np.log10),
+    "log1p": _in_long_double(np.log1p),
+    "pow": _in_long_double(np.power, 2),
     "powi": Function(("float", "i32"), "float", _powi),  # libdevice's pow with an integer exponent
-    "sin": _real(np.sin),
-    "cos": _real(np.cos),
-    "tan": _real(np.tan),
-    "sinpi": _real(special.sinpi),
-    "cospi": _real(special.cospi),
-    "asin": _real(np.arcsin),
-    "acos": _real(np.arccos),
-    "atan": _real(np.arctan),
-    "atan2": _real(np.arctan2, 2),
-    "sinh": _real(np.sinh),
-    "cosh": _real(np.cosh),
-    "tanh": _real(np.tanh),
-    "asinh": _real(np.arcsinh),
-    "acosh": _real(np.arccosh),
-    "atanh": _real(np.arctanh),
-    "erf": _real(special.erf),
-    "erfc": _real(special.erfc),
-    "erfcx": _real(special.erfcx),
-    "erfinv": _real(special.erfinv),
-    "erfcinv": _real(special.erfcinv),
-    "normcdf": _real(lambda x: special.erfc(-x / special.SQRT2) / 2),
-    "normcdfinv": _real(lambda p: -special.SQRT2 * special.erfcinv(2 * p)),
-    "lgamma": _real(special.lgamma),
-    "tgamma": _real(special.tgamma),
-    "j0": _real(lambda x: special.bessel_j(0, x)),
-    "j1": _real(lambda x: special.bessel_j(1, x)),
-    "y0": _real(lambda x: special.bessel_y(0, x)),
-    "y1": _real(lambda x: special.bessel_y(1, x)),
-    "cyl_bessel_i0": _real(lambda x: special.bessel_i(0, x)),
-    "cyl_bessel_i1": _real(lambda x: special.bessel_i(1, x)),
+    "sin": _in_long_double(np.sin),
+    "cos": _in_long_double(np.cos),
+    "tan": _in_long_double(np.tan),
+    "sinpi": _in_long_double(special.sinpi),
+    "cospi": _in_long_double(special.cospi),
+    "asin": _in_long_double(np.arcsin),
+    "acos": _in_long_double(np.arccos),
+    "atan": _in_long_double(np.arctan),
+    "atan2": _in_long_double(np.arctan2, 2),
+    "sinh": _in_long_double(np.sinh),
+    "cosh": _in_long_double(np.cosh),
+    "tanh": _in_long_double(np.tanh),
+    "asinh": _in_long_double(np.arcsinh),
+    "acosh": _in_long_double(np.arccosh),
+    "atanh": _in_long_double(np.arctanh),
+    "erf": _in_long_double(special.erf),
+    "erfc": _in_long_double(special.erfc),
+    "erfcx": _in_long_double(special.erfcx),
+    "erfinv": _in_long_double(special.erfinv),
+    "erfcinv": _in_long_double(special.erfcinv),
+    "normcdf": _in_long_double(lambda x: special.erfc(-x / special.SQRT2) / 2),
+    "normcdfinv": _in_long_double(lambda p: -special.SQRT2 * special.erfcinv(2 * p)),
+    "lgamma": _in_long_double(special.lgamma),
+    "tgamma": _in_long_double(special.tgamma),
+    "j0": _in_long_double(lambda x: special.bessel_j(0, x)),
+    "j1": _in_long_double(lambda x: special.bessel_j(1, x)),
+    "y0": _in_long_double(lambda x: special.bessel_y(0, x)),
+    "y1": _in_long_double(lambda x: special.bessel_y(1, x)),
+    "cyl_bessel_i0": _in_long_double(lambda x: special.bessel_i(0, x)),
+    "cyl_bessel_i1": _in_long_double(lambda x: special.bessel_i(1, x)),
     "popc": _on_bits(lambda n, _: n.bit_count()),
     "clz": _on_bits(lambda n, bits: bits - n.bit_length()),
     "ffs": _on_bits(lambda n, _: (n & -n).bit_length()),

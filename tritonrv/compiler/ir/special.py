@@ -1,6 +1,7 @@
-"""References for the functions that numpy lacks, on flat arrays of long doubles.
+"""Reference implementations of the functions that numpy lacks. Each takes a flat array of long doubles.
 
-They are textbook series and continued fractions (DLMF chapters 5, 7 and 10): slow, and easy to believe.
+They are textbook series and continued fractions, from chapters 5, 7 and 10 of NIST's Digital Library of Mathematical
+Functions (DLMF). They are slow, but easy to check. Each takes a fixed number of terms, enough for its whole range.
 """
 
 from collections.abc import Callable
@@ -14,11 +15,24 @@ ONE = np.longdouble(1)
 PI = 4 * np.arctan(ONE)
 SQRT2 = np.sqrt(2 * ONE)
 EULER = np.longdouble("0.57721566490153286060651209")
+# The Bernoulli numbers B2, B4, ... B18, as fractions.
 _BERNOULLI = ((1, 6), (-1, 30), (1, 42), (-1, 30), (5, 66), (-691, 2730), (7, 6), (-3617, 510), (43867, 798))
+
+# Below each of these, a function uses its power series.
+_ERF_SERIES_BELOW = 1.5
+_BESSEL_SERIES_BELOW = 4
+_BESSEL_I_SERIES_BELOW = 25
+
+_NEWTON_STEPS = 7
+_STIRLING_SHIFT = 12  # Stirling's series is accurate enough once its argument is this much larger.
 
 
 def _pieces(x: Array, *pieces: tuple[Array, Callable[[Array], Array]]) -> Array:
-    """Each formula where its condition holds, and NaN elsewhere. On x86, a long double NaN slows every op it meets."""
+    """Applies each formula where its condition holds, and gives NaN elsewhere.
+
+    Unlike `np.where`, it keeps each formula within its range. That is much quicker, because on x86 every operation on
+    a long double NaN is slow.
+    """
     result = np.full_like(x, np.nan)
     for condition, formula in pieces:
         result[condition] = formula(x[condition])
@@ -27,12 +41,13 @@ def _pieces(x: Array, *pieces: tuple[Array, Callable[[Array], Array]]) -> Array:
 
 def sinpi(x: Array) -> Array:
     whole = np.rint(x)
-    value = np.sin(PI * (x - whole)) * (1 - 2 * abs(np.fmod(whole, 2)))
+    sign = 1 - 2 * abs(np.fmod(whole, 2))  # -1 if `whole` is odd
+    value = np.sin(PI * (x - whole)) * sign
     return np.where(value == 0, np.copysign(0, x), value)
 
 
 def cospi(x: Array) -> Array:
-    return sinpi(0.5 - np.fmod(abs(x), 2)) + 0
+    return sinpi(0.5 - np.fmod(abs(x), 2)) + 0  # Adding 0 turns -0 into +0.
 
 
 def _erf_series(x: Array) -> Array:
@@ -43,7 +58,7 @@ def _erf_series(x: Array) -> Array:
 
 
 def _erfcx_fraction(x: Array) -> Array:
-    """For x from 1.5 up."""
+    """The continued fraction of erfcx, for x from `_ERF_SERIES_BELOW` up."""
     tail = x
     for n in range(120, 0, -1):
         tail = x + n / 2 / tail
@@ -52,7 +67,7 @@ def _erfcx_fraction(x: Array) -> Array:
 
 def _gaussian(x: Array) -> Array:
     """exp(-x * x), with the square split so that its rounding doesn't matter."""
-    x = np.minimum(abs(x), 200)
+    x = np.minimum(abs(x), 200)  # The result has underflowed by then.
     head = x.astype(np.float32)
     return np.asarray(np.exp(-(head * head.astype(x.dtype))) * np.exp((head - x) * (head + x)))
 
@@ -62,37 +77,52 @@ def _erfc_tail(x: Array) -> Array:
 
 
 def erf(x: Array) -> Array:
-    return _pieces(x, (abs(x) < 1.5, _erf_series), (abs(x) >= 1.5, lambda x: np.copysign(1 - _erfc_tail(x), x)))
+    return _pieces(
+        x,
+        (abs(x) < _ERF_SERIES_BELOW, _erf_series),
+        (abs(x) >= _ERF_SERIES_BELOW, lambda x: np.copysign(1 - _erfc_tail(x), x)),
+    )
 
 
 def erfc(x: Array) -> Array:
-    near = abs(x) < 1.5, lambda x: 1 - _erf_series(x)
-    return _pieces(x, near, (x >= 1.5, _erfc_tail), (x <= -1.5, lambda x: 2 - _erfc_tail(x)))
+    return _pieces(
+        x,
+        (abs(x) < _ERF_SERIES_BELOW, lambda x: 1 - _erf_series(x)),
+        (x >= _ERF_SERIES_BELOW, _erfc_tail),
+        (x <= -_ERF_SERIES_BELOW, lambda x: 2 - _erfc_tail(x)),
+    )
 
 
 def erfcx(x: Array) -> Array:
-    return _pieces(x, (x > 1.5, _erfcx_fraction), (x <= 1.5, lambda x: erfc(x) / _gaussian(x)))
+    return _pieces(
+        x,
+        (x > _ERF_SERIES_BELOW, _erfcx_fraction),
+        (x <= _ERF_SERIES_BELOW, lambda x: erfc(x) / _gaussian(x)),
+    )
 
 
 def _solve_erf(y: Array) -> Array:
+    """Solves erf(x) = y by Newton's method."""
     x = y
-    for _ in range(7):
+    for _ in range(_NEWTON_STEPS):
         x = x - (_erf_series(x) - y) * np.exp(x * x) * np.sqrt(PI) / 2
     return x
 
 
-def _solve_erfc(rest: Array) -> Array:
-    x = np.sqrt(-np.log(rest))
-    for _ in range(7):
+def _solve_erfc(complement: Array) -> Array:
+    """Solves log(erfc(x)) = log(complement) by Newton's method."""
+    x = np.sqrt(-np.log(complement))
+    for _ in range(_NEWTON_STEPS):
         scaled = erfcx(x)
-        x = x + (np.log(scaled / rest) - x * x) * scaled * np.sqrt(PI) / 2
+        x = x + (np.log(scaled / complement) - x * x) * scaled * np.sqrt(PI) / 2
     return np.asarray(x)
 
 
-def _invert_erf(y: Array, rest: Array) -> Array:
-    """The x with erf(x) = y >= 0 and erfc(x) = rest, by Newton's method on whichever is known better."""
-    known = np.where(y < 0.5, y, rest)
-    return np.where(rest == 0, np.inf, _pieces(known, (y < 0.5, _solve_erf), ((y >= 0.5) & (rest > 0), _solve_erfc)))
+def _invert_erf(y: Array, complement: Array) -> Array:
+    """Finds the x with erf(x) = y >= 0 and erfc(x) = complement. It uses the smaller one, which is known better."""
+    smaller = np.where(y < 0.5, y, complement)
+    x = _pieces(smaller, (y < 0.5, _solve_erf), ((y >= 0.5) & (complement > 0), _solve_erfc))
+    return np.where(complement == 0, np.inf, x)
 
 
 def erfinv(y: Array) -> Array:
@@ -104,24 +134,34 @@ def erfcinv(y: Array) -> Array:
 
 
 def _lgamma_positive(x: Array) -> Array:
-    """Stirling's series 12 steps further up, less the same at the nearer zero, so that nothing cancels there."""
+    """lgamma(x) for x > 0, written as lgamma(x) - lgamma(zero), where `zero` is the nearer of its zeros 1 and 2.
+
+    Both arguments are shifted up to where Stirling's series holds, by gamma(x + 1) = x gamma(x). The two series are
+    subtracted term by term, so that nothing cancels near the zero.
+    """
     zero = np.where(x < 1.5, ONE, 2 * ONE)
-    t, z = x - zero, zero + 12
-    growth = np.log1p(t / z)
-    value = (x + 11.5) * growth + t * (np.log(z) - 1)
-    for k, (p, q) in enumerate(_BERNOULLI, 1):
-        value += ONE * p / (q * 2 * k * (2 * k - 1)) / z ** (2 * k - 1) * np.expm1((1 - 2 * k) * growth)
-    return np.asarray(value - np.log(x / zero) - sum(np.log1p(t / (zero + k)) for k in range(1, 12)))
+    offset, shifted_zero = x - zero, zero + _STIRLING_SHIFT
+    log_ratio = np.log1p(offset / shifted_zero)  # of the two shifted arguments
+    value = (x + (_STIRLING_SHIFT - 0.5)) * log_ratio + offset * (np.log(shifted_zero) - 1)
+    for k, (numerator, denominator) in enumerate(_BERNOULLI, 1):
+        power = 2 * k - 1
+        coefficient = ONE * numerator / (denominator * 2 * k * power)
+        value += coefficient / shifted_zero**power * np.expm1(-power * log_ratio)
+    # Undo the shift, one step at a time.
+    later_steps = sum(np.log1p(offset / (zero + k)) for k in range(1, _STIRLING_SHIFT))
+    return np.asarray(value - np.log(x / zero) - later_steps)
 
 
 def lgamma(x: Array) -> Array:
     positive = _lgamma_positive(abs(x))
-    return np.where(np.isinf(x), np.inf, np.where(x < 0, np.log(PI / abs(x * sinpi(x))) - positive, positive))
+    reflected = np.log(PI / abs(x * sinpi(x))) - positive
+    return np.where(np.isinf(x), np.inf, np.where(x < 0, reflected, positive))
 
 
 def tgamma(x: Array) -> Array:
     sign = np.where(x > 0, 1, np.copysign(1, sinpi(x)))
-    return np.where((x < 0) & (x == np.rint(x)), np.nan, sign * np.exp(lgamma(x)))
+    is_negative_integer = (x < 0) & (x == np.rint(x))
+    return np.where(is_negative_integer, np.nan, sign * np.exp(lgamma(x)))
 
 
 def _bessel_terms(order: int, x: Array, sign: int) -> list[Array]:
@@ -143,30 +183,40 @@ def _hankel_sum(order: int, z: Array) -> Array:
 def _hankel(order: int, x: Array) -> Array:
     """J + iY for x from 4 up, by the trapezoid rule on Hankel's integral (DLMF 10.9.10 turned onto the real axis)."""
     total = np.zeros(x.shape, np.clongdouble)
-    for u in np.arange(-56, 57) * ONE / 8:
+    steps_per_unit, reach = 8, 7  # Beyond that reach, exp(-u^2) is too small to matter.
+    for u in np.arange(-reach * steps_per_unit, reach * steps_per_unit + 1) * ONE / steps_per_unit:
         total += np.exp(-u * u) * u ** (2 * order) * np.sqrt(1 + 0.5j * u * u / x) ** (2 * order - 1)
     phase = (np.cos(x) + 1j * np.sin(x)) * (1 - 1j) * (-2j) ** order
-    return np.where(np.isinf(x), 0, phase * total / (8 * PI * np.sqrt(x)))
+    return np.where(np.isinf(x), 0, phase * total / (steps_per_unit * PI * np.sqrt(x)))
 
 
 def bessel_j(order: int, x: Array) -> Array:
-    near = abs(x) < 4, lambda x: sum(_bessel_terms(order, x, -1)) * (x / 2) ** order
-    return _pieces(x, near, (abs(x) >= 4, lambda x: _hankel(order, abs(x)).real * np.sign(x) ** order))
+    return _pieces(
+        x,
+        (abs(x) < _BESSEL_SERIES_BELOW, lambda x: sum(_bessel_terms(order, x, -1)) * (x / 2) ** order),
+        (abs(x) >= _BESSEL_SERIES_BELOW, lambda x: _hankel(order, abs(x)).real * np.sign(x) ** order),
+    )
 
 
 def _bessel_y_series(order: int, x: Array) -> Array:
-    harmonic = np.cumsum(np.concatenate([[0], ONE / np.arange(1, 66)]))
+    """The power series of Y, which weights each term of J's by a logarithm less two harmonic numbers."""
+    terms = _bessel_terms(order, x, -1)
+    harmonic = np.cumsum(np.concatenate([[0], ONE / np.arange(1, len(terms) + 1)]))
     logarithm = 2 * (np.log(x / 2) + EULER)
-    near = sum(t * (logarithm - harmonic[k] - harmonic[k + order]) for k, t in enumerate(_bessel_terms(order, x, -1)))
-    return np.where(x == 0, -np.inf, (near * (x / 2) ** order - 2 * order / x) / PI)
+    total = sum(term * (logarithm - harmonic[k] - harmonic[k + order]) for k, term in enumerate(terms))
+    return np.where(x == 0, -np.inf, (total * (x / 2) ** order - 2 * order / x) / PI)
 
 
 def bessel_y(order: int, x: Array) -> Array:
-    near = (x >= 0) & (x < 4), lambda x: _bessel_y_series(order, x)
-    return _pieces(x, near, (x >= 4, lambda x: _hankel(order, x).imag))
+    return _pieces(
+        x,
+        ((x >= 0) & (x < _BESSEL_SERIES_BELOW), lambda x: _bessel_y_series(order, x)),
+        (x >= _BESSEL_SERIES_BELOW, lambda x: _hankel(order, x).imag),
+    )
 
 
 def bessel_i(order: int, x: Array) -> Array:
-    size = np.minimum(abs(x), 1000)
-    far = np.exp(size) / np.sqrt(2 * PI * size) * _hankel_sum(order, -1 / size) * np.sign(x) ** order
-    return np.where(size < 25, sum(_bessel_terms(order, x, 1)) * (x / 2) ** order, far)
+    magnitude = np.minimum(abs(x), 1000)  # The result has overflowed float64 by then.
+    near = sum(_bessel_terms(order, x, 1)) * (x / 2) ** order
+    far = np.exp(magnitude) / np.sqrt(2 * PI * magnitude) * _hankel_sum(order, -1 / magnitude) * np.sign(x) ** order
+    return np.where(magnitude < _BESSEL_I_SERIES_BELOW, near, far)

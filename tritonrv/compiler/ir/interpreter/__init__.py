@@ -1,6 +1,9 @@
 """A numpy interpreter of the tile IR: the oracle that compiled code is compared with.
 
 It checks every access, so it also finds the line, the program and the element behind a fault.
+
+Start at `evaluator.py`, which runs a block op by op, and at `program.py`, which extends that to a whole launch. The
+other files say what single ops compute, on values that are held as `arrays.py` describes.
 """
 
 from tritonrv.compiler.ir.interpreter.arrays import Array, numpy_type

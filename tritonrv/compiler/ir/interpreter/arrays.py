@@ -1,4 +1,4 @@
-"""How the interpreter holds a value: as a numpy array, of rank 0 for a scalar."""
+"""The interpreter holds every value as a numpy array. A scalar is an array of rank 0."""
 
 from typing import Any
 
@@ -34,7 +34,7 @@ _NUMPY_TYPES: dict[str, np.dtype[Any]] = {
 
 
 def numpy_type(dtype: DType) -> np.dtype[Any]:
-    """The element as it lies in memory. Integers and pointers are signed, and an i1 is a bool."""
+    """The numpy type of an element in memory. Integers and pointers are signed, and an i1 is a bool."""
     return _NUMPY_TYPES[dtype.name]
 
 
@@ -62,10 +62,10 @@ def bits(array: Array) -> Array:
 
 
 def signed(array: Array) -> Array:
-    """Integers by their signed value, in which a set i1 is -1."""
+    """Reads integers as signed, so that a set i1 is -1."""
     return -array.astype(np.int8) if array.dtype == np.bool_ else without_origin(array)
 
 
 def wrap(array: Array, dtype: DType) -> Array:
-    """The low bits of integers of any width."""
+    """Converts integers of any width to `dtype`, keeping their low bits."""
     return (array & 1 if dtype.bits == 1 else array).astype(numpy_type(dtype), copy=False)

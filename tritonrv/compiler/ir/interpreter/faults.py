@@ -1,4 +1,4 @@
-"""What the interpreter raises. Each fault reads as a whole message, and also keeps its parts."""
+"""The faults that the interpreter raises. Each prints as a complete message, and keeps its details as fields."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from tritonrv.errors import KernelFault, Location
 
 @dataclass(frozen=True)
 class Site:
-    """Where a launch has got to."""
+    """The program and the source position that a launch has reached."""
 
     kernel: str
     program: tuple[int, int, int]
@@ -39,7 +39,8 @@ class AccessFault(KernelFault):
             source = f"`{self.parameter}`" if self.parameter else "The pointer"
             advice = f"{source} leads to address {self.address % 2**64:#x}, which is in no tensor."
             return self.site.explain(f"{self.access} outside every argument", advice)
-        count, element = len(self.extent) // self.dtype.size, (self.address - self.extent.start) // self.dtype.size
+        count = len(self.extent) // self.dtype.size
+        element = (self.address - self.extent.start) // self.dtype.size
         advice = (
             f"`{self.parameter}` holds {count:,} elements of {self.dtype}; "
             f"the {self.access} reached element {element:,}. Is a mask missing?"

@@ -1,4 +1,7 @@
-"""The memory that a launch sees, and the check of every access to it."""
+"""The memory that a launch sees. Every access is checked against the buffer that its pointer derives from.
+
+An access is a one-dimensional array of pointers, its *lanes*. Those that were masked off have been left out already.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -28,28 +31,31 @@ class Buffer:
 
     def elements(self, addresses: Array, size: int) -> tuple[Array, Array]:
         """The buffer as unsigned integers of `size` bytes, and the index of each aligned address in them."""
-        skip = -self.address % size
-        whole = self.data[skip : skip + (len(self.data) - skip) // size * size]
-        return whole.view(f"u{size}"), (addresses - (self.address + skip)) // size
+        padding = -self.address % size  # the bytes before the first aligned address
+        count = (len(self.data) - padding) // size
+        aligned = self.data[padding : padding + count * size]
+        return aligned.view(f"u{size}"), (addresses - (self.address + padding)) // size
 
 
 class Memory:
-    """`resolve(address)` may supply a further buffer for a pointer that derives from no parameter."""
+    """A set of buffers. `resolve(address)` may supply a further one for a pointer that derives from no parameter."""
 
     def __init__(self, buffers: Iterable[Buffer], resolve: Callable[[int], Buffer | None] | None = None) -> None:
         self.buffers = list(buffers)
         self._resolve = resolve
+        # A pointer's origin is an index into this list of the parameters' names and buffers.
         self._origins: list[tuple[str, Buffer | None]] = []
 
     def parameter(self, name: str, address: int) -> Array:
-        """A pointer that may reach the buffer of that name, or else the largest one around its address."""
+        """Makes a parameter's pointer. It may reach the buffer of that name, or else the largest around its address."""
         named = [buffer for buffer in self.buffers if buffer.name == name]
-        around = [buffer for buffer in named or self.buffers if address in buffer.extent] or named
-        self._origins.append((name, max(around, key=lambda buffer: len(buffer.data), default=None)))
-        return pointers(np.array(PTR.wrap(address)), len(self._origins) - 1)
+        around = [buffer for buffer in named or self.buffers if address in buffer.extent]
+        largest = max(around or named, key=lambda buffer: len(buffer.data), default=None)
+        self._origins.append((name, largest))
+        return pointers(np.array(PTR.wrap(address)), origin=len(self._origins) - 1)
 
     def load(self, lanes: Array, dtype: DType, site: Site, access: str = "load") -> Array:
-        """Read through a one-dimensional array of pointers."""
+        """Reads one element for each lane. `access` is what a fault calls this read."""
         result = np.empty(len(lanes), f"u{dtype.size}")
         for buffer, chosen in self._locate(lanes, dtype, site, access):
             elements, index = buffer.elements(lanes["address"][chosen], dtype.size)
@@ -59,30 +65,33 @@ class Memory:
         return result != 0 if dtype is I1 else result.view(numpy_type(dtype))
 
     def store(self, lanes: Array, values: Array, dtype: DType, site: Site) -> None:
-        """Where lanes collide, the last one stays."""
+        """Writes one element for each lane. Where lanes have the same address, the last one's value stays."""
         for buffer, chosen in self._locate(lanes, dtype, site, "store"):
             elements, index = buffer.elements(lanes["address"][chosen], dtype.size)
             elements[index] = bits(values[chosen])
             buffer.written = dtype
 
     def _locate(self, lanes: Array, dtype: DType, site: Site, access: str) -> list[tuple[Buffer, Array | slice]]:
-        """Each buffer that the access reaches, with the lanes that go there."""
+        """Returns each buffer that the access reaches, with the lanes that go there, or raises an `AccessFault`."""
         addresses = lanes["address"]
-        misaligned = addresses & (dtype.size - 1) != 0
+        misaligned = (addresses & (dtype.size - 1)) != 0
         groups = list(self._groups(addresses, lanes["origin"], dtype.size))
-        good = np.zeros(len(lanes), bool)
+        in_bounds = np.zeros(len(lanes), bool)
         for _, chosen in groups:
-            good |= chosen
-        if (bad := ~good | misaligned).any():
-            first = int(bad.argmax())
+            in_bounds |= chosen
+        if (faulty := ~in_bounds | misaligned).any():
+            first = int(faulty.argmax())
             origin = int(lanes["origin"][first])
             name, buffer = (None, None) if origin == NO_ORIGIN else self._origins[origin]
             extent = buffer.extent if buffer else None
-            raise AccessFault(site, access, dtype, int(addresses[first]), name, extent, bool(good[first]))
+            # A lane that is both out of bounds and misaligned is reported as out of bounds.
+            only_misaligned = bool(in_bounds[first])
+            raise AccessFault(site, access, dtype, int(addresses[first]), name, extent, only_misaligned)
+        # A single buffer takes all lanes, and a slice picks those more quickly than a mask.
         return [(buffer, chosen if len(groups) > 1 else slice(None)) for buffer, chosen in groups]
 
     def _groups(self, addresses: Array, origins: Array, size: int) -> Iterator[tuple[Buffer, Array]]:
-        """Stops early at a lane that has no buffer."""
+        """Yields buffers, each with a mask of its lanes. It stops at the first lane that is not in its buffer."""
         left = np.ones(len(addresses), bool)
         while left.any():
             first = int(left.argmax())
@@ -97,6 +106,7 @@ class Memory:
             left &= ~chosen
 
     def _find(self, address: int, size: int) -> Buffer | None:
+        """The buffer for a pointer without an origin, which may reach any of them."""
         for buffer in self.buffers:
             if address in buffer.extent and address + size - 1 in buffer.extent:
                 return buffer

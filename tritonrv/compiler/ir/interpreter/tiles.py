@@ -1,9 +1,10 @@
-"""The ops on whole tiles that need nothing but their operands."""
+"""What the ops on whole tiles compute, apart from those that touch memory."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.interpreter.arrays import Array, signed, wrap
 from tritonrv.compiler.ir.interpreter.floats import round_to
 from tritonrv.compiler.ir.nodes import Op
@@ -14,80 +15,85 @@ Combine = Callable[[list[Array]], list[Array]]  # a region of `reduce` or `scan`
 
 
 def _widened(x: Array, dtype: DType) -> Array:
-    """In enough precision that the order of a sum of `dtype` hardly matters."""
+    """Converts floats to so much precision that the order of a sum of `dtype` hardly matters."""
     return x.astype(np.float64).astype(np.longdouble if dtype is F64 else np.float64, copy=False)
 
 
-def _is_float_sum(op: Op) -> bool:
-    (region,) = op.regions
-    add = region.yields[0].made_by("fadd")
-    return add is not None and region.ops == [add] and set(add.operands) == set(region.args)
+def _is_float_sum(op: ops.Combining) -> bool:
+    combiner = op.combiner
+    add = combiner.yields[0].defined_by(ops.FAdd)
+    return add is not None and combiner.ops == [add] and {add.left, add.right} == set(combiner.args)
 
 
-def reduce(op: Op, tiles: Sequence[Array], combine: Combine) -> list[Array]:
-    """Combines neighbours until one is left."""
-    axis, dtype = op.attrs["axis"], op.results[0].dtype
+def reduce(op: ops.Reduce, tiles: Sequence[Array], combine: Combine) -> list[Array]:
+    """Combines pairs of neighbours until one element is left. A plain float sum is rounded only once instead."""
     if _is_float_sum(op):
-        return [round_to(np.add.reduce(_widened(tiles[0], dtype), axis, initial=-0.0), dtype)]
-    parts = [np.moveaxis(tile, axis, 0) for tile in tiles]
+        dtype = op.result.dtype
+        return [round_to(np.add.reduce(_widened(tiles[0], dtype), op.axis, initial=-0.0), dtype)]
+    parts = [np.moveaxis(tile, op.axis, 0) for tile in tiles]
     while (length := len(parts[0])) > 1:
-        paired = length // 2 * 2
-        combined = combine([part[first:paired:2] for first in (0, 1) for part in parts])
+        paired = length // 2 * 2  # An odd element at the end waits for the next step.
+        earlier = [part[0:paired:2] for part in parts]
+        later = [part[1:paired:2] for part in parts]
+        combined = combine(earlier + later)
         parts = [np.concatenate([new, part[paired:]]) for new, part in zip(combined, parts, strict=True)]
     return [part[0, ...] for part in parts]
 
 
-def scan(op: Op, tiles: Sequence[Array], combine: Combine) -> list[Array]:
-    """Each step doubles the length of the run that an element sums up (Hillis and Steele)."""
-    axis, dtype = op.attrs["axis"], op.results[0].dtype
+def scan(op: ops.Scan, tiles: Sequence[Array], combine: Combine) -> list[Array]:
+    """Each step doubles the number of elements that each result has combined (Hillis and Steele)."""
     if _is_float_sum(op):
-        return [round_to(np.cumsum(_widened(tiles[0], dtype), axis), dtype)]
-    parts = [np.moveaxis(tile, axis, 0) for tile in tiles]
+        dtype = op.result.dtype
+        return [round_to(np.cumsum(_widened(tiles[0], dtype), op.axis), dtype)]
+    parts = [np.moveaxis(tile, op.axis, 0) for tile in tiles]
     distance = 1
     while distance < len(parts[0]):
-        combined = combine([part[:-distance] for part in parts] + [part[distance:] for part in parts])
+        earlier = [part[:-distance] for part in parts]
+        later = [part[distance:] for part in parts]
+        combined = combine(earlier + later)
         parts = [np.concatenate([part[:distance], new]) for new, part in zip(combined, parts, strict=True)]
         distance *= 2
-    return [np.moveaxis(part, 0, axis) for part in parts]
+    return [np.moveaxis(part, 0, op.axis) for part in parts]
 
 
-def _dot(op: Op, a: Array, b: Array, c: Array) -> Array:
+def _dot(op: ops.Dot, a: Array, b: Array, c: Array) -> Array:
     dtype = op.result.dtype
     if dtype.is_float:
         return round_to(_widened(c, dtype) + _widened(a, dtype) @ _widened(b, dtype), dtype)
     # Sums of narrow products are exact in float64, where numpy's matmul is far quicker.
     wide = np.float64 if max(a.itemsize, b.itemsize) <= 2 else np.int64
-    return wrap(c + (signed(a).astype(wide) @ signed(b).astype(wide)).astype(np.int64), dtype)
+    product = signed(a).astype(wide) @ signed(b).astype(wide)
+    return wrap(c + product.astype(np.int64), dtype)
 
 
-def _slice(op: Op, x: Array) -> Array:
-    axis = op.attrs["axis"]
-    return np.asarray(x.take(op.attrs["start"] + op.attrs["step"] * np.arange(op.result.shape[axis]), axis))
+def _slice(op: ops.Slice, x: Array) -> Array:
+    positions = op.start + op.step * np.arange(op.result.static_shape[op.axis])
+    return np.asarray(x.take(positions, op.axis))
 
 
-def _gather(op: Op, x: Array, indices: Array) -> Array:
-    axis = op.attrs["axis"]
-    if (bits := op.operands[1].dtype.bits) < 32:
-        indices = indices.astype(np.int32) % (1 << bits)
-    outside = (indices < 0) | (indices >= x.shape[axis])
+def _gather(op: ops.Gather, x: Array, indices: Array) -> Array:
+    index_bits, length = op.indices.dtype.bits, x.shape[op.axis]
+    if index_bits < 32:  # Such indices are unsigned.
+        indices = indices.astype(np.int32) % (1 << index_bits)
+    outside = (indices < 0) | (indices >= length)
     if outside.any():
-        raise KernelFault(op.loc.explain(f"gather reads index {indices[outside][0]} of an axis of {x.shape[axis]}"))
-    return np.take_along_axis(x, indices, axis)
+        raise KernelFault(op.loc.explain(f"gather reads index {indices[outside][0]} of an axis of {length}"))
+    return np.take_along_axis(x, indices, op.axis)
 
 
-def _histogram(op: Op, x: Array, mask: Array) -> Array:
+def _histogram(op: ops.Histogram, x: Array, mask: Array) -> Array:
     (bins,) = op.result.static_shape
     return np.bincount(x[mask & (x >= 0) & (x < bins)], minlength=bins).astype(np.int32)
 
 
-TILE_RULES: dict[str, Callable[..., Array]] = {
-    "iota": lambda op: np.arange(op.result.shape[0], dtype=np.int32),
-    "broadcast": lambda op, x: np.broadcast_to(x, op.result.shape),
-    "reshape": lambda op, x: x.reshape(op.result.shape),
-    "permute": lambda op, x: x.transpose(op.attrs["order"]),
-    "slice": _slice,
-    "concat": lambda op, *parts: np.concatenate(parts, op.attrs["axis"]),
-    "gather": _gather,
-    "dot": _dot,
-    "histogram": _histogram,
+TILE_RULES: dict[type[Op], Callable[..., Array]] = {
+    ops.Iota: lambda op: np.arange(op.result.shape[0], dtype=np.int32),
+    ops.Broadcast: lambda op, x: np.broadcast_to(x, op.result.shape),
+    ops.Reshape: lambda op, x: x.reshape(op.result.shape),
+    ops.Permute: lambda op, x: x.transpose(op.order),
+    ops.Slice: _slice,
+    ops.Concat: lambda op, *parts: np.concatenate(parts, op.axis),
+    ops.Gather: _gather,
+    ops.Dot: _dot,
+    ops.Histogram: _histogram,
 }
