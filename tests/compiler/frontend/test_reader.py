@@ -11,16 +11,13 @@ import triton.language as tl
 from compiler.frontend.interpreting import interpreting
 
 import tritonrv
+from tritonrv.compiler.ir import ops
 
 
 @pytest.fixture(autouse=True)
 def device():
     with interpreting() as opened:
         yield opened
-
-
-def ops(device, name):
-    return [op for op in device.kernel.body.walk() if op.name == name]
 
 
 @triton.jit(noinline=True)
@@ -62,7 +59,7 @@ def test_a_chain_of_early_returns_copies_no_block(device, tmp_path):
     out = np.zeros(1, np.int32)
     runpy.run_path(str(tmp_path / "chain.py"))["chain"][(1,)](out, 30)
     assert out[0] == 29
-    assert len(ops(device, "atomic_rmw")) == 40
+    assert len(device.kernel.body.find(ops.AtomicRmw)) == 40
 
 
 @triton.jit
@@ -96,7 +93,7 @@ def test_a_constant_is_exact_in_its_type(device, dtype, number):
         tl.store(out + tl.arange(0, 2), tl.full([2], NUMBER, out.dtype.element_ty))
 
     kernel[(1,)](np.ones(2, dtype), number)
-    assert ops(device, "store")[0].operands[1].constant == float(dtype(number))
+    assert device.kernel.body.find(ops.Store)[0].value.constant == float(dtype(number))
 
 
 @triton.jit
@@ -161,7 +158,7 @@ def test_positions_name_the_users_lines_and_parameters(device, block):
         tl.store(输出, total(tl.load(pair[0] + tl.arange(0, BLOCK) * pair[1])))
 
     kernel[(1,)](np.zeros(1, np.int32), (np.zeros(12, np.int32), 2), block)
-    loc = ops(device, "reduce")[0].loc
+    loc = device.kernel.body.find(ops.Reduce)[0].loc
     assert (loc.file, loc.line, loc.column) == (__file__, total.def_file_line_number + 1, 16)
     assert (loc.caller.line, loc.caller.column, loc.caller.caller) == (kernel.def_file_line_number + 1, 22, None)
     assert [param.name for param in device.kernel.params] == ["输出", "pair.0", "pair.1"]

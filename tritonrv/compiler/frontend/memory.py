@@ -23,10 +23,12 @@ def _volatile_load(b: Builder, pointer: Value, type_: Type, mask: Value | None, 
 
 
 def _load(b: Builder, op: Operation, *operands: Value) -> Value:
-    _, mask, other = optional_operands(op, operands)
+    pointer, mask, other = optional_operands(op, operands)
+    if pointer is None:
+        raise ValueError("a load needs a pointer")
     if op.flag("isVolatile"):
-        return _volatile_load(b, operands[0], op.type, mask, other)
-    return b.load(operands[0], op.type.dtype, mask, other)
+        return _volatile_load(b, pointer, op.type, mask, other)
+    return b.load(pointer, op.type.dtype, mask, other)
 
 
 def _atomic_rmw(b: Builder, op: Operation, pointer: Value, value: Value, mask: Value | None = None) -> Value:
