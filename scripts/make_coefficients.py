@@ -2,6 +2,8 @@
 
 Each polynomial is a weighted minimax fit (Lawson's algorithm). Its coefficients are rounded one at a time from the
 lowest, and the higher ones make up for each rounding. The error printed is the fit's own, in units of 2^-precision.
+
+`FITS` and `CONSTANTS` say what each table holds. To add a polynomial, you need only those and `Fit`.
 """
 
 import textwrap
@@ -15,14 +17,19 @@ import numpy as np
 
 mp.mp.prec = 320
 OUTPUT = Path(__file__).parent.parent / "tritonrv/compiler/numerics/functions/coefficients.py"
-PRECISION = {32: 24, 64: 53}
-NODES = 160
+PRECISION = {32: 24, 64: 53}  # the significant bits of each float width
+NODES = 160  # the Chebyshev nodes at which a fit is measured
+LAWSON_STEPS = 60
+LEAST_EMPHASIS = 1e-3  # A node whose emphasis reached 0 could never get it back.
 Curve = Callable[[mp.mpf], mp.mpf]
 
 
 @dataclass
 class Fit:
-    """P(v) is to approach curve(v) on [low, high]. An error in P counts `weight(v, curve(v))` times in the result."""
+    """Asks for a polynomial P(v) that approximates curve(v) on [low, high].
+
+    An error in P is multiplied by `weight(v, curve(v))`. The default makes it a relative error.
+    """
 
     curve: Curve
     low: float
@@ -37,12 +44,16 @@ def rounded(value: mp.mpf, bits: int) -> mp.mpf:
 
 
 def split(value: mp.mpf, bits: int, parts: int) -> list[float]:
+    """Writes a constant as a sum of floats, each of which holds what the ones before it left over."""
     head = rounded(value, bits)
     return [float(head), *(split(value - head, bits, parts - 1) if parts > 1 else [])]
 
 
-def least_squares(columns: list[list[mp.mpf]], goal: list[mp.mpf], settle: Curve) -> list[mp.mpf]:
-    """Eliminate the normal equations from the highest power down, then `settle` each coefficient from the lowest."""
+def least_squares(columns: list[list[mp.mpf]], goal: list[mp.mpf], round_coefficient: Curve) -> list[mp.mpf]:
+    """Solves the normal equations by elimination from the highest power down.
+
+    Substitution then starts at the lowest power, so each coefficient is found with the lower ones already rounded.
+    """
     rows = [[mp.fdot(a, b) for b in [*columns, goal]] for a in columns]
     for k in reversed(range(len(rows))):
         for i in range(k):
@@ -50,38 +61,43 @@ def least_squares(columns: list[list[mp.mpf]], goal: list[mp.mpf], settle: Curve
             rows[i] = [a - factor * b for a, b in zip(rows[i], rows[k], strict=True)]
     found: list[mp.mpf] = []
     for k, row in enumerate(rows):
-        found.append(settle((row[-1] - mp.fdot(row[:k], found)) / row[k]))
+        found.append(round_coefficient((row[-1] - mp.fdot(row[:k], found)) / row[k]))
     return found
 
 
 def minimax(fit: Fit, bits: int) -> tuple[list[float], float]:
-    terms = fit.terms[bits == 64]
-    unit = np.cos(np.pi * (np.arange(NODES) + 0.5) / NODES)
-    points = [mp.mpf(fit.low + (fit.high - fit.low) * (u + 1) / 2) for u in unit]
+    """Returns the coefficients and the largest error.
+
+    Lawson's algorithm repeats a least-squares fit, each time with more emphasis on the nodes whose error was large.
+    """
+    terms = fit.terms[1] if bits == 64 else fit.terms[0]
+    nodes = np.cos(np.pi * (np.arange(NODES) + 0.5) / NODES)  # on [-1, 1]
+    points = [mp.mpf(fit.low + (fit.high - fit.low) * (node + 1) / 2) for node in nodes]
     values = [fit.curve(v) for v in points]
     weights = [abs(fit.weight(v, p)) for v, p in zip(points, values, strict=True)]
 
-    def solve(emphasis: np.ndarray, settle: Curve) -> tuple[list[mp.mpf], np.ndarray]:
+    def solve(emphasis: np.ndarray, round_coefficient: Curve) -> tuple[list[mp.mpf], np.ndarray]:
         scales = [w * float(e) for w, e in zip(weights, emphasis, strict=True)]
         columns = [[s * v**k for s, v in zip(scales, points, strict=True)] for k in range(terms)]
-        found = least_squares(columns, [s * p for s, p in zip(scales, values, strict=True)], settle)
+        found = least_squares(columns, [s * p for s, p in zip(scales, values, strict=True)], round_coefficient)
         errors = [w * (mp.polyval(found[::-1], v) - p) for w, v, p in zip(weights, points, values, strict=True)]
         return found, np.array(errors, float)
 
-    # What a first fit leaves over is small, so doubles are enough to find where the emphasis belongs.
+    # The residual of a first fit is small, so doubles are enough to find where the emphasis belongs.
     emphasis = np.ones(NODES)
-    _, left = solve(emphasis, lambda c: c)
-    basis = np.linalg.qr(np.polynomial.chebyshev.chebvander(unit, terms - 1) * np.array(weights, float)[:, None])[0]
-    for _ in range(60):
-        step = np.linalg.lstsq(basis * emphasis[:, None], left * emphasis)[0]
-        emphasis *= np.sqrt(abs(left - basis @ step))
-        emphasis = np.maximum(emphasis / emphasis.max(), 1e-3)
+    _, residual = solve(emphasis, lambda c: c)
+    weighted_chebyshev = np.polynomial.chebyshev.chebvander(nodes, terms - 1) * np.array(weights, float)[:, None]
+    basis, _ = np.linalg.qr(weighted_chebyshev)
+    for _ in range(LAWSON_STEPS):
+        correction = np.linalg.lstsq(basis * emphasis[:, None], residual * emphasis)[0]
+        emphasis *= np.sqrt(abs(residual - basis @ correction))
+        emphasis = np.maximum(emphasis / emphasis.max(), LEAST_EMPHASIS)
     found, errors = solve(np.round(emphasis, 3), lambda c: rounded(c, bits))
     return [float(c) for c in found], abs(errors).max() * 2.0 ** PRECISION[bits]
 
 
 def odd_tail(function: Curve, reach: float, terms: tuple[int, int]) -> Fit:
-    """function(x) = x + x^3 P(x^2)"""
+    """Fits the P in function(x) = x + x^3 P(x^2), for |x| up to `reach`."""
     return Fit(lambda z: (function(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, 0, reach**2, terms, lambda z, p: z / (1 + z * p))
 
 
@@ -90,13 +106,14 @@ def erfcx(x: mp.mpf) -> mp.mpf:
 
 
 def scaled_erfcx(q: mp.mpf) -> mp.mpf:
+    """erfcx(x) (1 + 2 x) - 1, at q = (x - 3) / (x + 3)."""
     x = 3 * (1 + q) / (1 - q)
     return erfcx(x) * (1 + 2 * x) - 1
 
 
 @cache
 def erfinv_at(w: mp.mpf) -> tuple[mp.mpf, mp.mpf]:
-    """The y with w = -log(1 - y^2), and erfinv(y)."""
+    """Returns the y with w = -log(1 - y^2), and erfinv(y), which it finds by Newton's method."""
     with mp.workprec(100):
         y = mp.sqrt(-mp.expm1(-w))
         x = mp.sqrt(w)
@@ -107,11 +124,20 @@ def erfinv_at(w: mp.mpf) -> tuple[mp.mpf, mp.mpf]:
 
 
 def stirling_tail(z: mp.mpf) -> mp.mpf:
+    """x times what Stirling's formula lacks of lgamma(x), at z = 1 / x^2."""
     x = 1 / mp.sqrt(z)
     return (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2) * x
 
 
 def bessel_fits(n: int) -> dict[str, Fit]:
+    """The fits for the Bessel functions of order n.
+
+    Up to x = 4:    J(x) = x^n P(x^2 - 4), and Y(x) = x^n P(x^2 - 4) + 2 / pi * (log(x) J(x) - n / x)
+    From there:     J(x) + i Y(x) = (P(1 / x^2) + i Q(1 / x^2) / x) sqrt(2 / x) exp(i (x - (2 n + 1) pi / 4))
+    Up to x = 8:    I(x) = x^n P(x^2)
+    From there:     I(x) = P(1 / x - 0.0625) exp(x) / sqrt(x)
+    """
+
     @cache
     def hankel(z: mp.mpf) -> mp.mpc:
         with mp.workprec(100):
@@ -139,7 +165,7 @@ def bessel_fits(n: int) -> dict[str, Fit]:
     }
 
 
-HALF_LN2 = 0.3467
+HALF_LN2 = 0.3467  # a little over ln(2) / 2, as the reduction of exp's argument is not exact
 FITS = {
     # exp(r) = 1 + r P(r)
     "exp": Fit(lambda r: mp.expm1(r) / r, -HALF_LN2, HALF_LN2, (5, 11), lambda r, _: r / mp.exp(r)),
@@ -178,7 +204,7 @@ FITS = {
     **bessel_fits(0),
     **bessel_fits(1),
 }
-# Constants as a sum of floats, each far smaller than the one before.
+# Each constant is written as a sum of this many floats, each far smaller than the one before.
 CONSTANTS = {
     "pi": (+mp.pi, 3),
     "ln2": (mp.log(2), 2),
@@ -190,7 +216,8 @@ CONSTANTS = {
 
 def turns_per_radian(bits: int) -> list[int]:
     """The words of 1 / (2 pi) from its integer part on, as far as the largest exponent reaches."""
-    words = {32: 128, 64: 1024}[bits] // bits + 5
+    largest_exponent = {32: 128, 64: 1024}[bits]
+    words = largest_exponent // bits + 5  # with room for the integer part, and for the four that a reduction reads
     with mp.workprec(bits * (words + 1)):
         return [int(mp.ldexp(1 / (2 * mp.pi), bits * k)) % 2**bits for k in range(words)]
 

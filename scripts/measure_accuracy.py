@@ -33,6 +33,9 @@ ABSOLUTE: dict[str, Callable[[Array], Array]] = {
 }
 # An fp32 subnormal operand leaves these only 13 good bits, because the residual that corrects them underflows.
 ROUGH_ON_SUBNORMALS = ("div", "sqrt", "cbrt", "rcbrt", "atan2")
+ROUGH_ULPS = 2 ** (24 - 13)
+# Around these arguments, exp overflows or underflows in fp32, and overflows in fp64.
+EXP_EDGES = (88.7, 88.8, 103, 709.7)
 
 
 def expand(build: Callable[..., Value], types: Sequence[Type], target: Target) -> Block:
@@ -49,7 +52,7 @@ def expand(build: Callable[..., Value], types: Sequence[Type], target: Target) -
 
 
 def run(block: Block, arrays: Sequence[Array], result: DType) -> Array:
-    """Evaluate the block, whose floats may have become integers of the same bits."""
+    """Evaluates the block, whose floats may have become integers of the same bits."""
     held = [array.view(numpy_type(arg.dtype)) for array, arg in zip(arrays, block.args, strict=True)]
     return evaluate(block, held)[0].view(numpy_type(result))
 
@@ -72,21 +75,23 @@ def special_values(dtype: DType) -> Array:
         return np.array([0, 1, -1, 2, 3, -3, 255, 300, -300, limits.min, limits.max], limits.dtype)
     info = ml_dtypes.finfo(numpy_type(dtype))
     edges = [float(info.smallest_subnormal), float(info.tiny), float(info.max)]
-    sizes = np.array(
-        [0, 0.25, 0.5, 1, 1.5, 2, 2.5, 3, 4, 10, 88.7, 88.8, 103, 709.7, 2**23 + 1, np.inf, np.nan, *edges]
-    )
-    return np.concatenate([sizes, -sizes]).astype(numpy_type(dtype))
+    small = [0, 0.25, 0.5, 1, 1.5, 2, 2.5, 3, 4, 10]
+    odd_integer = 2**23 + 1  # Its last place in fp32 is 1.
+    magnitudes = np.array([*small, *EXP_EDGES, odd_integer, np.inf, np.nan, *edges])
+    return np.concatenate([magnitudes, -magnitudes]).astype(numpy_type(dtype))
 
 
 def random_values(dtype: DType, count: int, rng: np.random.Generator) -> Array:
-    """Equal shares of any bits, of several ranges, and of the neighbourhoods of integers and multiples of pi / 2."""
+    """Draws from random bits, from several ranges, and from near the integers and the multiples of pi / 2."""
     share = count // 10 + 1
-    anything = np.frombuffer(rng.bytes(2 * share * dtype.size), numpy_type(dtype))
-    parts = [rng.uniform(-reach, reach, share) for reach in (1, 4, 12, 110, 800 if dtype is F64 else 40)]
+    any_bits = np.frombuffer(rng.bytes(2 * share * dtype.size), numpy_type(dtype))
+    uniform = [rng.uniform(-reach, reach, share) for reach in (1, 4, 12, 110, 800 if dtype is F64 else 40)]
     offsets = rng.choice([-1, 1], share) * 2.0 ** rng.uniform(-0.8 * dtype.bits, 0, share)
-    parts += [rng.integers(-2, 3, share) + offsets, 2.0 ** rng.uniform(-24, 24, share)]
-    parts.append(np.rint(2.0 ** rng.uniform(0, 22, share)) * (np.pi / 2))
-    return rng.permutation(np.concatenate([anything, np.concatenate(parts).astype(anything.dtype)]))[:count]
+    near_integers = rng.integers(-2, 3, share) + offsets
+    log_uniform = 2.0 ** rng.uniform(-24, 24, share)
+    quarter_turns = np.rint(2.0 ** rng.uniform(0, 22, share)) * (np.pi / 2)
+    numbers = np.concatenate([*uniform, near_integers, log_uniform, quarter_turns]).astype(any_bits.dtype)
+    return rng.permutation(np.concatenate([any_bits, numbers]))[:count]
 
 
 def samples(operands: Sequence[DType], count: int) -> list[Array]:
@@ -94,7 +99,10 @@ def samples(operands: Sequence[DType], count: int) -> list[Array]:
     rng = np.random.default_rng(0)
     with np.errstate(all="ignore"):
         grids = np.meshgrid(*map(special_values, operands))
-        return [np.concatenate([g.ravel(), random_values(d, count, rng)]) for g, d in zip(grids, operands, strict=True)]
+        return [
+            np.concatenate([grid.ravel(), random_values(dtype, count, rng)])
+            for grid, dtype in zip(grids, operands, strict=True)
+        ]
 
 
 def ulp_errors(name: str, arrays: Sequence[Array], got: Array, dtype: DType) -> Array:
@@ -103,17 +111,28 @@ def ulp_errors(name: str, arrays: Sequence[Array], got: Array, dtype: DType) -> 
     if not dtype.is_float:
         return np.where(got == exact.astype(got.dtype), 0, np.inf)
     with np.errstate(all="ignore"):
-        info, want = ml_dtypes.finfo(got.dtype), round_to(exact, dtype).astype(np.float64)
-        got, tiny = got.astype(np.float64).astype(np.longdouble), float(info.tiny)
-        size = np.maximum(abs(exact), tiny)
+        info = ml_dtypes.finfo(got.dtype)
+        tiny = float(info.tiny)
+        want = round_to(exact, dtype).astype(np.float64)
+        got = got.astype(np.float64).astype(np.longdouble)
+
+        # The unit is the last place of the true value.
+        magnitude = np.maximum(abs(exact), tiny)
         if name in ABSOLUTE:
-            size = np.maximum(size, ABSOLUTE[name](arrays[0].astype(np.float64)))
-        errors = np.ldexp(abs(got - exact), info.nmant + 1 - np.frexp(size)[1])
-        if name in ("exp", "exp2") and dtype.bits < 64:  # these flush to zero
-            errors[(got == 0) & (exact < np.finfo(np.float32).tiny)] = 0
+            magnitude = np.maximum(magnitude, ABSOLUTE[name](arrays[0].astype(np.float64)))
+        _, exponent = np.frexp(magnitude)
+        errors = np.ldexp(abs(got - exact), info.nmant + 1 - exponent)
+
+        # Leave out the cases that docs/math.md excuses.
+        if name in ("exp", "exp2") and dtype.bits < 64:
+            flushed_to_zero = (got == 0) & (exact < np.finfo(np.float32).tiny)
+            errors[flushed_to_zero] = 0
         if name in ROUGH_ON_SUBNORMALS and dtype is F32:
-            errors[np.any([abs(array) < tiny for array in arrays], axis=0) & (errors < 2**11)] = 0
-        errors[(exact == 0) & ((got != 0) | (np.signbit(got) != np.signbit(exact)))] = np.inf
+            has_subnormal_operand = np.any([abs(array) < tiny for array in arrays], axis=0)
+            errors[has_subnormal_operand & (errors < ROUGH_ULPS)] = 0
+
+        wrong_zero = (exact == 0) & ((got != 0) | (np.signbit(got) != np.signbit(exact)))
+        errors[wrong_zero] = np.inf
         same = (got == want) | (np.isnan(got) & np.isnan(want))
         return np.where(np.isfinite(want) & np.isfinite(got), errors, np.where(same, 0, np.inf))
 
@@ -135,12 +154,15 @@ def worst_error(name: str, dtype: DType, target: Target, count: int, shape: Shap
 
 
 def main() -> None:
-    count, target = int(sys.argv[1]) if sys.argv[1:] else 200_000, load_target("rv64gcv")
+    count = int(sys.argv[1]) if sys.argv[1:] else 200_000
+    chosen = sys.argv[2:]
+    target = load_target("rv64gcv")
     print("| Function | fp32 | fp64 |\n|---|---|---|")
-    for name in sys.argv[2:] or FUNCTIONS:
+    for name in chosen or FUNCTIONS:
         found = [worst_error(name, F32, target, count), worst_error(name, F64, target, count // 20)]
-        where = [f"at {worst.operands}: {worst.result}" for worst in found if sys.argv[2:]]
-        print(f"| `{name}` |", *(f"{np.ceil(worst.error * 10) / 10:.1f} |" for worst in found), *where, flush=True)
+        cells = [f"{np.ceil(worst.error * 10) / 10:.1f} |" for worst in found]
+        worst_inputs = [f"at {worst.operands}: {worst.result}" for worst in found] if chosen else []
+        print(f"| `{name}` |", *cells, *worst_inputs, flush=True)
 
 
 if __name__ == "__main__":
