@@ -18,7 +18,7 @@ class Location:
 
     @property
     def in_user_code(self) -> "Location":
-        """This position, or the call that led here if it lies in Triton's own library, as that of `tl.sum` does."""
+        """Return this position, or the user's call that led here if it is in Triton's library, as `tl.sum` is."""
         return self.caller.in_user_code if self.caller and "/triton/language/" in self.file else self
 
     def explain(self, what: str, advice: str = "") -> str:
@@ -38,7 +38,7 @@ class Location:
 
 
 class Error(Exception):
-    """The base of all tritonrv's errors. Raised as it is for a wrong setting or argument."""
+    """The base of all tritonrv's errors. It is raised directly for a wrong setting or argument."""
 
 
 class CompileError(Error):

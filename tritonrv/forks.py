@@ -37,6 +37,7 @@ def allowed() -> AbstractContextManager[None]:
 
 @contextmanager
 def _busy_inside(busy: bool) -> Iterator[None]:
+    """Mark this thread as busy or not for the length of the block. A fork waits for every other busy thread."""
     was_busy = threading.get_ident() in _busy
     try:
         _set_busy(busy)
@@ -101,7 +102,11 @@ def _after_fork_in_child() -> None:
 
 
 def _unlock_cached_properties() -> None:
-    """In Python 3.11 a `cached_property` has one lock for all objects, and some of ours wait for the compiler."""
+    """Give each of our cached properties a new lock.
+
+    In Python 3.11 a `cached_property` has one lock for all objects. Some of ours wait for the compiler, so another
+    thread may well have held one at the fork.
+    """
     modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == __package__]
     classes = [value for module in modules for value in vars(module).values() if isinstance(value, type)]
     for attribute in (attribute for owner in classes for attribute in vars(owner).values()):

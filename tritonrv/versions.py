@@ -13,7 +13,7 @@ _PYPI_PAIR = ("torch==2.14.*", "triton==3.8.*")
 
 
 def problem_with(package: str, version: str) -> str | None:
-    """Why this version of "triton" or "torch" can't be used, and how to mend that. None if it can."""
+    """Say why this version of "triton" or "torch" can't be used, and how to mend that. Return None if it can."""
     release = ".".join(version.split(".")[:2])
     if release in SUPPORTED[package]:
         return None
@@ -22,7 +22,7 @@ def problem_with(package: str, version: str) -> str | None:
 
 
 def check_torch() -> None:
-    """Call this before reaching into torch. Tensors as arguments need no particular version."""
+    """Raise unless torch is a release whose internals we know. Passing tensors as arguments works with any."""
     import torch
 
     if problem := problem_with("torch", torch.__version__):
@@ -30,7 +30,7 @@ def check_torch() -> None:
 
 
 def mend(package: str) -> str:
-    """The command that installs a supported release, and keeps Triton and torch in step."""
+    """Return the command that installs a supported release, and keeps Triton and torch in step."""
     alone = package == "triton" and not _torch_pins_triton()
     requirements = [f"triton=={SUPPORTED['triton'][-1]}.*"] if alone else _PYPI_PAIR
     if importlib.util.find_spec("pip"):

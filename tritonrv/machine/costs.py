@@ -15,6 +15,9 @@ Mix = Mapping[tuple[str, str], int]  # how often each (mnemonic, vtype) ran
 
 _LOG2_LMUL = {"mf8": -3, "mf4": -2, "mf2": -1, "m1": 0, "m2": 1, "m4": 2, "m8": 3}
 _VTYPE = re.compile(r"e(8|16|32|64)(m[1248]|mf[248])")
+_WHOLE_REGISTERS = re.compile(r"v(?:l|s|mv)(?P<count>[1248])r(?:e\d+)?\.v")
+_INDEXED_ACCESS = re.compile(r"(?P<access>v[ls])[uo]x(?P<segment>seg\d|)ei\d+\.v")
+_UNIT_OR_STRIDED_ACCESS = re.compile(r"v[ls]s?(?:seg\d)?e(?P<width>\d+)(?:ff)?\.v")
 _TO_SCALAR = frozenset({"vcpop.m", "vfirst.m", "vmv.x.s", "vfmv.f.s"})
 # Assembler aliases, and instructions that the measured cores lack, with the listed instruction that does such work.
 _STAND_INS = {
@@ -33,7 +36,7 @@ _STAND_INS = {
 class CostTable:
     core: str  # where the figures were measured
     source: str
-    digest: str  # of the file, so that two tables are equal only if they price alike
+    digest: str  # a hash of the file, so that two tables are equal only if they price alike
     other_scalar: float = field(compare=False, repr=False)
     vector_to_scalar_stall: float = field(compare=False, repr=False)
     whole_register: float = field(compare=False, repr=False)  # to load, store or copy one register whole
@@ -41,59 +44,69 @@ class CostTable:
     vector: Mapping[str, Mapping[tuple[int, int], float]] = field(compare=False, repr=False)  # by SEW and log2 LMUL
 
     def price(self, mix: Mix) -> float:
-        """The cycles of a whole mix: each instruction's cost, and a stall where a vector result goes to a scalar."""
+        """Return a mix's cycles: each instruction's cost, and a stall where a vector result goes to a scalar."""
         return math.fsum(
             count * (self.cost(mnemonic, vtype) + self.vector_to_scalar_stall * (mnemonic in _TO_SCALAR))
             for (mnemonic, vtype), count in mix.items()
         )
 
     def cost(self, mnemonic: str, vtype: str = "") -> float:
-        """One instruction's throughput in cycles. `vtype` is like "e32m4", and is empty for a scalar instruction."""
+        """Return one instruction's throughput in cycles. `vtype` is like "e32m4", or empty for a scalar instruction."""
         name = mnemonic.removeprefix("c.")
         if name not in self.scalar and name not in self.vector:
             name = _STAND_INS.get(name, name)
         if name.startswith(("vset", "csr")):
             return self.scalar.get(name, 1.0)
         if name[0] != "v":
-            return self.scalar.get(name) or self.scalar.get(re.sub(r"\.h\b", ".s", name), self.other_scalar)
-        if registers := re.fullmatch(r"v(?:l|s|mv)([1248])r(?:e\d+)?\.v", name):
-            return self.whole_register * int(registers[1])
+            in_single_precision = re.sub(r"\.h\b", ".s", name)
+            return self.scalar.get(name) or self.scalar.get(in_single_precision, self.other_scalar)
+        if registers := _WHOLE_REGISTERS.fullmatch(name):
+            return self.whole_register * int(registers["count"])
         if not _VTYPE.fullmatch(vtype):
             raise Error(f"the cost of {mnemonic} depends on a vtype such as e32m4, not {vtype!r}")
-        sew, lmul = _split(vtype)
-        if indexed := re.fullmatch(r"(v[ls])[uo]x(seg\d|)ei\d+\.v", name):
-            if name not in self.vector:
-                name = f"{indexed[1]}s{indexed[2]}e{sew}.v"  # it too goes an element at a time
-        elif access := re.fullmatch(r"v[ls]s?(?:seg\d)?e(\d+)(?:ff)?\.v", name):
-            width = int(access[1])  # an access has its own element width, and a register group to match
-            sew, lmul = width, lmul + width.bit_length() - sew.bit_length()
-        cycles = self._nearest(name, sew, lmul)
+        sew, log2_lmul = _split(vtype)
+        if indexed := _INDEXED_ACCESS.fullmatch(name):
+            if name not in self.vector:  # a strided access stands in, since it too moves an element at a time
+                name = f"{indexed['access']}s{indexed['segment']}e{sew}.v"
+        elif access := _UNIT_OR_STRIDED_ACCESS.fullmatch(name):
+            # An access has its own element width, and its register group grows or shrinks in proportion.
+            width = int(access["width"])
+            log2_lmul += width.bit_length() - sew.bit_length()
+            sew = width
+        cycles = self._nearest(name, sew, log2_lmul)
         if cycles is None:
             raise Error(f"the cost table of the {self.core} has no figure for {mnemonic} at {vtype}")
         return max(cycles, 1.0)
 
-    def _nearest(self, name: str, sew: int, lmul: int) -> float | None:
+    def _nearest(self, name: str, sew: int, log2_lmul: int) -> float | None:
         """Scale the figure at the closest LMUL, taking 32-bit elements for a width that wasn't measured."""
         row = self.vector.get(name, {})
-        known = [(width, at) for width, at in row if width in (sew, 32)]
-        if not known:
+        candidates = [(width, group) for width, group in row if width in (sew, 32)]
+        if not candidates:
             return None
-        width, at = min(known, key=lambda key: (abs(key[1] - lmul), key[1], key[0] != sew))
-        cycles = row[width, at] * 2.0 ** (lmul - at)
-        if width > sew and name.startswith(("vfwred", "vfredosum")):
-            return cycles * 2  # serial, and a register holds twice the elements
-        if width > sew and name.startswith(("vfw", "vfncvt")):
+
+        def remoteness(candidate: tuple[int, int]) -> tuple[int, int, bool]:
+            """The closest LMUL wins. A tie goes to the smaller LMUL, and then to the right width."""
+            width, group = candidate
+            return abs(group - log2_lmul), group, width != sew
+
+        measured_sew, measured_log2_lmul = min(candidates, key=remoteness)
+        cycles = row[measured_sew, measured_log2_lmul] * 2.0 ** (log2_lmul - measured_log2_lmul)
+        if measured_sew > sew and name.startswith(("vfwred", "vfredosum")):
+            return cycles * 2  # these take one element at a time, and a register holds twice as many
+        if measured_sew > sew and name.startswith(("vfw", "vfncvt")):
             return cycles / 2  # the measured form ran in the fp64 lanes, at half rate
         return cycles
 
 
 def _split(vtype: str) -> tuple[int, int]:
+    """Return the SEW and the log2 of the LMUL of a vtype such as "e32m4"."""
     sew, _, lmul = vtype[1:].partition("m")
     return int(sew), _LOG2_LMUL["m" + lmul]
 
 
 def load_costs(name: files.NameOrPath, beside: Path | None = None) -> CostTable:
-    """The table, with what it doesn't list taken from those in its `gaps_from`, in order."""
+    """Load a cost table. An instruction that it doesn't list comes from the first of its `gaps_from` that does."""
     path = files.locate("cost table", name, beside)
     table = _own_figures(path)
     for other in files.read(path).get("gaps_from", list[str], ()):
@@ -109,6 +122,7 @@ def _own_figures(path: Path) -> CostTable:
 
 @functools.lru_cache(maxsize=16)
 def _load(path: Path, digest: str) -> CostTable:
+    """Read one file. The digest is an argument so that a file which has changed is read again."""
     top = files.read(path).only(
         "version", "core", "source", "licence", "other_scalar", "vector_to_scalar_stall", "whole_register",
         "gaps_from", "scalar", "vector",

@@ -1,5 +1,6 @@
 """Finding and reading the versioned TOML files that describe targets, boards, toolchains and costs."""
 
+import codecs
 import difflib
 import functools
 import os
@@ -22,18 +23,18 @@ NameOrPath = str | os.PathLike[str]
 
 
 def data_folder(name: str) -> Path:
-    """`templates` or `toolchains`: inside the package in a wheel, and beside it in a checkout."""
+    """Find `templates` or `toolchains`. They are inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).parent.parent
     return package / name if (package / name).is_dir() else package.parent / name
 
 
 def built_in(kind: str) -> list[str]:
-    """The names of the built-in targets, boards, toolchains or cost tables."""
+    """Return the names of the built-in targets, boards, toolchains or cost tables."""
     return sorted(path.stem for path in (data_folder("toolchains") / _FOLDERS[kind]).glob("*.toml"))
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The end of a message about a misspelt word."""
+    """Return the end of a message about a misspelt word: the closest choice, if one is close, and all of them."""
     choices = list(choices)
     spellings = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower(), spellings, n=1)
@@ -52,13 +53,14 @@ class Table:
         return Error(f"{self.path}: `{self.prefix}{key}` {what}")
 
     def only(self, *keys: str) -> "Table":
+        """Raise if the table has any key but these, and otherwise return the table."""
         for key in self.values:
             if key not in keys:
                 raise self.error(key, f"is not a known key. {suggest(key, keys)}")
         return self
 
     def get(self, key: str, kind: Any, default: Any = ...) -> Any:
-        """The value, which must be of a type such as `int` or `list[str]`. With no default, the key is required."""
+        """Return the key's value, which must be of a type such as `list[str]`. With no default, it is required."""
         if key not in self.values:
             if default is ...:
                 raise self.error(key, "is missing")
@@ -87,13 +89,14 @@ def _is(value: object, kind: type) -> bool:
 
 
 def locate(kind: str, name: NameOrPath, beside: Path | None = None) -> Path:
-    """The file for a built-in name in any letter case, or for a path, relative to the folder `beside` if given."""
+    """Find the file for a built-in name in any letter case, or for a path, which is relative to `beside` if given."""
     if not isinstance(name, str | os.PathLike):
         raise Error(f"a {kind} is a name or the path of a TOML file, not {name!r}")
     text = os.fspath(name)
     path = (beside or Path()) / os.path.expanduser(text)
-    # A user's file named C908X is meant before the built-in c908x.
-    if isinstance(name, str) and text.lower() in built_in(kind) and (text.islower() or not os.path.isfile(path)):
+    is_built_in = isinstance(name, str) and text.lower() in built_in(kind)
+    # A user's file named C908X takes precedence over the built-in c908x, but one named c908x does not.
+    if is_built_in and (text.islower() or not os.path.isfile(path)):
         return (data_folder("toolchains") / _FOLDERS[kind] / f"{text.lower()}.toml").resolve()
     if os.path.isfile(path):
         return path.absolute()
@@ -114,7 +117,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read(path: Path) -> Table:
-    """The file's top table, with its version checked."""
+    """Read a file, check its version, and return its top-level table."""
     try:
         table = Table(path, _parse(read_bytes(path)))
     except UnicodeDecodeError:
@@ -129,4 +132,5 @@ def read(path: Path) -> Table:
 @functools.lru_cache(maxsize=64)
 def _parse(data: bytes) -> dict[str, Any]:
     # Windows editors write a byte order mark, and PowerShell writes UTF-16.
-    return tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig"))

@@ -23,7 +23,7 @@ class Target:
 
     name: str
     extensions: frozenset[str]  # beyond rv64gc, in lower case, with everything they imply: "v", "zvfh", "zvfhmin"
-    vlen: int  # what code is tuned for
+    vlen: int  # the VLEN that code is tuned for
     exact_vlen: bool  # if False, the code must be right at every VLEN from 128
     fp64_vectors: bool  # if False, the vector unit is taken for Zve64f: no fp64, and no 64-bit vmulh
     truncating_conversions: bool  # False where `vfcvt.rtz` must not appear, because QEMU 7.2 aborts on it
@@ -34,7 +34,7 @@ class Target:
 
     @property
     def least_vlen(self) -> int:
-        """The smallest VLEN that the code can meet."""
+        """The smallest VLEN at which the code must be right."""
         return self.vlen if self.exact_vlen else 128
 
     @property
@@ -44,14 +44,14 @@ class Target:
         return "_".join([base, *sorted(self.extensions - {"v"}), f"zvl{self.least_vlen}b"])
 
     def without(self, lacking: Iterable[str]) -> "Target":
-        """This target less some extensions, and less those that need them."""
+        """Return this target without these extensions, and without any that depend on them."""
         gone = set(lacking)
         gone |= {extension for extension, needs in _IMPLIES.items() if gone.intersection(needs)}
         return replace(self, extensions=self.extensions - gone)
 
 
 def load_target(name: files.NameOrPath, vlen: int | None = None) -> Target:
-    """A built-in target or a user's file, with all its features."""
+    """Load a built-in target or a user's file, with all its features."""
     path = files.locate("target", name)
     top = files.read(path).only("version", "extensions", "vlen", "vlens", "exact_vlen", "fp64_vectors", "costs")
     extensions = {extension.lower() for extension in top.get("extensions", list[str])}

@@ -9,14 +9,14 @@ from tritonrv.machine import files
 @dataclass(frozen=True)
 class Toolchain:
     name: str
-    folder: Path  # of its file, to which a command such as "bin/clang" is relative
+    folder: Path  # where its file is; a command such as "bin/clang" is relative to this
     compilers: tuple[str, ...]  # commands to look for, best first
     linkers: tuple[str, ...]
     flags: tuple[str, ...]  # for every call of the compiler
     llvm_flags: tuple[str, ...]  # for kernels, each behind -mllvm
     link_flags: tuple[str, ...]
     llvm: int | None  # the LLVM version, where the compiler's own number is not that
-    install: str  # how to get it
+    install: str  # advice on how to install it
 
 
 def load_toolchain(name: files.NameOrPath) -> Toolchain:
