@@ -10,27 +10,35 @@ _MAGIC = b"!<arch>\n"
 
 
 def static_library(objects: Mapping[str, bytes]) -> bytes:
-    """Object files by name, after an index of the symbols that each defines."""
+    """Return an archive of the object files, which are given by name.
+
+    It starts with two special members: `/` says which member defines each symbol, and `//` holds the members' names.
+    """
     long_names = [f"{name}/\n".encode() for name in objects]
+    name_table = _member("//", b"".join(long_names))
     name_offsets = itertools.accumulate(map(len, long_names), initial=0)
     members = [_member(f"/{offset}", data) for offset, data in zip(name_offsets, objects.values(), strict=False)]
-    names = _member("//", b"".join(long_names))
-    symbols = [(number, symbol) for number, data in enumerate(objects.values()) for symbol in _defined(data)]
+    symbols = [(number, symbol) for number, data in enumerate(objects.values()) for symbol in _defined_symbols(data)]
 
-    def index(offsets: list[int]) -> bytes:
-        words = [len(symbols), *(offsets[number] for number, _ in symbols)]
+    def symbol_table(member_offsets: list[int]) -> bytes:
+        words = [len(symbols), *(member_offsets[number] for number, _ in symbols)]
         text = b"".join(symbol.encode() + b"\0" for _, symbol in symbols)
         return _member("/", b"".join(word.to_bytes(4, "big") for word in words) + text)
 
-    first = len(_MAGIC) + len(index([0] * len(members))) + len(names)
-    return b"".join([_MAGIC, index(list(itertools.accumulate(map(len, members), initial=first))), names, *members])
+    # The members' offsets depend on the size of the table that holds them, so a table of zeros is measured first.
+    first_offset = len(_MAGIC) + len(symbol_table([0] * len(members))) + len(name_table)
+    member_offsets = list(itertools.accumulate(map(len, members), initial=first_offset))
+    return b"".join([_MAGIC, symbol_table(member_offsets), name_table, *members])
 
 
 def _member(name: str, data: bytes) -> bytes:
-    """With no date or owner, so that a build repeats bit for bit."""
-    return f"{name:<16}{0:<12}{0:<6}{0:<6}{644:<8}{len(data):<10}`\n".encode() + data + b"\n" * (len(data) % 2)
+    """Put a header before the data. It gives no date or owner, so that a build repeats bit for bit."""
+    date, owner, group, mode = 0, 0, 0, "644"
+    header = f"{name:<16}{date:<12}{owner:<6}{group:<6}{mode:<8}{len(data):<10}`\n"
+    padding = b"\n" * (len(data) % 2)
+    return header.encode() + data + padding
 
 
-def _defined(object_file: bytes) -> list[str]:
+def _defined_symbols(object_file: bytes) -> list[str]:
     symbols = ELFFile(io.BytesIO(object_file)).get_section_by_name(".symtab").iter_symbols()
     return [s.name for s in symbols if s["st_info"]["bind"] != "STB_LOCAL" and s["st_shndx"] != "SHN_UNDEF"]

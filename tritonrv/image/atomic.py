@@ -10,7 +10,7 @@ from tritonrv.errors import Error
 
 
 def write_files(contents: Mapping[Path, bytes]) -> None:
-    """Write them all. No file is replaced until every one is safely written."""
+    """Write all the files. None is replaced until every one is safely written."""
     path = Path()
     try:
         with contextlib.ExitStack() as cleanup:
@@ -25,7 +25,7 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
 
 
 class _Draft:
-    """A file that has no name until it is whole, on a file system that allows it, so that a kill leaves no trace."""
+    """A file that is being written. If the file system allows, it has no name yet, so a kill leaves no trace."""
 
     def __init__(self, path: Path, data: bytes, cleanup: contextlib.ExitStack) -> None:
         self.path, self.temporary = path, path.with_name(f".tritonrv-{secrets.token_hex(8)}")

@@ -39,7 +39,7 @@ class Binary:
 
     @cached_property
     def stack_bytes(self) -> int:
-        """At the target's VLEN."""
+        """The stack that the kernel takes at the target's VLEN."""
         return stack_bytes(self.listing, self.target.vlen)
 
     @cached_property
@@ -63,7 +63,7 @@ class Binary:
         return [symbols[label] - symbols[self.symbol] for label in labels.values()]
 
     def source_at(self, offset: int) -> Location | None:
-        """The source line of the instruction at this distance from the entry, or of the last before it that has one."""
+        """Return the source line of the instruction at this offset, or of the last before it that has a line."""
         earlier = self.listing[: bisect.bisect_right(self.offsets, offset)]
         return next((instruction.loc for instruction in reversed(earlier) if instruction.loc), None)
 

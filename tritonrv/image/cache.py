@@ -21,6 +21,7 @@ T = TypeVar("T")
 _FORMAT = "v1"
 _SHARDS = 256
 _SIZE_LIMIT = 1 << 30
+_CHECKSUM_BYTES = 32
 
 
 def folder() -> Path:
@@ -31,7 +32,7 @@ def folder() -> Path:
 
 @functools.cache
 def sources_digest() -> str:
-    """Changes with any edit to tritonrv's Python code."""
+    """Return a hash that changes with any edit to tritonrv's Python code."""
     package, digest = Path(__file__).parent.parent, hashlib.sha256()
     for path in sorted(package.rglob("*.py")):
         with contextlib.suppress(OSError):
@@ -40,7 +41,7 @@ def sources_digest() -> str:
 
 
 def digest_of(*parts: object) -> str:
-    """Each part is bytes, or something whose repr is the same in every process."""
+    """Hash the parts. Each must be bytes, or something whose repr is the same in every process."""
     digest = hashlib.sha256()
     for part in parts:
         data = part if isinstance(part, bytes) else ascii(part).encode()
@@ -49,14 +50,15 @@ def digest_of(*parts: object) -> str:
 
 
 def cached(key: tuple[object, ...], make: Callable[[], T]) -> T:
-    """What `make` gives, which must depend on nothing but the key."""
+    """Return the value that is stored for the key, or else call `make`, which must depend on nothing but the key."""
     name = digest_of(*key)
     path = folder() / _FORMAT / name[:2] / name[2:]
     # A module that an old entry names may be gone, so unpickling can raise almost anything.
     with contextlib.suppress(Exception):
         entry = path.read_bytes()
-        if entry[:32] == _checksum(name, entry[32:]):
-            found: T = pickle.loads(entry[32:])
+        checksum, pickled = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+        if checksum == _checksum(name, pickled):
+            found: T = pickle.loads(pickled)
             return found
     value = make()
     data = pickle.dumps(value)

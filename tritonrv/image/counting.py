@@ -15,10 +15,10 @@ from tritonrv.image.listing import Instruction, insert_before
 
 COUNTERS = "tritonrv_counters"
 _LMULS = ("m1", "m2", "m4", "m8", "", "mf8", "mf4", "mf2")
-_VTYPES = [f"e{sew}{lmul}" for sew in (8, 16, 32, 64) for lmul in _LMULS]  # by the CSR's low five bits
-_LEAVES = re.compile(r"b(eq|ne|lt|ge|gt|le)[uz]?|j|jr|jal|jalr|jump|ret|call|tail")
+_VTYPES = [f"e{sew}{lmul}" for sew in (8, 16, 32, 64) for lmul in _LMULS]  # indexed by the CSR's low five bits
+_ENDS_BLOCK = re.compile(r"b(eq|ne|lt|ge|gt|le)[uz]?|j|jr|jal|jalr|jump|ret|call|tail")
 # What the assembler makes of each pseudo-instruction and alias whose name would hide its cost.
-_REAL = {
+_EXPANSIONS = {
     "call": ("auipc", "jalr"), "tail": ("auipc", "jr"), "jump": ("auipc", "jr"), "lla": ("auipc", "addi"),
     "frrm": ("csrr",), "fsrm": ("csrrw",), "fsrmi": ("csrrwi",),
     "frflags": ("csrr",), "fsflags": ("csrrw",), "fsflagsi": ("csrrwi",),
@@ -35,7 +35,7 @@ _REAL = {
 class Executed:
     """How often an instruction ran under one vtype."""
 
-    index: int  # of its line in the assembly, from 0
+    index: int  # the number of its line in the assembly, from 0
     mnemonic: str
     vtype: str
     count: int
@@ -45,7 +45,7 @@ class Executed:
 @dataclass(frozen=True)
 class _Block:
     instructions: list[Instruction]
-    inherits_vtype: bool
+    inherits_vtype: bool  # whether it runs a vector instruction before it sets `vtype`
     first_counter: int
 
 
@@ -56,43 +56,61 @@ class Counting:
         self._blocks: list[_Block] = []
         self.counters = 0
         for run in _basic_blocks(instructions):
-            first_vector = next((i.mnemonic for i in run if i.mnemonic[0] == "v"), "vset")
-            self._blocks.append(_Block(run, not first_vector.startswith("vset"), self.counters))
-            self.counters += len(_VTYPES) if self._blocks[-1].inherits_vtype else 1
+            block = _Block(run, _inherits_vtype(run), self.counters)
+            self._blocks.append(block)
+            self.counters += len(_VTYPES) if block.inherits_vtype else 1
         counted = insert_before(assembly, {_start(block): _increment(block) for block in self._blocks})
         self.assembly = f"{counted}\n.bss\n.p2align 3\n{COUNTERS}:\n.zero {8 * self.counters}\n"
 
     def read(self, counters: Sequence[int]) -> tuple[Executed, ...]:
-        """Every instruction that ran, in the order of the assembly."""
+        """Turn the counters' values into a list of every instruction that ran, in the order of the assembly."""
         executed = []
         for block in self._blocks:
-            counts: Counter[tuple[int, str]] = Counter()
-            for offset, vtype in enumerate(_VTYPES if block.inherits_vtype else [""]):
-                if count := counters[block.first_counter + offset]:
-                    for position, instruction in enumerate(block.instructions):
-                        sets = instruction.mnemonic.startswith("vset")
-                        vtype = "".join(instruction.operands[2:4]) if sets else vtype
-                        counts[position, vtype if instruction.mnemonic[0] == "v" and not sets else ""] += count
-            for (position, vtype), count in sorted(counts.items()):
+            for (position, vtype), count in sorted(_counts_in(block, counters).items()):
                 instruction = block.instructions[position]
-                for mnemonic in _REAL.get(instruction.mnemonic, (instruction.mnemonic,)):
+                for mnemonic in _EXPANSIONS.get(instruction.mnemonic, (instruction.mnemonic,)):
                     executed.append(Executed(instruction.index, mnemonic, vtype, count, instruction.loc))
         return tuple(executed)
+
+
+def _counts_in(block: _Block, counters: Sequence[int]) -> Counter[tuple[int, str]]:
+    """Count the block's instructions by position and vtype. The vtype of a scalar instruction or a `vset` is ""."""
+    counts: Counter[tuple[int, str]] = Counter()
+    entry_vtypes = _VTYPES if block.inherits_vtype else [""]
+    for offset, vtype in enumerate(entry_vtypes):
+        count = counters[block.first_counter + offset]
+        if not count:
+            continue
+        for position, instruction in enumerate(block.instructions):
+            sets_vtype = instruction.mnemonic.startswith("vset")
+            uses_vtype = instruction.mnemonic.startswith("v") and not sets_vtype
+            if sets_vtype:
+                vtype = "".join(instruction.operands[2:4])  # SEW and LMUL, as in `vsetvli a0, a1, e32, m4, ta, ma`
+            counts[position, vtype if uses_vtype else ""] += count
+    return counts
+
+
+def _inherits_vtype(instructions: list[Instruction]) -> bool:
+    vector_mnemonics = [each.mnemonic for each in instructions if each.mnemonic.startswith("v")]
+    return bool(vector_mnemonics) and not vector_mnemonics[0].startswith("vset")
 
 
 def _basic_blocks(instructions: list[Instruction]) -> list[list[Instruction]]:
     blocks: list[list[Instruction]] = []
     for instruction in instructions:
-        # These labels only mark places for line tables and relocations.
+        # Nothing jumps to a .Ltmp or .Lpcrel label. They only mark places for line tables and relocations.
         entered = any(not label.startswith((".Ltmp", ".Lpcrel")) for label, _ in instruction.labels)
-        if entered or not blocks or _LEAVES.fullmatch(blocks[-1][-1].mnemonic):
+        if entered or not blocks or _ENDS_BLOCK.fullmatch(blocks[-1][-1].mnemonic):
             blocks.append([])
         blocks[-1].append(instruction)
     return blocks
 
 
 def _start(block: _Block) -> int:
-    """Where its counting goes. An `auipc` keeps its label, by which the low half of the address is found."""
+    """Return the index of the line before which the block's counter is incremented.
+
+    An `auipc` must stay right after its .Lpcrel label, because the low half of the address is found through that.
+    """
     first = block.instructions[0]
     return next((index for label, index in first.labels if label.startswith(".Lpcrel")), first.index)
 
@@ -106,7 +124,7 @@ def _increment(block: _Block) -> str:
 
 
 def mix_of(executed: Sequence[Executed]) -> dict[tuple[str, str], int]:
-    """The counts by mnemonic and vtype, most frequent first."""
+    """Sum the counts by mnemonic and vtype, most frequent first."""
     mix: Counter[tuple[str, str]] = Counter()
     for instruction in executed:
         mix[instruction.mnemonic, instruction.vtype] += instruction.count

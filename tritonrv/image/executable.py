@@ -25,10 +25,9 @@ def read_executable(data: bytes) -> Executable:
     try:
         elf = ELFFile(io.BytesIO(data))
         table = elf.get_section_by_name(".symtab")
-        return Executable(
-            elf["e_entry"],
-            tuple((each["p_paddr"], each.data()) for each in elf.iter_segments("PT_LOAD") if each["p_filesz"]),
-            {symbol.name: symbol["st_value"] for symbol in table.iter_symbols()} if table else {},
-        )
+        loaded = [segment for segment in elf.iter_segments("PT_LOAD") if segment["p_filesz"]]
+        segments = tuple((segment["p_paddr"], segment.data()) for segment in loaded)
+        symbols = {symbol.name: symbol["st_value"] for symbol in table.iter_symbols()} if table else {}
+        return Executable(elf["e_entry"], segments, symbols)
     except (ELFError, ValueError, OverflowError, AttributeError) as error:
         raise Error(f"the ELF is damaged: {error}") from None

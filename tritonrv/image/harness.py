@@ -14,13 +14,14 @@ from tritonrv.machine.files import data_folder
 if TYPE_CHECKING:
     import jinja2
 
-HARNESS_BYTES = 128 << 10  # at the start of RAM, for its code, its data and its stack
-_ISA = "rv64gc"  # so that it can still report a core that has no vector unit
+HARNESS_BYTES = 128 << 10  # the harness has this much at the start of RAM, for its code, its data and its stack
+_ISA = "rv64gc"  # the harness uses no vectors, so that it can still report a core that has no vector unit
 
 
 def c_string(text: str) -> str:
-    """A C or assembler literal that holds any text as it is."""
-    plain = frozenset(range(0x20, 0x7F)) - frozenset(b'"\\?')
+    """Return a C or assembler literal that holds any text as it is."""
+    printable = frozenset(range(ord(" "), ord("~") + 1))
+    plain = printable - frozenset(b'"\\?')
     data = text.encode(errors="replace")
     return '"' + "".join(chr(byte) if byte in plain else f"\\{byte:03o}" for byte in data) + '"'
 
@@ -45,24 +46,26 @@ def _environment(folder: Path) -> "jinja2.Environment":
 
 
 def harness_sources(main: str, board: Board, *others: str, **values: object) -> dict[str, str]:
-    """The start-up code, the linker script, a main program and its other files, by file name."""
-    values = {"board": board, "harness_bytes": HARNESS_BYTES, "tables_address": None, "note": None, **values}
-    values = {"channel": None, "least_vlen": 0, **values}
+    """Render the start-up code, the linker script, a main program and its other files. Return them by file name."""
+    defaults = {"harness_bytes": HARNESS_BYTES, "tables_address": None, "note": None, "channel": None, "least_vlen": 0}
+    values = {"board": board, **defaults, **values}
     start = "linux/start.S" if board.linux else "start.S"
     templates = {"start.S": start, "link.ld": "link.ld", **{name: name for name in (main, *others)}}
     return {name: render(f"{template}.j2", **values) for name, template in templates.items()}
 
 
 def link_harness(tools: Tools, sources: Mapping[str, str], objects: Sequence[bytes] = (), data: bytes = b"") -> bytes:
+    """Compile the sources that `harness_sources` gave, and link them with the objects and the raw data."""
     own = [tools.assemble(sources["start.S"], _ISA)]
     own += [tools.compile_c(source, _ISA) for name, source in sources.items() if name.endswith(".c")]
     return tools.link(sources["link.ld"], [*own, *objects], data)
 
 
 def build_monitor(tools: Tools, board: Board, channel: str, least_vlen: int = 0) -> bytes:
-    """The ELF that stays between launches. `channel` is its way to the host: one of the templates, or a debugger.
+    """Build the monitor: the program that stays on the machine between launches, and does as the host says.
 
-    Under Linux, it moves to cores that have `least_vlen` if the machine keeps them apart.
+    `channel` is how it reaches the host: a file of templates/channels/, or "debugger". Under Linux, if the machine
+    keeps its wider cores apart, the monitor moves to those that have `least_vlen`.
     """
     main = "debugger.c" if channel == "debugger" else "monitor.c"
     paths = sorted(path for path in data_folder("templates").rglob("*.j2"))

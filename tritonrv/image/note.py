@@ -18,8 +18,11 @@ from tritonrv.machine.target import Target
 
 VERSION = 1
 _SECTION = ".note.tritonrv"
-_OWNER = b"tritonrv\0\0\0\0"
-_HEADER = struct.Struct("<3I12s32s")  # the owner's length, the contents' length, the version, the owner, a checksum
+_OWNER = b"tritonrv\0"
+_CHECKSUM_BYTES = 32
+# The fields are the owner's length, the contents' length, the version, the owner padded with zeros, and a checksum.
+_HEADER = struct.Struct(f"<3I12s{_CHECKSUM_BYTES}s")
+_ELF_MAGIC = b"\x7fELF"
 _LARGEST_ELF = 4 << 30
 
 
@@ -37,14 +40,15 @@ class Note:
         del target["costs"]
         text = json.dumps({**vars(self), "version": VERSION, "target": target, "board": asdict(self.board)}).encode()
         text += b" " * (-len(text) % 4)
-        return _HEADER.pack(9, 32 + len(text), VERSION, _OWNER, hashlib.sha256(text).digest()) + text
+        checksum = hashlib.sha256(text).digest()
+        return _HEADER.pack(len(_OWNER), _CHECKSUM_BYTES + len(text), VERSION, _OWNER, checksum) + text
 
 
 def read_elf(path: Path) -> tuple[bytes, Note]:
-    """A file that `build` wrote, and its note."""
+    """Read a file that `build` wrote. Return its bytes and its note."""
     try:
         with path.open("rb") as file:
-            if (elf := file.read(4)) == b"\x7fELF":
+            if (elf := file.read(len(_ELF_MAGIC))) == _ELF_MAGIC:
                 elf += file.read(min(path.stat().st_size, _LARGEST_ELF))
     except OSError as error:
         raise Error(f"can't read {path}: {error.strerror}") from None
@@ -55,7 +59,7 @@ def read_elf(path: Path) -> tuple[bytes, Note]:
 
 
 def _note_section(data: bytes) -> bytes:
-    if not data.startswith(b"\x7fELF"):
+    if not data.startswith(_ELF_MAGIC):
         raise Error("is not an ELF file")
     try:
         elf = ELFFile(io.BytesIO(data))
@@ -90,8 +94,10 @@ def _decode(note: bytes) -> Note:
 
 
 def _from_json(fields: dict[str, Any]) -> Note:
+    """Rebuild the note. JSON has made lists of its tuples and sets, and dicts of its dataclasses."""
     target, board = fields["target"], fields["board"]
-    board |= {"console": board["console"] and Console(**board["console"]), "csrs": tuple(map(tuple, board["csrs"]))}
+    board["console"] = board["console"] and Console(**board["console"])
+    board["csrs"] = tuple(map(tuple, board["csrs"]))
     board["run_with"] = tuple(board.get("run_with", ()))
     if release := board.get("release"):
         board["release"] = Release(**release | {"vectors": tuple(release["vectors"])})

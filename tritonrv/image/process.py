@@ -1,7 +1,8 @@
 """Running other programs so that nothing is left behind, however this process ends.
 
-Files go to them through memory, so there is none to clean up. Each holds the reading end of a pipe on which nothing
-is ever written. Linux is told to send it SIGKILL when the other end closes, which it does when we die.
+Their input files are held in memory, so there is no temporary file to clean up. Each program holds the reading end of a
+pipe on which nothing is ever written. Linux is told to send the program SIGKILL when the writing end closes, which
+happens when this process dies.
 """
 
 import contextlib
@@ -25,11 +26,13 @@ from tritonrv.errors import ToolError
 Command = Sequence[str | bytes]  # bytes are a file's contents, and its path takes their place
 
 _MFD_CLOEXEC = 1
+_LONGEST_POLL_SECONDS = 3600
 _libc = ctypes.CDLL(None, use_errno=True)
 _children: "weakref.WeakSet[Child]" = weakref.WeakSet()
 
 
 def memory_file(data: bytes = b"") -> IO[bytes]:
+    """Return an open file that holds the data, and exists only in memory."""
     try:
         with contextlib.ExitStack() as on_failure:
             file = on_failure.enter_context(open(_memfd_create(), "w+b"))
@@ -50,7 +53,7 @@ def _memfd_create() -> int:
 
 
 def package_folder(name: str) -> str | None:
-    """Where a Python package is installed, without importing it."""
+    """Return the folder in which a Python package is installed, without importing it."""
     try:
         spec = importlib.util.find_spec(name)
     except (ImportError, ValueError):
@@ -59,7 +62,7 @@ def package_folder(name: str) -> str | None:
 
 
 def fingerprint(program: str) -> tuple[str, int, int]:
-    """Something that changes when the program is replaced."""
+    """Return a value that changes when the program is replaced."""
     try:
         status = os.stat(program)
     except OSError as error:
@@ -68,12 +71,12 @@ def fingerprint(program: str) -> tuple[str, int, int]:
 
 
 def wait_for(descriptor: int, event: int, deadline: float) -> bool:
-    """Whether the pipe became ready, or was closed, before the deadline."""
+    """Wait until the pipe is ready or closed. Return False if the deadline comes first."""
     poll = select.poll()
     poll.register(descriptor, event)
     with forks.allowed():
         while (left := deadline - time.monotonic()) > 0:
-            if poll.poll(min(left, 3600) * 1000):
+            if poll.poll(min(left, _LONGEST_POLL_SECONDS) * 1000):
                 return True
     return False
 
@@ -106,7 +109,7 @@ class Child:
 
     def _start(self, command: Command, stdin: int | IO[bytes], stdout: int | IO[bytes]) -> subprocess.Popen[bytes]:
         with contextlib.ExitStack() as passed:
-            theirs, ours = os.pipe()
+            theirs, ours = os.pipe()  # the pipe whose closing kills the program
             passed.callback(os.close, theirs)
             self._files.callback(os.close, ours)
             words, descriptors = [], [theirs]
@@ -120,10 +123,17 @@ class Child:
                 words.append(word)
             # In a session of its own it does not see Ctrl-C, which we turn into an orderly stop.
             process = subprocess.Popen(
-                words, 0, stdin=stdin, stdout=stdout, stderr=self._stderr, pass_fds=descriptors, start_new_session=True
+                words,
+                bufsize=0,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=self._stderr,
+                pass_fds=descriptors,
+                start_new_session=True,
             )
             for pipe in filter(None, (process.stdin, process.stdout)):
                 self._files.enter_context(pipe)
+            # When our end closes, Linux sends SIGKILL to the program's whole process group.
             fcntl.fcntl(theirs, fcntl.F_SETOWN, -process.pid)
             fcntl.fcntl(theirs, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(theirs, fcntl.F_SETFL, os.O_ASYNC)
@@ -134,7 +144,7 @@ class Child:
         return self.stop.alive and self.process.poll() is None
 
     def errors(self) -> str:
-        """What it has written to stderr: at most the start and the end."""
+        """Return what the program has written to stderr. If that is long, the middle is left out."""
         descriptor, half = self._stderr.fileno(), 2000
         size = os.fstat(descriptor).st_size
         if size <= 2 * half:
@@ -144,7 +154,7 @@ class Child:
         return text.decode(errors="replace").strip()
 
     def disown(self) -> None:
-        """In a forked copy of this process: leave the program to the original."""
+        """Leave the program to the process that started it. A forked copy of that process calls this."""
         if self.stop.detach():
             self._files.close()
             self.process.returncode = 0
@@ -203,5 +213,5 @@ def run(command: Command, stdin: bytes = b"", timeout: float = 600) -> Finished:
 
 
 def show(command: Command) -> str:
-    """The command as a shell would take it."""
+    """Return the command as a shell would take it."""
     return shlex.join("FILE" if isinstance(word, bytes) else word for word in command)

@@ -32,10 +32,11 @@ class Tools:
     linker: tuple[str, ...]
     compiler_version: str
     linker_version: str
-    llvm: int
-    extensions: frozenset[str]  # those that it can compile for
+    llvm: int  # the major version
+    extensions: frozenset[str]  # the extensions that the compiler knows
 
     def lacks(self, target: Target) -> frozenset[str]:
+        """Return the target's extensions that this compiler can't generate code for."""
         too_new = _BF16 if self.llvm < _OLDEST_LLVM_FOR_BF16 else frozenset()
         return target.extensions - (self.extensions - too_new)
 
@@ -52,7 +53,7 @@ class Tools:
         return self._compile("c", source, [f"-march={isa}", *_CODE, *flags, "-c"])
 
     def link(self, script: str, objects: Sequence[bytes], data: bytes = b"") -> bytes:
-        """`data` becomes a `.data` section."""
+        """Link the objects, and return the ELF. If there is `data`, it becomes a `.data` section."""
         inputs: process.Command = [*objects, "--format=binary", data] if data else objects
         command: process.Command = [*self.linker, *self.toolchain.link_flags, "-o", "-", "-T", script.encode(), *inputs]
         result = process.run(command)
@@ -62,7 +63,7 @@ class Tools:
 
     @property
     def key(self) -> tuple[object, ...]:
-        """All about the tools that can change what they make."""
+        """Everything about the tools that can change their output, for use in a key of the cache."""
         commands = [(command, process.fingerprint(command[0])) for command in (self.compiler, self.linker)]
         return *commands, self.compiler_version, self.toolchain.flags, self.toolchain.link_flags
 
@@ -99,7 +100,7 @@ def _failure(command: list[str], source: bytes, suffix: str, result: process.Fin
 
 
 def find_tools(name: NameOrPath | None = None) -> Tools:
-    """The named toolchain, or else the best that is installed."""
+    """Find the named toolchain, or else the best that is installed."""
     if name is not None:
         return _find(load_toolchain(name))
     reasons = []
@@ -130,7 +131,11 @@ def _find(toolchain: Toolchain) -> Tools:
 
 
 def _installed(toolchain: Toolchain, commands: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    """Those of the commands that exist. Each is a program's path, which may hold spaces, or words as in a shell."""
+    """Yield those of the commands that exist, each as its program's absolute path and its arguments.
+
+    A command is read first as one path, which may hold spaces, and then as words in a shell. `{name}` stands for the
+    folder of the Python package of that name.
+    """
     for command in commands:
         readings = [[command]]
         with contextlib.suppress(ValueError):
@@ -145,6 +150,8 @@ def _installed(toolchain: Toolchain, commands: Sequence[str]) -> Iterator[tuple[
 
 
 def _probe_compiler(compiler: tuple[str, ...]) -> tuple[str, int, frozenset[str]]:
+    """Return the compiler's version string, its major version, and the ratified extensions that it knows."""
+
     def ask(*flags: str) -> str:
         result = process.run([*compiler, _PLATFORM[0], *flags], timeout=60)
         if result.status:
@@ -152,9 +159,8 @@ def _probe_compiler(compiler: tuple[str, ...]) -> tuple[str, int, frozenset[str]
         return result.text
 
     def probe() -> tuple[str, int, frozenset[str]]:
-        macros = dict(
-            re.findall(r'#define (__clang_major__|__VERSION__) "?([^"\n]*)', ask("-dM", "-E", "-x", "c", "-"))
-        )
+        predefined = ask("-dM", "-E", "-x", "c", "-")
+        macros = dict(re.findall(r'#define (__clang_major__|__VERSION__) "?([^"\n]*)', predefined))
         if not macros.get("__clang_major__", "").isdecimal():
             raise ToolError(f"{compiler[0]} is not based on clang")
         major = int(macros["__clang_major__"])
