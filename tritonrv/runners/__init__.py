@@ -1,4 +1,4 @@
-"""How an ELF is run: one small class a runner."""
+"""The ways to run an ELF. Each runner is one small class."""
 
 from tritonrv.errors import Error, ToolError
 from tritonrv.machine.board import Board, load_board
@@ -17,18 +17,23 @@ _AUTOMATIC = ("qemu", "spike")
 def choose_runner(
     name: str | None, target: Target, board: Board | None, address: str | None = None
 ) -> tuple[Runner, Board]:
-    """The named runner, or else the first of those installed that lacks the fewest of the target's features."""
+    """Return the runner to use, and the board: the one given, or else that runner's default.
+
+    Without a name, the choice is the first installed simulator among those that lack the fewest of the target's
+    features.
+    """
     if name is not None:
         return _open(name, target, board, address)
     usable, reasons = [], []
     for automatic in _AUTOMATIC:
         try:
-            usable.append(_open(automatic, target, board))
+            runner, its_board = _open(automatic, target, board)
         except Error as error:
             reasons.append(f"    {automatic}: {error}")
-        else:
-            if not usable[-1][0].lacks(target):
-                break
+            continue
+        if not runner.lacks(target):
+            return runner, its_board
+        usable.append((runner, its_board))
     if not usable:
         raise ToolError("\n".join([f"no simulator here can run {target.name} at VLEN {target.vlen}", *reasons]))
     return min(usable, key=lambda choice: len(choice[0].lacks(target)))

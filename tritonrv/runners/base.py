@@ -14,7 +14,7 @@ from tritonrv.runners.team import Team
 class Connection(ABC):
     """A machine that waits for work. Addresses are physical. After any exception it must be closed."""
 
-    loaded: object = None  # which code is in its memory, for whoever put it there
+    loaded: object = None  # the caller's note of which code it has left in the machine's memory
     paging_levels: int  # the most that its MMU has: 4 with Sv48, 3 with only Sv39, and else 0
 
     @abstractmethod
@@ -22,7 +22,7 @@ class Connection(ABC):
 
     @abstractmethod
     def read(self, address: int, into: memoryview) -> None:
-        """A slow link leaves alone the parts of `into` that are already right."""
+        """Make `into` equal to the memory at the address. A slow link fetches only the parts that differ."""
 
     @abstractmethod
     def run(self, team: Team, seconds: float) -> None:
@@ -30,7 +30,7 @@ class Connection(ABC):
 
     @abstractmethod
     def serves(self, ram_bytes: int) -> bool:
-        """Whether it is still open, and has that much memory. A board that lacks it raises Error."""
+        """Return whether it is still open, and has that much memory. A real board that lacks it raises Error."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -38,20 +38,22 @@ class Connection(ABC):
 
 def check_machine(machine: str, target: Target, board: Board, vector_bytes: int, harts: int) -> None:
     """Compare what a monitor found with what the code will need."""
-    if 8 * vector_bytes != target.vlen if target.exact_vlen else 8 * vector_bytes < target.least_vlen:
-        found = f"a VLEN of {8 * vector_bytes}" if vector_bytes else "no vector unit"
+    vlen = 8 * vector_bytes
+    fits = vlen == target.vlen if target.exact_vlen else vlen >= target.least_vlen
+    if not fits:
+        found = f"a VLEN of {vlen}" if vlen else "no vector unit"
         raise ToolError(f"{machine} has {found}, but the target is {target.name} at VLEN {target.vlen}")
     if harts != board.harts:
         raise ToolError(f"{machine} started {harts} of the {board.harts} harts that were asked for")
 
 
 class Runner(ABC):
-    """Making one finds its program, and raises ToolError with advice if there is none."""
+    """A way to reach a machine. The constructor finds the runner's program, or raises ToolError with advice."""
 
     name: ClassVar[str]
     default_board: ClassVar[str]
-    allows_misaligned: ClassVar[bool] = False
-    remote: ClassVar[bool] = False  # it reaches one machine, at an address that the user gives
+    allows_misaligned: ClassVar[bool] = False  # whether it lets accesses pass that a core may refuse
+    remote: ClassVar[bool] = False  # whether it reaches one machine, at an address that the user gives
     version: str
     address: str | None = None
 
@@ -63,11 +65,11 @@ class Runner(ABC):
         return self.remote and not board.simulated
 
     def refuses(self, target: Target, board: Board) -> str | None:
-        """Why it can't run this at all."""
+        """Return why it can't run this target on this board at all, or None if it can."""
         return None
 
     def lacks(self, target: Target) -> frozenset[str]:
-        """The target's extensions that it doesn't have. A board is taken to have them all."""
+        """Return the target's extensions that it doesn't have. A real board is taken to have them all."""
         return frozenset()
 
     @abstractmethod

@@ -20,9 +20,9 @@ _PROGRAM = "qemu-system-riscv64"
 _USER_PROGRAM = "qemu-riscv64"
 _INSTALL = "On Debian 12: apt-get install qemu-system-misc. On later releases: qemu-system-riscv."
 _LARGEST_VLEN = 1024
-_ON_BY_DEFAULT = ("zba", "zbb", "zbc", "zbs", "zfa")
-_STRICT = ("rvv_ta_all_1s", "rvv_ma_all_1s", "rvv_vl_half_avl")
-_BARE = ("-bios", "none", "-nodefaults", "-no-user-config", "-display", "none")
+_EXTENSIONS_ON_BY_DEFAULT = ("zba", "zbb", "zbc", "zbs", "zfa")
+_STRICT_PROPERTIES = ("rvv_ta_all_1s", "rvv_ma_all_1s", "rvv_vl_half_avl")
+_BARE_MACHINE = ("-bios", "none", "-nodefaults", "-no-user-config", "-display", "none")
 
 _HasProperty = Callable[[str], bool]  # whether an emulator's CPU has a property of this name
 
@@ -41,14 +41,14 @@ class Qemu(Simulator):
         self.version, self._properties = cache.cached(("probe qemu's hart", process.fingerprint(program)), self._probe)
 
     def _probe(self) -> tuple[str, frozenset[str]]:
-        """Its version, and the properties of a hart. Later releases list extensions only for a hart that exists."""
+        """Return QEMU's version and a hart's properties. Later releases list extensions only for a hart that exists."""
         version = process.run([self.program, "--version"], timeout=60).text.partition("\n")[0].strip()[:100]
         requests = [
             {"execute": "qmp_capabilities"},
             {"execute": "qom-list", "arguments": {"path": "/machine/soc0/harts[0]"}},
             {"execute": "quit"},
         ]
-        halted = [self.program, "-M", "virt", *_BARE, "-S", "-qmp", "stdio"]
+        halted = [self.program, "-M", "virt", *_BARE_MACHINE, "-S", "-qmp", "stdio"]
         answered = process.run(halted, "\n".join(map(json.dumps, requests)).encode(), timeout=60)
         if answered.status:
             raise ToolError(f"{self.program} {process.describe_exit(answered.status)}: {answered.errors}")
@@ -79,8 +79,8 @@ class Qemu(Simulator):
         # Without -icount, minstret is the host's clock. With it, harts take turns of 10^8 instructions.
         harts = ["-smp", str(board.harts)] if board.harts > 1 else ["-icount", "shift=0"]
         return [
-            self.program, "-M", str(board.qemu_machine), "-cpu", cpu, "-m", f"{ram_bytes >> 20}M", *_BARE,
-            "-accel", "tcg,tb-size=16",  # MiB; it would keep a gigabyte of old kernels' translations
+            self.program, "-M", str(board.qemu_machine), "-cpu", cpu, "-m", f"{ram_bytes >> 20}M", *_BARE_MACHINE,
+            "-accel", "tcg,tb-size=16",  # in MiB; by default it keeps a gigabyte of old kernels' translations
             *harts,
             *(["-serial", "stdio"] if board.console else ["-semihosting-config", "enable=on,target=native"]),
             "-kernel", elf,
@@ -88,9 +88,9 @@ class Qemu(Simulator):
 
 
 def _cpu(target: Target, has: _HasProperty) -> str:
-    """The argument of `-cpu`."""
-    switches = {_property(extension, has): "false" for extension in _ON_BY_DEFAULT}
-    switches |= {_property(name, has): "true" for name in (*sorted(target.extensions), *_STRICT)}
+    """Return the argument of `-cpu` that turns on exactly the target's extensions."""
+    switches = {_property(extension, has): "false" for extension in _EXTENSIONS_ON_BY_DEFAULT}
+    switches |= {_property(name, has): "true" for name in (*sorted(target.extensions), *_STRICT_PROPERTIES)}
     switches[_property("vext_spec", has)] = "v1.0"
     settings = [f"{name}={value}" for name, value in switches.items() if name]
     return ",".join(["rv64", *settings, "elen=64", f"vlen={target.vlen}"])
@@ -101,7 +101,7 @@ def _lacking(target: Target, has: _HasProperty) -> frozenset[str]:
 
 
 def _property(extension: str, has: _HasProperty) -> str | None:
-    """The CPU property that turns an extension on. Its spelling has changed over the releases."""
+    """Return the CPU property that turns an extension on, if there is one. Its spelling varies with the release."""
     for spelling in (extension, extension.capitalize(), f"x-{extension}"):
         if has(spelling):
             return spelling
@@ -110,7 +110,11 @@ def _property(extension: str, has: _HasProperty) -> str | None:
 
 
 def _user_mode_has(name: str) -> bool:
-    """The user-mode emulator may be of another release. It lists no properties, but checks them before its program."""
+    """Return whether the user-mode emulator has a CPU property. It may be of another release than the other.
+
+    It can't list its properties. But it checks those that it is given before it opens its program, so it can be asked
+    with no real program.
+    """
     program = shutil.which(_USER_PROGRAM) or _USER_PROGRAM
 
     def probe() -> bool:

@@ -13,24 +13,26 @@ import serial
 from tritonrv.errors import Error
 
 _QUIET_SECONDS = 0.2  # longer than a USB adapter holds bytes back
-_LONGEST_FAREWELL = 3.0
+_LONGEST_DRAIN_SECONDS = 3.0  # how long to go on reading at the end, if the board never falls quiet
 
 
 @contextlib.contextmanager
 def listening(path: Path, baud: int, show: Callable[[str], object]) -> Iterator[list[str]]:
-    """Hand what arrives to `show`, and list it."""
+    """Read the port in a thread during the block. Each piece of text goes to `show`, and into the yielded list."""
     heard: list[str] = []
     port, done = _open(path, baud), threading.Event()
 
     def listen() -> None:
-        decoder, farewell = codecs.getincrementaldecoder("utf-8")("replace"), 0.0
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        deadline = None  # set once the block has ended
         with contextlib.suppress(OSError):  # the cable was pulled
-            while not farewell or time.monotonic() < farewell:
-                farewell = farewell or (time.monotonic() + _LONGEST_FAREWELL if done.is_set() else 0.0)
+            while deadline is None or time.monotonic() < deadline:
+                if deadline is None and done.is_set():
+                    deadline = time.monotonic() + _LONGEST_DRAIN_SECONDS
                 if data := port.read(port.in_waiting or 1):
                     heard.append(decoder.decode(data).replace("\r", ""))
                     show(heard[-1])
-                elif farewell:
+                elif deadline is not None:
                     return
 
     listener = threading.Thread(target=listen, daemon=True)

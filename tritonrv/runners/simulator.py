@@ -21,12 +21,18 @@ from tritonrv.machine.target import Target
 from tritonrv.runners.base import Connection, Runner, check_machine
 from tritonrv.runners.team import Team
 
-_WRITE, _READ, _RUN = 1, 2, 3  # as in templates/monitor.c.j2
-_TRAPPED = 64  # the monitor exits with this plus `mcause`
-_GREETING = b"tritonrv"
+# The protocol of templates/monitor.c.j2.
+_WRITE, _READ, _RUN = 1, 2, 3
+_COMMAND = struct.Struct("<3Q")  # its kind, an address and a length
+_GREETING = struct.Struct("<8sQ2I")  # the magic word, `vlenb`, the harts that started and the levels of paging
+_MAGIC = b"tritonrv"
+_TRAPPED = 64  # if the monitor itself traps, it exits with this plus `mcause`
+_EXCEPTION_CAUSES = range(16)
+
 _PIPE_BYTES = 1 << 20
 _PATIENCE = 60.0  # seconds without a byte moved, when no kernel is running
 _LEAST_RAM = 256 << 20
+_SPARE_RAM = 4 << 20  # QEMU keeps its device tree in the last 2 MiB
 
 
 class Simulator(Runner):
@@ -34,7 +40,7 @@ class Simulator(Runner):
 
     @abstractmethod
     def command(self, elf: bytes, target: Target, board: Board, ram_bytes: int) -> Command:
-        """The console, if the board has one, goes to stdout."""
+        """Return the command that runs the ELF. The console, if the board has one, must go to stdout."""
 
     def connect(self, target: Target, board: Board, tools: Tools, ram_bytes: int) -> Connection:
         board = replace(board, console=None)
@@ -63,7 +69,8 @@ def follow(machine: str, child: Child, seconds: float, show: Callable[[bytes], N
             raise TimeoutError
         # A simulator that can't start also exits with 1. Spike says FAILED when it is the program that does.
         status, errors = child.process.wait(), child.errors()
-        if status not in (0, 1) or (status and errors and not spoke and "FAILED" not in errors):
+        never_started = status == 1 and errors and not spoke and "FAILED" not in errors
+        if status not in (0, 1) or never_started:
             raise _died(machine, child)
         return status
     finally:
@@ -71,15 +78,16 @@ def follow(machine: str, child: Child, seconds: float, show: Callable[[bytes], N
 
 
 def simulated_ram(ram_bytes: int) -> int:
-    """A power of two, so that growing tensors seldom need a restart. QEMU keeps its device tree in the last 2 MiB."""
-    return max(_LEAST_RAM, 1 << (ram_bytes + (4 << 20)).bit_length())
+    """Return how much RAM to give a simulator. It is a power of two, so that growing tensors seldom need a restart."""
+    next_power_of_two = 1 << (ram_bytes + _SPARE_RAM).bit_length()
+    return max(_LEAST_RAM, next_power_of_two)
 
 
 def _died(machine: str, child: Child) -> ToolError:
     try:
         status = child.process.wait(timeout=5)
         how = describe_exit(status)
-        if status - _TRAPPED in range(16):
+        if status - _TRAPPED in _EXCEPTION_CAUSES:
             how += f": the monitor trapped with mcause {status - _TRAPPED}. Check the toolchain's flags and the board."
     except subprocess.TimeoutExpired:
         how = "stopped answering"
@@ -110,23 +118,23 @@ class Monitor(Connection):
             raise
 
     def _check_greeting(self, target: Target, board: Board) -> None:
-        greeting = bytearray(24)
+        greeting = bytearray(_GREETING.size)
         self._receive(memoryview(greeting))
-        if greeting[:8] != _GREETING:
+        magic, vector_bytes, harts, self.paging_levels = _GREETING.unpack(greeting)
+        if magic != _MAGIC:
             raise ToolError(f"{self._machine} did not start the monitor, but said {bytes(greeting)!r}")
-        vector_bytes, harts, self.paging_levels = struct.unpack_from("<Q2I", greeting, 8)
         check_machine(self._machine, target, board, vector_bytes, harts)
 
     def write(self, address: int, data: memoryview) -> None:
-        self._send(struct.pack("<3Q", _WRITE, address, data.nbytes))
+        self._send(_COMMAND.pack(_WRITE, address, data.nbytes))
         self._send(data)
 
     def read(self, address: int, into: memoryview) -> None:
-        self._send(struct.pack("<3Q", _READ, address, into.nbytes))
+        self._send(_COMMAND.pack(_READ, address, into.nbytes))
         self._receive(into)
 
     def run(self, team: Team, seconds: float) -> None:
-        self._send(struct.pack("<3Q", _RUN, 0, 0) + team.pack())
+        self._send(_COMMAND.pack(_RUN, 0, 0) + team.pack())
         if not wait_for(self._output, select.POLLIN, time.monotonic() + seconds):
             raise TimeoutError
         reply = bytearray(team.size)
@@ -147,6 +155,7 @@ class Monitor(Connection):
         self._move(into, self._output, select.POLLIN, os.readv)
 
     def _move(self, view: memoryview, pipe: int, event: int, move: Callable[[int, list[memoryview]], int]) -> None:
+        """Call `move` until all the bytes have gone through the pipe. Raise if the child dies or falls silent."""
         view = view.cast("B") if view.nbytes else view
         while view.nbytes:
             try:

@@ -39,14 +39,14 @@ class Spike(Simulator):
         return f"Spike {version[1]}"
 
     def lacks(self, target: Target) -> frozenset[str]:
-        def unknown(extension: str) -> bool:
+        def is_unknown(extension: str) -> bool:
             isa = _isa(replace(target, extensions=frozenset({extension})))
             return bool(re.search(rf"(unsupported|find) .*{extension.removeprefix('x')}", self._complaint(isa)))
 
         def probe() -> frozenset[str]:
             if not re.search("unsupported|find", self._complaint(_isa(target))):
                 return frozenset()
-            return frozenset(filter(unknown, target.extensions - {"v"}))
+            return frozenset(filter(is_unknown, target.extensions - {"v"}))
 
         return cache.cached(("probe spike isa", process.fingerprint(self.program), _isa(target)), probe)
 
@@ -57,7 +57,7 @@ class Spike(Simulator):
         return f"spike has no Linux, which the board {board.name} runs. Use ssh or qemu." if board.linux else None
 
     def _complaint(self, isa: str) -> str:
-        """Spike checks the ISA string before it finds that the program is no ELF."""
+        """Return what spike says of an ISA string. It checks that before it finds that its program is no ELF."""
         dtb = process.Joined("--dtb=", spike_device_tree(isa))
         return process.run([self.program, f"--isa={isa}", dtb, os.sep], timeout=60).errors
 

@@ -18,10 +18,10 @@ from tritonrv.runners.base import Connection, Runner
 from tritonrv.runners.simulator import Monitor, follow
 
 _ADDRESS = re.compile(r"(\w[\w.-]*@)?(?:(\w[\w.-]*)|\[([0-9A-Fa-f:.]+)\])(?::([0-9]{1,5}))?", re.ASCII)
-# It has no terminal on which to ask for a password. A dead link ends it within half a minute.
+# ssh has no terminal on which to ask for a password. A dead link ends it within half a minute.
 _OPTIONS = ("BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=10", "ServerAliveCountMax=2")
-# The program's size, and then the words to put before it. `head` can't read too far: nothing more is sent until the
-# program speaks.
+# This script runs on the board. Its arguments are the program's size and then the words to put before the program.
+# `head` can't read beyond the program, because the host sends nothing more until the program speaks.
 _SCRIPT = (
     'size=$1; shift; file=$(mktemp) || exit 3; head -c "$size" >"$file" && [ $(wc -c <"$file") -eq "$size" ] && '
     'chmod u+x "$file" && "$@" "$file"; status=$?; rm -f "$file"; exit $status'
@@ -48,11 +48,13 @@ class Ssh(Runner):
         return None if board.linux else f"ssh needs a board that runs Linux, but {board.name} is bare metal"
 
     def command(self, elf: bytes, board: Board) -> list[str]:
-        """It expects the ELF on its standard input."""
+        """Return the ssh command, which expects the ELF on its standard input."""
         parts = _ADDRESS.fullmatch(self.address or "")
         assert parts
         user, host, numeric_host, port = parts.groups("")
-        options = [*(word for option in _OPTIONS for word in ("-o", option)), *(["-p", port] if port else [])]
+        options = [word for option in _OPTIONS for word in ("-o", option)]
+        if port:
+            options += ["-p", port]
         remote = shlex.join(["sh", "-c", _SCRIPT, "tritonrv", str(len(elf)), *board.run_with])
         return [*self._program, "-T", *options, "--", user + (host or numeric_host), remote]
 

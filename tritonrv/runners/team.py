@@ -3,12 +3,18 @@
 import struct
 from dataclasses import dataclass, field
 
-PC, RA, SP, A0 = 0, 1, 2, 10
-ILLEGAL_INSTRUCTION, USER_ECALL = 2, 8
-IDLE, PAUSED, TRAPPED = 0, 1, 2
+PC, RA, SP, A0 = 0, 1, 2, 10  # indices into `Hart.x`
+IDLE, PAUSED, TRAPPED = 0, 1, 2  # values of `Hart.state`
+
+# Values of `mcause`.
+ILLEGAL_INSTRUCTION = 2
+MISALIGNED_LOAD, LOAD_FAULT, LOAD_PAGE_FAULT = 4, 5, 13
+MISALIGNED_STORE, STORE_FAULT, STORE_PAGE_FAULT = 6, 7, 15
+USER_ECALL = 8
 
 _TEAM = struct.Struct("<7Q")
-_HART = struct.Struct("<8Q32Q3Q24x")  # its context ends with three words that only the harness uses
+# A hart is eight words of its own, 32 registers, `satp`, `mcause`, `mtval`, and three words that only the harness uses.
+_HART = struct.Struct("<8Q32Q3Q24x")
 
 
 @dataclass
@@ -18,8 +24,8 @@ class Hart:
     stack_top: int
     scratch: int
     state: int = IDLE
-    first: int = 0  # of the programs that it took last
-    instructions: int = 0  # in all
+    first: int = 0  # the first program of the chunk that it took last
+    instructions: int = 0  # summed over its chunks
     cycles: int = 0
     x: list[int] = field(default_factory=lambda: [0] * 32)  # with the pc in place of x0
     satp: int = 0
@@ -33,17 +39,19 @@ class Hart:
 
 @dataclass
 class Team:
+    """The harts that run one grid together. Each takes a chunk of the remaining programs until there are none."""
+
     harts: list[Hart]
-    slots: int
-    grid: int
+    slots: int  # the address of the kernel's arguments
+    grid: int  # the address of the grid's three lengths
     programs: int
-    share: int  # how many programs a hart takes at a time, or 0 for fewer and fewer
-    next: int = 0  # how many shares have been taken
-    timings: int = 0  # if not 0, the address of a word for each program, which gets its share's cycles
+    chunk_size: int  # how many programs a hart takes at a time, or 0 for chunks that shrink as the grid runs out
+    next: int = 0  # how many chunks have been taken
+    timings: int = 0  # if not 0, the address of a word for each program; a chunk's cycles go to its first program's
 
     @property
     def trapped(self) -> list[Hart]:
-        """In the order of their programs."""
+        """The harts that have trapped, in the order of their programs."""
         return sorted((hart for hart in self.harts if hart.state == TRAPPED), key=lambda hart: hart.first)
 
     @property
@@ -51,11 +59,12 @@ class Team:
         return _TEAM.size + len(self.harts) * _HART.size
 
     def pack(self) -> bytes:
-        own = _TEAM.pack(self.slots, self.grid, 0, self.programs, self.share, self.next, self.timings)
+        first_program = 0
+        own = _TEAM.pack(self.slots, self.grid, first_program, self.programs, self.chunk_size, self.next, self.timings)
         return own + b"".join(hart.pack() for hart in self.harts)
 
     def update(self, data: bytes | bytearray) -> bool:
-        """Take over what a run changed. Gives False if the rest is not as it was."""
+        """Take what a run changed from the monitor's reply. Return False if a field that can't change has changed."""
         slots, grid, _, programs, _, self.next, _ = _TEAM.unpack_from(data)
         for hart, words in zip(self.harts, _HART.iter_unpack(data[_TEAM.size :]), strict=True):
             hart.state, hart.first, hart.instructions, hart.cycles = words[4:8]

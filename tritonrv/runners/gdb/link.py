@@ -18,8 +18,15 @@ _SETTINGS = (
     "mi-async on", "architecture riscv:rv64", "osabi none", "language c", "remotetimeout 20",
     "mem inaccessible-by-default on", "tcp auto-retry off", "tcp connect-timeout 10",
 )  # fmt: skip
+_MACHINE_MODE = 3
+_MSTATUS_MIE, _MSTATUS_MPRV = 1 << 3, 1 << 17
+_MIE_SOFTWARE = 1 << 3
 # Whatever ran before may have left a hart in user mode, or with interrupts on. Not every server has these registers.
-_MACHINE_MODE = ("$priv=3", "$mstatus=$mstatus&~0x20008", "$mie=8")
+_TAKE_OVER = (
+    f"$priv={_MACHINE_MODE}",
+    f"$mstatus=$mstatus&~{_MSTATUS_MIE | _MSTATUS_MPRV:#x}",
+    f"$mie={_MIE_SOFTWARE}",
+)
 _MESSAGE = re.compile(r'msg="((?:[^"\\]|\\.)*)"')
 
 
@@ -28,14 +35,15 @@ class Refused(ToolError):
 
 
 class Link:
-    """The board is halted between calls, and is left halted."""
+    """A connection to a board through gdb. The board is halted between calls, and is left halted at the end."""
 
     def __init__(self, program: str, address: str, ram: range) -> None:
         self.machine = f"the board at {address}"
         self._child = Child([program, "-nx", "-q", "--interpreter=mi"], subprocess.PIPE, subprocess.PIPE)
-        self._file = memory_file()  # hex in a command would be far slower
+        self._file = memory_file()  # data goes through a file, since hex in a command would be far slower
         self._path = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
-        self._unread, self._stopped_at = b"", list[int]()
+        self._unread = b""  # output of gdb that has not been taken as lines yet
+        self._stopped_at: list[int] = []  # the addresses at which the board has halted since it was last started
         self._threads: list[str] = []
         self._connected = self._running = False
         try:
@@ -59,7 +67,7 @@ class Link:
         return self._connected and self._child.running
 
     def tell_server(self, command: str) -> None:
-        """As gdb's `monitor` does."""
+        """Pass a command on to the GDB server, as gdb's `monitor` does."""
         if not (command.isascii() and command.isprintable()):
             raise Error(f"a command for the GDB server must be one line of ASCII, not {command!r}")
         self._console(f"monitor {command}")
@@ -86,15 +94,17 @@ class Link:
 
     def take_over(self, harts: int) -> None:
         """Put every hart in machine mode, where addresses are physical."""
-        self._threads = re.findall(r'[{,]thread-id="(\d+)"', self._ask("-thread-list-ids").partition("}")[0])
+        thread_list = self._ask("-thread-list-ids").partition("}")[0]  # gdb shows each hart as a thread
+        self._threads = re.findall(r'[{,]thread-id="(\d+)"', thread_list)
         if len(self._threads) < harts:
             raise ToolError(f"{self.machine} shows {len(self._threads)} of the {harts} harts that were asked for")
         for thread in self._threads:
-            for assignment in _MACHINE_MODE:
+            for assignment in _TAKE_OVER:
                 with contextlib.suppress(Refused):
                     self._ask(f"-data-evaluate-expression --thread {thread} {assignment}")
 
     def start_at(self, program: Executable, *breakpoints: str) -> None:
+        """Point every hart at the program's entry, and break at these symbols only. Nothing runs yet."""
         self._ask("-break-delete")
         for symbol in breakpoints:
             self._ask(f"-break-insert *{program.address(symbol):#x}")
@@ -102,7 +112,7 @@ class Link:
             self._ask(f"-data-evaluate-expression --thread {thread} $pc={program.entry:#x}")
 
     def run(self, seconds: float) -> int:
-        """Go on until the board halts, and give the address. Raises TimeoutError if it doesn't in time."""
+        """Let the board run until it halts, and return where. Raises TimeoutError if it doesn't halt in time."""
         self._stopped_at.clear()
         self._running = True
         self._ask("-exec-continue")
@@ -128,6 +138,7 @@ class Link:
         self._ask(f"-interpreter-exec console {json.dumps(command)}")
 
     def _ask(self, command: str, seconds: float | None = None) -> str:
+        """Send a command of the machine interface, and return the line with its result, which starts with `^`."""
         seconds = seconds or PATIENCE
         deadline, line = time.monotonic() + seconds, ""
         assert self._child.process.stdin
@@ -141,11 +152,14 @@ class Link:
         except (OSError, ValueError):
             raise self._lost() from None
         if line.startswith("^error"):
-            message = _MESSAGE.search(line)
-            raise Refused(f"{self.machine}: " + (message[1] if message else line).replace("\\n", " ").replace("\\", ""))
+            found = _MESSAGE.search(line)
+            message = found[1] if found else line
+            unescaped = message.replace("\\n", " ").replace("\\", "")
+            raise Refused(f"{self.machine}: {unescaped}")
         return line
 
     def _next_line(self, deadline: float) -> str:
+        """Return gdb's next line of output, and take note if it says that the board has halted or gone."""
         assert self._child.process.stdout
         output = self._child.process.stdout.fileno()
         while b"\n" not in self._unread:
@@ -165,6 +179,7 @@ class Link:
         return line
 
     def _lost(self) -> ToolError:
+        """Mark the link as down, and return the error to raise."""
         self._connected = False
         if self._child.running:
             return ToolError(f"the link to {self.machine} was lost. Check the GDB server, the cable and the power.")

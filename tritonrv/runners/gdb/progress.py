@@ -4,7 +4,8 @@ import sys
 import time
 
 _QUIET_SECONDS = 1.0
-_SECONDS_A_LINE = 5.0  # in a log, where a line can't be redrawn
+_SECONDS_PER_LINE = 5.0  # how often to print to a log, where a line can't be redrawn
+_ERASE_REST_OF_LINE = "\x1b[K"
 
 
 class Progress:
@@ -18,7 +19,12 @@ class Progress:
         now, finished = time.monotonic(), self._done >= self._total
         if now < self._due and not (finished and self._shown):
             return
-        terminal, rate = sys.stderr.isatty(), self._done / max(now - self._started, 1e-6) / 1024
+        rate = self._done / max(now - self._started, 1e-6) / 1024
         text = f"tritonrv: {self._verb} {self._done >> 10:,} of {self._total >> 10:,} KiB, at {rate:,.0f} KiB/s"
-        print(text + "\x1b[K" * terminal, end="\r" if terminal and not finished else "\n", file=sys.stderr, flush=True)
-        self._due, self._shown = now + (0 if terminal else _SECONDS_A_LINE), True
+        if sys.stderr.isatty():
+            print(text + _ERASE_REST_OF_LINE, end="\n" if finished else "\r", file=sys.stderr, flush=True)
+            self._due = now
+        else:
+            print(text, file=sys.stderr, flush=True)
+            self._due = now + _SECONDS_PER_LINE
+        self._shown = True

@@ -23,7 +23,7 @@ from tritonrv.runners.gdb.link import Link
 from tritonrv.runners.gdb.monitor import GdbMonitor
 
 _PROGRAMS = ("gdb-multiarch", "riscv64-unknown-elf-gdb")
-# gdb would take other forms for a serial line or a command to run, and a missing host for this computer.
+# Only HOST:PORT passes. gdb would take other forms for a serial line or a command, and no host for this computer.
 _ADDRESS = re.compile(r"(?:\w[\w.-]*|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})", re.ASCII)
 _LOG_BYTES = 4096  # as in templates/standalone/console.h.j2
 
@@ -55,8 +55,8 @@ class Gdb(Runner):
         monitor = self._open(board, tools, ram_bytes)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(monitor.close)
-            found = monitor.variable("vector_bytes"), monitor.variable("harts_found")
-            check_machine(monitor.link.machine, target, board, *found)
+            vector_bytes, harts = monitor.variable("vector_bytes"), monitor.variable("harts_found")
+            check_machine(monitor.link.machine, target, board, vector_bytes, harts)
             on_failure.pop_all()
         return monitor
 
@@ -65,18 +65,15 @@ class Gdb(Runner):
     ) -> int:
         program = read_executable(elf)
         stop, log, logged = map(program.address, ("stop", "tritonrv_log", "tritonrv_logged"))
-        # The caches stay as they are: an older ELF's start-up may discard what is in them.
+        # The board's CSRs are not written, so its caches stay as they are: an older ELF's start-up may discard what is
+        # in them.
         with contextlib.closing(self._open(replace(board, csrs=()), find_tools(), ram_bytes)) as monitor:
             link = monitor.link
             _load(monitor, program, board)
             link.start_at(program, "stop")
             if (halted_at := link.run(seconds)) != stop:
                 raise ToolError(f"{link.machine} halted at {halted_at:#x}, where tritonrv has no breakpoint")
-            size = link.word(logged)
-            text = link.read(log, min(size, _LOG_BYTES))
-            if size > _LOG_BYTES:
-                text = b"...\n" + (text[size % _LOG_BYTES :] + text[: size % _LOG_BYTES]).partition(b"\n")[2]
-            show(text)
+            show(_read_log(link, log, logged))
             return link.register("a0")
 
     def _open(self, board: Board, tools: Tools, ram_bytes: int) -> GdbMonitor:
@@ -96,8 +93,19 @@ class Gdb(Runner):
             raise
 
 
+def _read_log(link: Link, ring_address: int, count_address: int) -> bytes:
+    """Return the program's console output, or the whole lines at its end if the ring has overflowed."""
+    logged = link.word(count_address)
+    ring = link.read(ring_address, min(logged, _LOG_BYTES))
+    if logged <= _LOG_BYTES:
+        return ring
+    oldest = logged % _LOG_BYTES
+    _, _, whole_lines = (ring[oldest:] + ring[:oldest]).partition(b"\n")
+    return b"...\n" + whole_lines
+
+
 def _load(monitor: GdbMonitor, program: Executable, board: Board) -> None:
-    """The harness goes last, since it takes the monitor's place."""
+    """Write the program to the board from the top down. Its harness goes last, since it overwrites the monitor."""
     for address, data in sorted(program.segments, reverse=True):
         if address >= board.ram_start + HARNESS_BYTES:
             monitor.write(address, memoryview(data))
