@@ -19,22 +19,23 @@ from tritonrv.runtime.request import Request
 from tritonrv.runtime.settings import DEFAULT_TIMEOUT, Choices, Settings, resolve, tell_once
 
 _NO_CYCLES = "perf_event_open gives no cycles on this board. Is kernel.perf_event_paranoid above 1?"
+_STILL_MCYCLE = "this board's `mcycle` stands still, so there are no cycles."
 
 
 @dataclass
 class Trials:
-    """Launches made to compare configurations."""
+    """Launches that are made to compare configurations."""
 
     launches: list[Launch] = field(default_factory=list)
 
     @property
     def cost(self) -> float:
-        """Their cycles: counted on a board, and modelled on a simulator."""
+        """The launches' cycles in all. They are counted on a board, and modelled on a simulator."""
         return float(sum(launch.cycles or launch.estimated_cycles or 0 for launch in self.launches))
 
 
 class Device:
-    """It starts its simulator at the first launch, and again whenever that has gone.
+    """Runs launches on one machine, to which it connects at the first launch and whenever the connection has gone.
 
     Threads share the simulator. A forked process leaves it to its parent, and starts another.
     """
@@ -49,7 +50,7 @@ class Device:
 
     @property
     def target(self) -> Target:
-        """With the features in effect."""
+        """The target, with only the features that are in effect."""
         return self.settings.target
 
     def __enter__(self) -> Self:
@@ -64,7 +65,7 @@ class Device:
 
     @contextlib.contextmanager
     def trials(self) -> Iterator[Trials]:
-        """This thread's launches inside go to the result instead of `launches`, and each has a cost."""
+        """Collect this thread's launches during the block, each with a cost, and keep them out of `launches`."""
         outer = getattr(self._thread, "trials", None)
         self._thread.trials = trials = Trials()
         try:
@@ -85,29 +86,41 @@ class Device:
 
     def _launch(self, job: Job, trial: bool) -> Launch:
         settings = self.settings
-        real = settings.runner.counts_cycles(settings.board)
-        profile = settings.profile or (trial and not real)
+        counts_cycles = settings.runner.counts_cycles(settings.board)
+        # A trial needs a cost. Without real cycles, that is modelled from a profile.
+        profile = settings.profile or (trial and not counts_cycles)
         if not job.programs:
-            idle, none_ran = (0,) * settings.harts, () if profile else None
-            return Launch(job.kernel.name, job.grid, 0, 0 if real else None, none_ran, job.binary, settings, idle)
+            return self._empty_launch(job, counts_cycles, profile)
         if settings.runner.allows_misaligned:
             faults.refuse_misaligned(job)
-        counted = profile or not settings.runner.counts_instructions(settings.board)
-        finished = self._execute(job, job.binary.counting_code if counted else job.binary.code)
+
+        with_counters = profile or not settings.runner.counts_instructions(settings.board)
+        finished = self._execute(job, job.binary.counting_code if with_counters else job.binary.code)
         cycles = None
-        if real:  # counters would spoil the timing
-            cycles = (self._execute(job, job.binary.code, quiet=True) if counted else finished).cycles or None
-        if real and not cycles:
-            tell_once(
-                _NO_CYCLES if settings.board.linux else "this board's `mcycle` stands still, so there are no cycles."
-            )
+        if counts_cycles:
+            # Counters in the code would spoil the timing, so it then takes a second run without them.
+            timed = self._execute(job, job.binary.code, quiet=True) if with_counters else finished
+            cycles = timed.cycles or None
+            if not cycles:
+                tell_once(_NO_CYCLES if settings.board.linux else _STILL_MCYCLE)
         if settings.check:
             reference.check(job, finished.after, max(settings.timeout, DEFAULT_TIMEOUT))
         job.snapshot.write_back(finished.after)
-        each, executed = finished.instructions, finished.executed if profile or (trial and not cycles) else None
-        return Launch(job.kernel.name, job.grid, sum(each), cycles, executed, job.binary, settings, each)
+
+        executed = finished.executed if profile or (trial and not cycles) else None
+        by_hart = finished.instructions
+        return Launch(job.kernel.name, job.grid, sum(by_hart), cycles, executed, job.binary, settings, by_hart)
+
+    def _empty_launch(self, job: Job, counts_cycles: bool, profile: bool) -> Launch:
+        """Return the record of a launch whose grid has no programs."""
+        cycles = 0 if counts_cycles else None
+        executed = () if profile else None
+        by_hart = (0,) * self.settings.harts
+        return Launch(job.kernel.name, job.grid, 0, cycles, executed, job.binary, self.settings, by_hart)
 
     def _execute(self, job: Job, code: Code, quiet: bool = False) -> Finished:
+        """Run the whole grid with this form of the code. If it fails, find out why and raise KernelFault."""
+
         def execution(code: Code) -> Execution:
             return Execution(job, code, job.lay_out(self.settings.board, code), self.settings.timeout)
 
@@ -121,6 +134,7 @@ class Device:
 
     @contextlib.contextmanager
     def _connected(self, ram_bytes: int) -> Iterator[Connection]:
+        """Hold the device's lock, and yield a connection to a machine that has this much RAM."""
         with self._lock:
             if not (self._connection and self._connection.serves(ram_bytes)):
                 self._disconnect()

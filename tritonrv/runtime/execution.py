@@ -14,7 +14,7 @@ from tritonrv.image.loader import FINISH, LINUX_STUBS, REPORT, STUB_BYTES, Code
 from tritonrv.runners.base import Connection
 from tritonrv.runners.team import A0, PAUSED, PC, RA, SP, USER_ECALL, Hart, Team
 from tritonrv.runtime.job import Job
-from tritonrv.runtime.memory.layout import Layout, Seat
+from tritonrv.runtime.memory.layout import HartMemory, Layout
 from tritonrv.runtime.memory.paging import SV39, WRITE
 from tritonrv.runtime.memory.snapshot import Contents
 from tritonrv.runtime.printing import printed_lines, value_sizes
@@ -24,18 +24,18 @@ from tritonrv.runtime.settings import tell_once
 @dataclass(frozen=True)
 class Finished:
     after: Contents
-    instructions: tuple[int, ...]  # of each hart
-    cycles: int  # of the slowest
-    executed: tuple[Executed, ...] | None  # if the code counts them
+    instructions: tuple[int, ...]  # what each hart retired
+    cycles: int  # those of the slowest hart
+    executed: tuple[Executed, ...] | None  # None unless the code has counters
 
 
 @dataclass(frozen=True)
 class Trap:
     cause: int  # `mcause`
     value: int  # `mtval`
-    offset: int  # of the instruction, from the kernel's entry
-    overflowed: bool  # the address lies between the stack's end and `sp`
-    first: int  # of the programs that the hart had taken
+    offset: int  # how far the instruction is from the kernel's entry
+    overflowed: bool  # whether the address lies between the stack's end and `sp`
+    first: int  # the first program of the chunk that the hart had taken
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ Failure = Trap | StrayStore | FailedAssert
 
 @dataclass(frozen=True)
 class Execution:
-    """A job, one form of its code, and where they go."""
+    """A job, one form of its code, and where they go in the machine's memory."""
 
     job: Job
     code: Code
@@ -64,7 +64,7 @@ class Execution:
     timeout: float
 
     def fitted_to(self, connection: Connection) -> "Execution":
-        """Laid out again, if the machine's MMU turns out to have less than the board's file says."""
+        """Return this execution, laid out again if the machine's MMU has less than the board's file says."""
         if self.layout.paging_levels <= connection.paging_levels:
             return self
         board = replace(self.layout.board, paging=connection.paging_levels >= SV39, sv48=False)
@@ -78,20 +78,13 @@ class Execution:
         return replace(self, layout=layout)
 
     def run(self, connection: Connection, programs: int, quiet: bool = False) -> Finished | Failure:
-        """Load everything afresh, and run the grid's first programs."""
+        """Load the launch's memory afresh, and run this many of the grid's first programs."""
         layout, image = self.layout, self.layout.image()
-        # Code that nothing can have changed stays, and so does QEMU's translation of it.
-        if connection.loaded != (self.code, layout.code) or layout.code.rights & WRITE or not layout.board.paging:
-            for span in dict.fromkeys(seat.code for seat in layout.seats):
-                data = self.code.at(span.virtual)
-                if layout.board.linux:
-                    data[:STUB_BYTES] = LINUX_STUBS
-                connection.write(span.physical, memoryview(data))
-            connection.loaded = self.code, layout.code
+        self._load_code(connection)
         for part in layout.loaded_parts():
             connection.write(layout.image_start + part.start, image[part].data)
-        harts = [self._hart(seat) for seat in layout.seats]
-        team = Team(harts, layout.slots_address, layout.grid_address, programs, self.job.share(len(harts)))
+        harts = [self._hart(memory) for memory in layout.harts]
+        team = Team(harts, layout.slots_address, layout.grid_address, programs, self.job.chunk_size(len(harts)))
         if failure := self._run_to_end(connection, team, quiet):
             return failure
         for part in layout.writable_parts():
@@ -103,22 +96,38 @@ class Execution:
             instructions, executed = self._counted(connection)
         return Finished(layout.contents(image), instructions, max(hart.cycles for hart in harts), executed)
 
-    def _hart(self, seat: Seat) -> Hart:
-        entry = seat.code.virtual + self.code.symbols[self.job.binary.symbol]
-        return Hart(entry, seat.code.virtual + FINISH, seat.stack_top, seat.scratch_address, satp=self.layout.satp)
+    def _load_code(self, connection: Connection) -> None:
+        """Send the code, unless it is there and nothing can have changed it. QEMU then keeps its translation too."""
+        layout = self.layout
+        is_protected = layout.board.paging and not layout.code.rights & WRITE
+        if is_protected and connection.loaded == (self.code, layout.code):
+            return
+        for span in dict.fromkeys(memory.code for memory in layout.harts):
+            data = self.code.at(span.virtual)
+            if layout.board.linux:
+                data[:STUB_BYTES] = LINUX_STUBS
+            connection.write(span.physical, memoryview(data))
+        connection.loaded = self.code, layout.code
+
+    def _hart(self, memory: HartMemory) -> Hart:
+        entry = memory.code.virtual + self.code.symbols[self.job.binary.symbol]
+        return Hart(
+            entry, memory.code.virtual + FINISH, memory.stack_top, memory.scratch_address, satp=self.layout.satp
+        )
 
     def _counted(self, connection: Connection) -> tuple[tuple[int, ...], tuple[Executed, ...]]:
-        """Each hart's instructions, and what all of them ran."""
+        """Read the code's counters. Return how many instructions each hart ran, and the profile of all together."""
         counting, offset = self.job.binary.counting, self.code.symbols[COUNTERS]
         counters = [
-            _read(connection, seat.code.physical + offset, 8 * counting.counters).view(np.uint64)
-            for seat in self.layout.seats
+            _read(connection, memory.code.physical + offset, 8 * counting.counters).view(np.uint64)
+            for memory in self.layout.harts
         ]
         executed = [counting.read(each.tolist()) for each in counters]
         together = counting.read(np.sum(counters, axis=0).tolist()) if len(counters) > 1 else executed[0]
         return tuple(sum(line.count for line in lines) for lines in executed), together
 
     def _run_to_end(self, connection: Connection, team: Team, quiet: bool) -> Failure | None:
+        """Run the team, and serve its prints, until every program has ended or one has failed."""
         deadline = time.monotonic() + self.timeout
         while True:
             try:
@@ -132,15 +141,20 @@ class Execution:
             if not (trapped := team.trapped):
                 return None
             for hart in trapped:
-                if hart.cause != USER_ECALL or hart.x[PC] != hart.finish - FINISH + REPORT:
-                    overflowed = hart.x[SP] <= hart.value < hart.stack_top - self.layout.board.stack_bytes
+                report_stub = hart.finish - FINISH + REPORT
+                if hart.cause != USER_ECALL or hart.x[PC] != report_stub:
+                    stack_bottom = hart.stack_top - self.layout.board.stack_bytes
+                    overflowed = hart.x[SP] <= hart.value < stack_bottom
                     return Trap(hart.cause, hart.value, hart.x[PC] - hart.entry, overflowed, hart.first)
                 if failed := self._report(connection, hart, quiet):
                     return failed
-                hart.x[PC], hart.state = hart.x[RA], PAUSED
+                hart.x[PC], hart.state = hart.x[RA], PAUSED  # return from the call
 
     def _report(self, connection: Connection, hart: Hart, quiet: bool) -> FailedAssert | None:
-        """Serve a call of `tritonrv_report`."""
+        """Serve a call of `tritonrv_report`: print the values, or return the assert that failed.
+
+        The call's arguments are the number of the print or assert, the program's three ids, and the values' address.
+        """
         number, x, y, z = (register % 2**32 for register in hart.x[A0 : A0 + 4])
         sites = self.job.binary.compiled.sites
         if number >= len(sites):

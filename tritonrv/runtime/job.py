@@ -41,16 +41,19 @@ class Job:
         """Whether programs run side by side and may wait for each other, so that no part of the grid can run alone."""
         return self.options.concurrent and self.program.may_wait
 
-    def share(self, harts: int) -> int:
-        """As `Team.share`. A program that is waited for must not queue behind the one that waits."""
-        return self.programs if harts == 1 else int(self.programs_wait)
+    def chunk_size(self, harts: int) -> int:
+        """Return how many programs a hart takes at a time, or 0 for chunks that shrink as the grid runs out."""
+        if harts == 1:
+            return self.programs
+        # A program that is waited for must not queue behind the one that waits, so each goes out alone.
+        return 1 if self.programs_wait else 0
 
     def program_id(self, number: int) -> tuple[int, int, int]:
         x, y, _ = self.grid
         return number % x, number // x % y, number // (x * y)
 
     def compiled_for(self, target: Target) -> "Job":
-        """The same launch, with code for another target."""
+        """Return the same launch, with code for another target."""
         arguments, tools = self.snapshot.arguments, self.binary.tools
         options, binary = compile_for_launch(self.program, self.options, target, tools, arguments, self.grid)
         return replace(self, options=options, binary=binary)
@@ -59,7 +62,8 @@ class Job:
         scratch_bytes = self.binary.compiled.scratch_bytes
         try:
             _check_paging(self.program, board)
-            return Layout(board, code, scratch_bytes, self.snapshot, self.grid, self.program.pointers.shows_addresses)
+            at_host_addresses = self.program.pointers.shows_addresses
+            return Layout(board, code, scratch_bytes, self.snapshot, self.grid, at_host_addresses)
         except Error as error:
             raise Error(self.kernel.loc.explain(f"can't launch {self.kernel.name}: {error}")) from None
 

@@ -40,7 +40,7 @@ class Launch:
 
     @property
     def code_bytes(self) -> int:
-        """Instructions and constants."""
+        """The size of the kernel's instructions and constants."""
         return self.binary.code.own_bytes
 
     @property
@@ -67,7 +67,7 @@ class Launch:
         return self.settings.versions
 
     def report(self) -> dict[str, Any]:
-        """All of it, as JSON can hold it. The mix becomes a list of [mnemonic, vtype, count]."""
+        """Return all the fields as JSON can hold them. The mix becomes a list of [mnemonic, vtype, count]."""
         settings, mix = self.settings, self.mix
         return {
             "kernel": self.kernel,

@@ -10,7 +10,7 @@ from tritonrv.compiler.pipeline import ReportSite
 
 
 def value_sizes(site: ReportSite) -> list[int]:
-    """The bytes that each value takes in a report."""
+    """Return the bytes that each value takes in a report, where each is padded to a whole word."""
     sizes = [type_.elements * type_.dtype.size for type_ in site.types]
     return [size + -size % 8 for size in sizes]
 

@@ -51,7 +51,7 @@ def compile_for_launch(
     program: Program, options: pipeline.Options, target: Target, tools: Tools, arguments: Sequence[Argument],
     grid: tuple[int, int, int],
 ) -> tuple[pipeline.Options, Binary]:  # fmt: skip
-    """Code that is right for these arguments, and the options that made it.
+    """Compile code that is right for these arguments. Return it with the options that made it.
 
     The compiler assumes that indices don't overflow, and says how to check that. An op that fails its check is
     compiled again without the assumption.

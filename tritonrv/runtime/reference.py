@@ -14,14 +14,15 @@ from tritonrv.errors import KernelFault
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.memory.snapshot import Buffer, Contents
 
-# Room for a sum taken in another order, by the type in which it was rounded.
+# Relative tolerances, by the type in which results were rounded. They leave room for a sum taken in another order.
 _RELATIVE = {"f64": 1e-11, "f32": 1e-4, "f16": 1.5e-2, "bf16": 6e-2}
 _RELATIVE_FP8 = 0.25
+# These ops pass values on without rounding them.
 _KEEPS_VALUES = frozenset({
     "const", "load", "select", "fext", "bitcast", "broadcast", "reshape", "permute", "slice", "concat", "gather",
     "for", "while", "if",
 })  # fmt: skip
-_PIECE = 1 << 20
+_PIECE = 1 << 20  # how many elements are compared at a time, so that the temporary arrays stay small
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,8 @@ class Output:
 
     buffer: Buffer
     block: int
-    offset: int  # of its first whole element, in the block
-    first_index: int  # of that element, from where the argument points
+    offset: int  # where its first whole element is in the block
+    first_index: int  # that element's index, counted from where the argument points
     count: int
     dtype: DType
     rtol: float
@@ -39,9 +40,8 @@ class Output:
 
     def elements(self, contents: Contents) -> Array:
         data = contents[self.block][self.offset : self.offset + self.count * self.dtype.size]
-        return data.view(
-            numpy_type(self.dtype) if self.buffer.argument.signed or self.dtype.is_float else f"u{self.dtype.size}"
-        )
+        is_unsigned = not (self.buffer.argument.signed or self.dtype.is_float)
+        return data.view(f"u{self.dtype.size}" if is_unsigned else numpy_type(self.dtype))
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,10 @@ def interpret(
     programs: range | None = None,
     make_memory: Callable[[Iterable[interpreter.Buffer]], interpreter.Memory] = interpreter.Memory,
 ) -> tuple[Contents, list[tuple[int, Buffer, DType]]]:
-    """The memory afterwards, and each buffer that was stored to, with its block's index and the type stored."""
+    """Run the job in the interpreter, on a copy of its memory.
+
+    Return the memory afterwards, and each buffer that was stored to, with its block's index and the type stored.
+    """
     after = [data.copy() for data in before or job.snapshot.before]
     views = []
     for index, block in enumerate(job.snapshot.blocks):
@@ -80,12 +83,14 @@ def interpret(
 
 
 def reference_for(job: Job, seconds: float, rtol: float | None = None, atol: float | None = None) -> Reference:
+    """Interpret the job, and work out how near to each of its outputs the device must come."""
     after, written = interpret(job, seconds)
     outputs = []
     for index, buffer, stored in written:
         # Triton does a float's atomic max and min on its bits, as an integer.
         declared = buffer.argument.dtype
-        dtype = declared if declared.is_float and not stored.is_float and declared.size == stored.size else stored
+        is_float_as_bits = declared.is_float and not stored.is_float and declared.size == stored.size
+        dtype = declared if is_float_as_bits else stored
         output = _exact(job, index, buffer, dtype)
         if dtype.is_float:
             relative = default_rtol(dtype, [job.kernel]) if rtol is None else rtol
@@ -97,27 +102,39 @@ def reference_for(job: Job, seconds: float, rtol: float | None = None, atol: flo
 
 
 def _exact(job: Job, index: int, buffer: Buffer, dtype: DType) -> Output:
-    skip = min(-buffer.extent.start % dtype.size, buffer.extent.size)
+    """Describe a buffer as an output of this type, with no tolerance."""
+    skip = min(-buffer.extent.start % dtype.size, buffer.extent.size)  # the bytes before its first aligned element
     offset = buffer.extent.start - job.snapshot.blocks[index].start + skip
     first_index = (buffer.extent.start + skip - int(buffer.argument.value)) // dtype.size
-    return Output(buffer, index, offset, first_index, (buffer.extent.size - skip) // dtype.size, dtype, 0.0, 0.0)
+    count = (buffer.extent.size - skip) // dtype.size
+    return Output(buffer, index, offset, first_index, count, dtype, rtol=0.0, atol=0.0)
 
 
 def default_rtol(dtype: DType, kernels: Iterable[Kernel]) -> float:
-    """By the coarsest float that the kernels compute in. Rounding to fp8 on the way is too coarse to count."""
+    """Return the tolerance of the coarsest float among the output's type and those that the kernels compute in.
+
+    Rounding to fp8 on the way is left out, because its tolerance would let almost anything pass.
+    """
     ops = (op for kernel in kernels for op in kernel.body.walk() if op.name not in _KEEPS_VALUES)
     rounded = {result.dtype for op in ops for result in op.results}
-    return max(_RELATIVE.get(dtype.name, _RELATIVE_FP8), *(_RELATIVE.get(other.name, 0) for other in rounded), 0)
+    of_output = _RELATIVE.get(dtype.name, _RELATIVE_FP8)
+    of_intermediates = [_RELATIVE[other.name] for other in rounded if other.name in _RELATIVE]
+    return max([of_output, *of_intermediates])
 
 
 def default_atol(dtype: DType, before: Array, after: Array, relative: float) -> float:
-    """In step with the largest finite value that the kernel wrote. Math may take fp32 subnormals for zero."""
+    """Return an absolute tolerance in proportion to the largest finite value that the kernel wrote.
+
+    Unless the comparison is exact, it is at least the smallest normal float, because the math functions may take fp32
+    subnormals for zero.
+    """
     scale = 0.0
     for _, old, new in _pieces(before, after):
         with np.errstate(invalid="ignore"):
             sizes = np.abs(new[_bits(old) != _bits(new)].astype(np.float64))
         scale = max(scale, float(sizes[np.isfinite(sizes)].max(initial=0)))
-    return max(relative * scale, float(np.finfo(numpy_type(F64 if dtype is F64 else F32)).tiny) * (relative > 0))
+    smallest_normal = float(np.finfo(numpy_type(F64 if dtype is F64 else F32)).tiny)
+    return max(relative * scale, smallest_normal if relative > 0 else 0.0)
 
 
 def _bits(array: Array) -> Array:
@@ -134,7 +151,7 @@ def check(job: Job, after: Contents, seconds: float) -> None:
     reference = reference_for(job, seconds)
     for output in reference.outputs:
         _compare(job, output, reference.after, after)
-    # With the near misses made exact, any other difference is a store that should not have happened.
+    # The outputs are near enough, so make them equal. Any difference that is left is a store that should not be there.
     for output in reference.outputs:
         output.elements(reference.after)[:] = output.elements(after)
     for index, block in enumerate(job.snapshot.blocks):

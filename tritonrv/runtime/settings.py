@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from tritonrv.errors import Error
 from tritonrv.image.tools import Tools, find_tools
@@ -37,14 +37,28 @@ class Choices(TypedDict, total=False):
     ssh: str | None
 
 
-# For each choice: its type, what to call that, and how to read its variable.
-_KINDS: dict[str, tuple[Any, str, Callable[[str], object]]] = {
-    **dict.fromkeys(("target", "board", "toolchain"), (str | os.PathLike, "a name or a path", str)),
-    "runner": (str, "a name", str),
-    **dict.fromkeys(("gdb", "ssh"), (str, "an address", str)),
-    **dict.fromkeys(("vlen", "harts"), (numbers.Integral, "an integer", int)),
-    "timeout": (numbers.Real, "a number of seconds", float),
-    **dict.fromkeys(("profile", "check"), (numbers.Integral, "true or false", lambda text: _SWITCH[text.lower()])),
+class _Kind(NamedTuple):
+    type: Any  # what a value that is given in Python must be an instance of
+    description: str  # for a message
+    parse: Callable[[str], object]  # reads the text of the choice's variable
+
+
+_NAME_OR_PATH = _Kind(str | os.PathLike, "a name or a path", str)
+_ADDRESS = _Kind(str, "an address", str)
+_INTEGER = _Kind(numbers.Integral, "an integer", int)
+_BOOLEAN = _Kind(numbers.Integral, "true or false", lambda text: _SWITCH[text.lower()])
+_KINDS = {
+    "target": _NAME_OR_PATH,
+    "board": _NAME_OR_PATH,
+    "toolchain": _NAME_OR_PATH,
+    "runner": _Kind(str, "a name", str),
+    "gdb": _ADDRESS,
+    "ssh": _ADDRESS,
+    "vlen": _INTEGER,
+    "harts": _INTEGER,
+    "timeout": _Kind(numbers.Real, "a number of seconds", float),
+    "profile": _BOOLEAN,
+    "check": _BOOLEAN,
 }
 
 
@@ -72,7 +86,7 @@ class Settings:
 
 
 def read_choice(name: str, given: object) -> Any:
-    """One choice, checked: as given, or from its variable, or None."""
+    """Check one choice, and return it. If none is given it comes from its variable, or else is None."""
     kind, description, parse = _KINDS[name]
     variable = f"TRITONRV_{name.upper()}"
     if given is None and (text := os.environ.get(variable, "").strip()):
@@ -93,7 +107,10 @@ def read_timeout(given: object) -> float:
 
 
 def read_runner(choices: Choices) -> tuple[str | None, str | None]:
-    """The runner's name, if one is chosen, and its address, if it has one. An address alone chooses its runner."""
+    """Return the runner's name, if one is chosen, and its address, if it has one.
+
+    An address alone chooses its runner. One that is given directly counts before one from a variable.
+    """
     name = read_choice("runner", choices.get("runner"))
     if name and name.lower() in RUNNERS:
         name = name.lower()
@@ -108,22 +125,27 @@ def read_runner(choices: Choices) -> tuple[str | None, str | None]:
 
 def resolve(choices: Choices) -> Settings:
     chosen = _read_all(choices)
-    return _settle(chosen, load_board(chosen["board"]) if chosen["board"] else None)[0]
+    board = load_board(chosen["board"]) if chosen["board"] else None
+    settings, _ = _make_settings(chosen, board)
+    return settings
 
 
 def settings_for_build(choices: Choices) -> tuple[Settings, Target, Board]:
-    """How to run a script's launches while they are recorded, and the target and the board to build them for.
+    """Return the settings for recording a script's launches, and the target and the board to build them for.
 
-    What a runner lacks is left out of the build only if that runner is where it will run.
+    The launches run on a simulator while they are recorded. The extensions which that simulator lacks are left out of
+    the build only if the build is meant to run on it too.
     """
     chosen = _read_all(choices)
     board = load_board(chosen["board"]) if chosen["board"] else None
-    if (runner := RUNNERS.get(chosen["runner"])) and runner.remote:  # a build leaves the board alone
-        board, chosen["runner"] = board or load_board(runner.default_board), None
-    if board is None or (board.simulated and chosen["runner"]):
-        settings = _settle(chosen, board)[0]
+    runner = RUNNERS.get(chosen["runner"])
+    if runner and runner.remote:  # a build never touches a real board, so a simulator takes this runner's place
+        board = board or load_board(runner.default_board)
+        chosen["runner"] = None
+    if board is None or (board.simulated and chosen["runner"]):  # the build is meant for the simulator
+        settings, _ = _make_settings(chosen, board)
         return settings, settings.target, settings.board
-    settings, target = _settle(chosen, None, tell=False)
+    settings, target = _make_settings(chosen, None, tell=False)
     return settings, _for_board(target, board), board.with_harts(settings.harts)
 
 
@@ -136,26 +158,30 @@ def _read_all(choices: Choices) -> dict[str, Any]:
     return chosen | {"runner": runner, "address": address, "timeout": read_timeout(chosen["timeout"])}
 
 
-def _settle(chosen: dict[str, Any], board: Board | None, tell: bool = True) -> tuple[Settings, Target]:
-    """The settings, and the target as it was before the runner was thought of."""
-    whole = load_target(chosen["target"] or DEFAULT_TARGET, chosen["vlen"])
+def _make_settings(chosen: dict[str, Any], board: Board | None, tell: bool = True) -> tuple[Settings, Target]:
+    """Return the settings, and the target with all that the toolchain can compile, whatever the runner lacks.
+
+    With `tell`, the user hears of the extensions that the runner lacks.
+    """
+    compilable = load_target(chosen["target"] or DEFAULT_TARGET, chosen["vlen"])
     tools = find_tools(chosen["toolchain"])
-    whole = _drop(whole, tools.lacks(whole), tools.compiler_version)
-    runner, board = choose_runner(chosen["runner"], whole, board, chosen["address"])
+    compilable = _drop(compilable, tools.lacks(compilable), tools.compiler_version)
+    runner, board = choose_runner(chosen["runner"], compilable, board, chosen["address"])
     board = board.with_harts(1 if chosen["harts"] is None else chosen["harts"])
-    lacking = runner.lacks(whole)
-    target = _for_board(_drop(whole, lacking, runner.version) if tell else whole.without(lacking), board)
+    lacking = runner.lacks(compilable)
+    runnable = _drop(compilable, lacking, runner.version) if tell else compilable.without(lacking)
+    target = _for_board(runnable, board)
     profile, check = bool(chosen["profile"]), bool(chosen["check"])
-    return Settings(target, board, tools, runner, chosen["timeout"], profile, check), whole
+    return Settings(target, board, tools, runner, chosen["timeout"], profile, check), compilable
 
 
 def _for_board(target: Target, board: Board) -> Target:
-    """Code for a board that QEMU has may meet QEMU 7.2, whichever is installed here."""
+    """Turn off `vfcvt.rtz` if QEMU can run the board. Its code may then meet QEMU 7.2, whichever is installed here."""
     return replace(target, truncating_conversions=board.qemu_machine is None and not board.linux)
 
 
 def _drop(target: Target, lacking: frozenset[str], tool: str) -> Target:
-    """The target without some extensions."""
+    """Return the target without the extensions that a tool lacks, and tell the user so."""
     if lacking:
         tell_once(f"{tool} lacks {', '.join(sorted(lacking))}, so code for {target.name} is compiled without.")
     return target.without(lacking)

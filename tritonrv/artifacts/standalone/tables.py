@@ -29,7 +29,7 @@ class Tables:
         changing = [index for index, block in enumerate(blocks) if block.writable]
         self.values: Row = {
             "views": {"guarded": self._guarded_view(), "timed": self._timed_view()},
-            "share": job.share(layout.board.harts),
+            "share": job.chunk_size(layout.board.harts),
             "programs_wait": job.programs_wait,
             "spans": layout.spans,
             "buffers": list(self._buffers()),
@@ -61,20 +61,20 @@ class Tables:
     def _guarded_view(self) -> _View:
         layout = self._layout
         moved = (layout.code.virtual - layout.code.physical) % 2**64
-        harts = [[seat.scratch_address, seat.stack.virtual, seat.stack_top] for seat in layout.seats]
+        harts = [[memory.scratch_address, memory.stack.virtual, memory.stack_top] for memory in layout.harts]
         return [layout.satp, moved, layout.slots_address, layout.grid_address], harts
 
     def _timed_view(self) -> _View:
         """With physical addresses, unless the kernel needs those of the host."""
         layout = self._layout
-        if layout.at_home:
+        if layout.at_host_addresses:
             return self._guarded_view()
         grid = self._append(layout.slots([layout.image_start + offset for offset in layout.offsets]))
         slots = grid + layout.slots_address - layout.grid_address
         harts = []
-        for seat in layout.seats:
-            scratch = seat.scratch_address - seat.scratch.virtual + seat.scratch.physical
-            harts.append([scratch, seat.stack.physical, seat.stack.physical + layout.board.stack_bytes])
+        for memory in layout.harts:
+            scratch = memory.scratch_address - memory.scratch.virtual + memory.scratch.physical
+            harts.append([scratch, memory.stack.physical, memory.stack.physical + layout.board.stack_bytes])
         return [0, 0, slots, grid], harts
 
     def _buffers(self) -> Iterator[Row]:

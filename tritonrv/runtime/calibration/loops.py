@@ -1,6 +1,9 @@
-"""What is timed: for each instruction, a loop of copies that don't wait for each other's results.
+"""The loops that are timed. Each holds copies of one instruction that don't wait for each other's results.
 
 templates/calibration.S.j2 sets the registers: t1, t2 and ft0 to ft3 are operands, a4 is an address, and t3 a stride.
+
+Operands are written as format strings. `{x}`, `{f}` and `{v}` are an integer, a float and a vector result, which change
+from copy to copy. `{a}` and `{b}` are two sources, which are floats or vectors to suit the instruction.
 """
 
 import itertools
@@ -16,8 +19,10 @@ GAPS_FROM = "a100"  # the table whose vector instructions are timed, and which s
 EMPTY, ROUND_TRIP = "(nothing)", "(to a scalar and back)"
 WHOLE_REGISTERS = {"vmv8r.v": "v8, v16", "vl8re8.v": "v8, (a4)", "vs8r.v": "v8, (a4)"}
 
-_X, _F = ("a0", "a1", "a2", "a3", "a5"), ("fa0", "fa1", "fa2", "fa3", "fa4")
-# `?` stands for each of s and d, or of w and d.
+_INTEGER_RESULTS = ("a0", "a1", "a2", "a3", "a5")
+_FLOAT_RESULTS = ("fa0", "fa1", "fa2", "fa3", "fa4")
+_TAIL_AND_MASK_AGNOSTIC = 0xC0  # the bits vta and vma of `vtype`
+# The scalar instructions, with their operands. `?` stands for each of s and d.
 _SCALAR = {
     "add sub and or xor sll srl sra slt sltu addw subw mul mulh mulhsu mulhu mulw": "{x}, t1, t2",
     "div divw divu divuw rem remw remu remuw": "{x}, t1, t2",
@@ -35,10 +40,11 @@ _SCALAR = {
     "fclass.? fcvt.w.? fcvt.l.? fmv.x.w fmv.x.d": "{x}, {a}",
     "fcvt.?.w fcvt.?.l fmv.w.x fmv.d.x": "{f}, t1",
 }
-_SECOND = {"v": "{b}", "s": "{b}", "m": "{b}", "x": "t2", "i": "3", "f": "ft0"}
-_ACCESS = re.compile(r"v[ls](s??)(?:seg(\d))?(?:e(\d+)|m)(?:ff)?\.v")
+# A vector instruction's second source, by its letter in the mnemonic's suffix, such as the x of `vadd.vx`.
+_SECOND_SOURCE = {"v": "{b}", "s": "{b}", "m": "{b}", "x": "t2", "i": "3", "f": "ft0"}
+_ACCESS = re.compile(r"v[ls](?P<strided>s??)(?:seg(?P<fields>\d))?(?:e(?P<width>\d+)|m)(?:ff)?\.v")
 _FLOAT = re.compile(r"vf(?!irst)|vmf")
-_WIDE = re.compile(r"vf?w|vn(sr|clip)|vfncvt")
+_WIDE = re.compile(r"vf?w|vn(sr|clip)|vfncvt")  # these have an operand or a result of twice the SEW
 _ACCUMULATES = re.compile(r"vf?w?n?m(acc|add|sac|sub)")
 _NEEDS_ZVBB = re.compile(r"v(andn|brev|clz|ctz|ro[lr]|wsll)|vcpop\.v")
 
@@ -55,9 +61,14 @@ class Loop:
 
     @property
     def vtype_bits(self) -> int:
-        """As the CSR has it, tail and mask agnostic."""
+        """The value of the `vtype` CSR, with tail and mask agnostic."""
         sew, lmul = self.vtype
-        return 0xC0 | (sew.bit_length() - 4) << 3 | lmul.bit_length() - 1
+        vsew, vlmul = _log2(sew // 8), _log2(lmul)
+        return _TAIL_AND_MASK_AGNOSTIC | (vsew << 3) | vlmul
+
+
+def _log2(power_of_two: int) -> int:
+    return power_of_two.bit_length() - 1
 
 
 def loops_for(target: Target) -> Iterator[Loop]:
@@ -77,50 +88,71 @@ def loops_for(target: Target) -> Iterator[Loop]:
 def _applies(mnemonic: str, target: Target) -> bool:
     if _NEEDS_ZVBB.match(mnemonic):
         return target.has("zvbb")
-    return not re.fullmatch(r"vmv\dr\.v", mnemonic) and (target.truncating_conversions or ".rtz" not in mnemonic)
+    if re.fullmatch(r"vmv\dr\.v", mnemonic):  # WHOLE_REGISTERS covers these
+        return False
+    return target.truncating_conversions or ".rtz" not in mnemonic
 
 
 def _vector_loops(mnemonic: str, target: Target) -> Iterator[Loop]:
-    access, wide = _ACCESS.fullmatch(mnemonic), bool(_WIDE.match(mnemonic))
-    groups = int(access[2] or 1) if access else 2 if wide and "red" not in mnemonic else 1
-    for sew, lmul in itertools.product(_widths(mnemonic, target, access, wide), (1, 2, 4, 8)):
-        if (registers := groups * lmul * (2 if "ei16" in mnemonic and sew == 8 else 1)) <= 8:
-            # Groups of eight leave room for one result only, but they take long enough to hide its latency.
-            results, sources = (("v4", "v8", "v12", "v16", "v20"), "v28") if registers <= 4 else (("v8",), "v16")
-            body = _body(mnemonic, _operands(mnemonic, access), results, sources, "v24")
-            yield Loop(mnemonic, body, (sew, lmul))
+    """Yield a loop for each SEW and LMUL at which the instruction is legal."""
+    for sew, lmul in itertools.product(_widths(mnemonic, target), (1, 2, 4, 8)):
+        registers = _largest_operand(mnemonic, sew, lmul)
+        if registers > 8:
+            continue
+        # Groups of eight leave room for one result only, but they take long enough to hide its latency.
+        results, source = (("v4", "v8", "v12", "v16", "v20"), "v28") if registers <= 4 else (("v8",), "v16")
+        body = _body(mnemonic, _operands(mnemonic), results, source, "v24")
+        yield Loop(mnemonic, body, (sew, lmul))
 
 
-def _widths(mnemonic: str, target: Target, access: re.Match[str] | None, wide: bool) -> list[int]:
-    if access:
-        return [int(access[3] or 8)]
+def _largest_operand(mnemonic: str, sew: int, lmul: int) -> int:
+    """Return how many registers the instruction's largest operand or result takes."""
+    if access := _ACCESS.fullmatch(mnemonic):
+        return lmul * int(access["fields"] or 1)
+    has_wide_group = _WIDE.match(mnemonic) and "red" not in mnemonic  # a reduction's wide value is one register
+    has_wide_indices = "ei16" in mnemonic and sew == 8
+    return 2 * lmul if has_wide_group or has_wide_indices else lmul
+
+
+def _widths(mnemonic: str, target: Target) -> list[int]:
+    """Return the SEWs at which the target has the instruction."""
+    if access := _ACCESS.fullmatch(mnemonic):
+        return [int(access["width"] or 8)]
     least, most = 8, 64
     if _FLOAT.match(mnemonic):
-        least, most = 16 if target.has("zvfh") else 32, 64 if target.fp64_vectors else 32
+        least = 16 if target.has("zvfh") else 32
+        most = 64 if target.fp64_vectors else 32
     elif factor := re.search(r"ext\.vf(\d)", mnemonic):
         least = 8 * int(factor[1])
     elif re.match("vmulh|vsmul", mnemonic) and not target.fp64_vectors:
         most = 32
-    return [sew for sew in (8, 16, 32, 64) if least <= sew <= most >> wide]
+    if _WIDE.match(mnemonic):
+        most //= 2
+    return [sew for sew in (8, 16, 32, 64) if least <= sew <= most]
 
 
-def _operands(mnemonic: str, access: re.Match[str] | None) -> str:
-    name, _, form = mnemonic.partition(".")
-    if access:
-        return "{v}, (a4)" + ", t3" * bool(access[1])
+def _operands(mnemonic: str) -> str:
+    """Return the format string for a vector instruction's operands."""
+    name, _, suffix = mnemonic.partition(".")
+    if access := _ACCESS.fullmatch(mnemonic):
+        return "{v}, (a4), t3" if access["strided"] else "{v}, (a4)"
     if name == "vid":
         return "{v}"
     if mnemonic in ("vmv.x.s", "vcpop.m", "vfirst.m", "vfmv.f.s"):
         return "{f}, {a}" if name == "vfmv" else "{x}, {a}"
     if name in ("vmv", "vfmv"):
-        return "{v}, " + _SECOND[form[-1]]
-    if len(form) == 1 or "cvt" in name or name.endswith("ext"):
+        return "{v}, " + _SECOND_SOURCE[suffix[-1]]
+    if len(suffix) == 1 or "cvt" in name or name.endswith("ext"):
         return "{v}, {a}"
-    second = _SECOND[form[1]]
-    pair = f"{second}, {{a}}" if _ACCUMULATES.match(name) else f"{{a}}, {second}"
-    return "{v}, " + pair + ", v0" * (len(form) == 3 and name != "vcompress")
+    second = _SECOND_SOURCE[suffix[1]]
+    operands = ["{v}", second, "{a}"] if _ACCUMULATES.match(name) else ["{v}", "{a}", second]
+    takes_mask = len(suffix) == 3 and name != "vcompress"  # as `vmerge.vvm` does
+    if takes_mask:
+        operands.append("v0")
+    return ", ".join(operands)
 
 
-def _body(mnemonic: str, operands: str, results: tuple[str, ...], a: str, b: str) -> tuple[str, ...]:
-    turns = itertools.islice(zip(*map(itertools.cycle, (_X, _F, results)), strict=False), UNROLL)
-    return tuple(f"{mnemonic} " + operands.format(x=x, f=f, v=v, a=a, b=b) for x, f, v in turns)
+def _body(mnemonic: str, operands: str, vector_results: tuple[str, ...], a: str, b: str) -> tuple[str, ...]:
+    """Return UNROLL copies of the instruction, which write to each of the result registers in turn."""
+    x, f, v = map(itertools.cycle, (_INTEGER_RESULTS, _FLOAT_RESULTS, vector_results))
+    return tuple(f"{mnemonic} " + operands.format(x=next(x), f=next(f), v=next(v), a=a, b=b) for _ in range(UNROLL))

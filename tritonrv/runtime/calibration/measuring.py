@@ -1,6 +1,7 @@
 """Running the loops, and turning their cycles into a cost table.
 
-Each loop is two programs of a grid, a short run and a long one, whose difference leaves out all the setting up.
+Each loop runs as two programs of a grid, with few iterations and with many. The difference between their cycles leaves
+out all the setting up.
 """
 
 import contextlib
@@ -23,6 +24,7 @@ from tritonrv.runtime.settings import Settings
 
 _STRIDE = 16  # bytes, so that the strided accesses of any VLEN stay in a first-level cache
 _LEAST_CYCLES = 0.1
+_SPECIAL = (EMPTY, ROUND_TRIP, *WHOLE_REGISTERS)  # the loops that give the table's general figures, and not a row
 
 
 @dataclass
@@ -37,28 +39,33 @@ class Costs:
 
     def as_toml(self) -> str:
         lines = ["# Cycles an instruction, with vl = VLMAX, unmasked, tail and mask agnostic, and data in the cache."]
-        lines += [] if self.real else ["# They mean nothing: they were taken on a simulator, which has no cycles."]
+        if not self.real:
+            lines.append("# They mean nothing: they were taken on a simulator, which has no cycles.")
+        lines.append(f"version = {VERSION}")
         texts = {"core": self.core, "source": self.source, "gaps_from": [GAPS_FROM]}
-        lines += [
-            f"version = {VERSION}",
-            *(f"{key} = {json.dumps(text, ensure_ascii=False)}" for key, text in texts.items()),
-        ]
+        lines += [f"{key} = {json.dumps(text, ensure_ascii=False)}" for key, text in texts.items()]
         lines += [f"{key} = {cycles}" for key, cycles in self.general.items()]
-        lines += ["", "[scalar]", *(f'"{name}" = {cycles}' for name, cycles in self.scalar.items()), "", "[vector]"]
+        lines += ["", "[scalar]"]
+        lines += [f'"{name}" = {cycles}' for name, cycles in self.scalar.items()]
+        lines += ["", "[vector]"]
         for name, row in self.vector.items():
-            lines.append(f'"{name}" = {{ {", ".join(f"{vtype} = {cycles}" for vtype, cycles in row.items())} }}')
+            figures = ", ".join(f"{vtype} = {cycles}" for vtype, cycles in row.items())
+            lines.append(f'"{name}" = {{ {figures} }}')
         return "\n".join(lines) + "\n"
 
 
 def measure_costs(settings: Settings) -> Costs:
     target, real = settings.target, settings.runner.counts_cycles(settings.board)
     loops = list(loops_for(target))
-    passes, repeats = ((2, 52), 3) if real else ((1, 2), 1)
-    timings = _time(loops, passes, repeats, settings)
-    cycles = (timings[:, 1] - timings[:, 0]) / (passes[1] - passes[0]) / UNROLL
-    if not timings[0, 1] > 0:
+    iterations, repeats = ((2, 52), 3) if real else ((1, 2), 1)
+    short_runs, long_runs = _time(loops, iterations, repeats, settings).T
+    if not long_runs[0] > 0:
+        problem = f"{settings.board.name} has no cycle counter here."
         advice = "It needs a real board, with kernel.perf_event_paranoid at 1 or less."
-        raise Error(f"{settings.board.name} has no cycle counter here." + f" {advice}" * settings.board.linux)
+        raise Error(f"{problem} {advice}" if settings.board.linux else problem)
+    few, many = iterations
+    cycles = (long_runs - short_runs) / (many - few) / UNROLL
+    overhead = float(cycles[0])  # the first loop is the empty one
     costs = Costs(
         core=f"{target.name} at VLEN {target.vlen}" if real else "simulator, whose figures mean nothing",
         source=f"tritonrv calibrate, on {settings.board.name} through {settings.runner.version}",
@@ -66,12 +73,13 @@ def measure_costs(settings: Settings) -> Costs:
     )
     special = {}
     for loop, gross in zip(loops, cycles.tolist(), strict=True):
-        net = round(max(gross - float(cycles[0]), _LEAST_CYCLES), 1)
+        net = round(max(gross - overhead, _LEAST_CYCLES), 1)
+        is_vector = loop.mnemonic.startswith("v")
         if np.isnan(gross):
-            costs.refused.append(loop.mnemonic + f" at {loop.vtype_name}" * (loop.mnemonic[0] == "v"))
-        elif loop.mnemonic in (EMPTY, ROUND_TRIP, *WHOLE_REGISTERS):
+            costs.refused.append(f"{loop.mnemonic} at {loop.vtype_name}" if is_vector else loop.mnemonic)
+        elif loop.mnemonic in _SPECIAL:
             special[loop.mnemonic] = net
-        elif loop.mnemonic[0] == "v":
+        elif is_vector:
             costs.vector.setdefault(loop.mnemonic, {})[loop.vtype_name] = net
         else:
             costs.scalar[loop.mnemonic] = net
@@ -84,16 +92,17 @@ def measure_costs(settings: Settings) -> Costs:
     return costs
 
 
-def _time(loops: list[Loop], passes: tuple[int, int], repeats: int, settings: Settings) -> Array:
-    """The least cycles of each loop for each number of passes, or NaN if the core refuses it."""
+def _time(loops: list[Loop], iterations: tuple[int, int], repeats: int, settings: Settings) -> Array:
+    """Return the least cycles of each loop for each number of iterations, or NaN if the core refuses the loop."""
     board, target = settings.board, settings.target
     bodies = {body: number for number, body in enumerate(dict.fromkeys(loop.body for loop in loops))}
     rows = [(bodies[loop.body], loop.vtype_bits) for loop in loops]
-    source = render("calibration.S.j2", bodies=list(bodies), rows=rows, passes=passes, stride=_STRIDE)
+    source = render("calibration.S.j2", bodies=list(bodies), rows=rows, iterations=iterations, stride=_STRIDE)
     code = load_object(settings.tools.assemble(source, target.isa))
     start, programs = board.ram_start + HARNESS_BYTES, 2 * len(loops)
     memory = start + len(code.data)
-    timings = memory + _STRIDE * target.vlen * (1 if target.exact_vlen else 32) + PAGE
+    largest_vlen = target.vlen if target.exact_vlen else 32 * target.vlen  # VLEN ranges from 128 to 32 times that
+    timings = memory + _STRIDE * largest_vlen + PAGE  # the loads and stores have the memory in between
     if (ram_bytes := timings + 8 * programs - board.ram_start) > board.ram_size:
         raise Error(f"calibration needs {ram_bytes:,} bytes, but the board {board.name} has {board.ram_size:,}")
     with contextlib.closing(settings.runner.connect(target, board, settings.tools, ram_bytes)) as connection:
@@ -101,12 +110,14 @@ def _time(loops: list[Loop], passes: tuple[int, int], repeats: int, settings: Se
         runs = []
         for _ in range(repeats):
             hart = Hart(start + code.symbols["run_loop"], start + FINISH, stack_top=0, scratch=memory)
-            runs.append(_run(connection, Team([hart], 0, 0, programs, 1, timings=timings), loops, settings.timeout))
+            team = Team([hart], slots=0, grid=0, programs=programs, chunk_size=1, timings=timings)
+            runs.append(_run(connection, team, loops, settings.timeout))
     least: Array = np.min(runs, axis=0)
     return least
 
 
 def _run(connection: Connection, team: Team, loops: list[Loop], seconds: float) -> Array:
+    """Run every loop once, and return the cycles of its two programs. A loop that is illegal here gets NaN."""
     (hart,), refused = team.harts, []
     while team.next < team.programs:
         try:
@@ -115,10 +126,10 @@ def _run(connection: Connection, team: Team, loops: list[Loop], seconds: float) 
             raise KernelTimeout(f"calibration did not finish in {seconds:g} s. Raise `timeout`.") from None
         if team.trapped:
             number = hart.first // 2
-            if hart.cause != ILLEGAL_INSTRUCTION or loops[number].mnemonic in (EMPTY, ROUND_TRIP, *WHOLE_REGISTERS):
+            if hart.cause != ILLEGAL_INSTRUCTION or loops[number].mnemonic in _SPECIAL:
                 raise ToolError(f"timing {loops[number].mnemonic} trapped with mcause {hart.cause}")
             refused.append(number)
-            hart.state, team.next = IDLE, 2 * number + 2
+            hart.state, team.next = IDLE, 2 * (number + 1)  # go on with the next loop
     counted = np.zeros(team.programs, np.uint64)
     connection.read(team.timings, counted.data.cast("B"))
     timings = counted.astype(np.float64).reshape(-1, 2)

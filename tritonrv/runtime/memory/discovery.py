@@ -15,22 +15,27 @@ from tritonrv.compiler.ir.interpreter import Array
 from tritonrv.runtime.request import Extent
 
 _CONTAINERS = (list, tuple, dict)
+_LONGEST_CONTAINER = 1000  # the quick search of the callers' variables passes over containers of this length or more
 
 
 def addresses_in(words: Array, known: Sequence[Extent]) -> Array:
-    """Those of the 64-bit words that point into this process's memory, but into no known extent."""
+    """Return those of the 64-bit words that point into this process's memory, but into no known extent."""
     with open("/proc/self/maps", "rb") as maps:
         edges = np.array([int(edge, 16) for line in maps for edge in line.split()[0].split(b"-")], np.uint64)
-    words = np.unique(words[np.searchsorted(edges, words, side="right") % 2 == 1])
+    # The edges are the start and the end of each mapping in turn, so a mapped address has an odd number before it.
+    is_mapped = np.searchsorted(edges, words, side="right") % 2 == 1
+    words = np.unique(words[is_mapped])
     for extent in known:
         words = words[(words < extent.start) | (words >= extent.end)]
     return words
 
 
 def tensors_at(addresses: Array) -> list[Extent]:
-    """The live tensors that hold any of these addresses, which are sorted."""
+    """Return the live tensors that hold any of these addresses, which must be sorted."""
+    if not len(addresses):
+        return []
     found = []
-    for extent in live_extents() if len(addresses) else ():
+    for extent in live_extents():
         low, high = np.searchsorted(addresses, np.array([extent.start, extent.end], np.uint64))
         if low < high:
             found.append(extent)
@@ -41,7 +46,10 @@ def tensors_at(addresses: Array) -> list[Extent]:
 
 
 def live_extents() -> Iterator[Extent]:
-    """The callers' variables first, since that is quick and nearly always enough."""
+    """Yield the memory of each live array and tensor, perhaps more than once.
+
+    The callers' variables come first, since looking there is quick and nearly always enough.
+    """
     variables: list[object] = []
     frame: Any = sys._getframe()
     while frame:
@@ -55,6 +63,11 @@ def live_extents() -> Iterator[Extent]:
 
 
 def _extents_among(objects: Iterable[Any], into_tracked: bool = True, depth: int = 3) -> Iterator[Extent]:
+    """Yield the memory of the arrays and tensors among the objects, and inside those that are containers.
+
+    Without `into_tracked`, it doesn't open the containers that the garbage collector lists, since the caller goes
+    through those itself.
+    """
     tensor = getattr(sys.modules.get("torch"), "Tensor", np.ndarray)
     for item in objects:
         kind = type(item)
@@ -62,8 +75,10 @@ def _extents_among(objects: Iterable[Any], into_tracked: bool = True, depth: int
             yield from _array_extent(item)
         elif issubclass(kind, tensor):
             yield from _tensor_extent(item)
-        elif kind in _CONTAINERS and depth and (len(item) < 1000 if into_tracked else not gc.is_tracked(item)):
-            yield from _extents_among(gc.get_referents(item), into_tracked, depth - 1)
+        elif kind in _CONTAINERS and depth:
+            should_open = len(item) < _LONGEST_CONTAINER if into_tracked else not gc.is_tracked(item)
+            if should_open:
+                yield from _extents_among(gc.get_referents(item), into_tracked, depth - 1)
 
 
 def _array_extent(array: Array) -> Iterator[Extent]:

@@ -11,12 +11,24 @@ import numpy as np
 from tritonrv.compiler.ir.interpreter import Array
 from tritonrv.machine.board import PAGE
 
-SV39, SV48 = 3, 4  # levels
-READ, WRITE, EXECUTE = 2, 4, 8
-_VALID = 1
-_LEAF = _VALID | 16 | 64 | 128  # for user mode, and already accessed and dirty
-_ENTRIES = 512
-REGION_BYTES = 24
+SV39, SV48 = 3, 4  # their levels of page tables
+_SATP_MODES = {SV39: 8, SV48: 9}
+_SATP_MODE_SHIFT = 60
+
+# The bits of a page table entry.
+_VALID = 1 << 0
+READ = 1 << 1
+WRITE = 1 << 2
+EXECUTE = 1 << 3
+_USER = 1 << 4
+_ACCESSED = 1 << 6
+_DIRTY = 1 << 7
+_FRAME_SHIFT = 10  # the physical page number lies above the flags
+_LEAF = _VALID | _USER | _ACCESSED | _DIRTY
+
+_INDEX_BITS = 9  # each level takes this many bits of a virtual page number
+_ENTRIES = 1 << _INDEX_BITS
+REGION_BYTES = 3 * 8  # the size of a `struct region`
 
 
 @dataclass(frozen=True)
@@ -30,17 +42,21 @@ class Span:
 
 
 def page_tables(spans: Iterable[Span], levels: int, address: int) -> tuple[Array, int]:
-    """The bytes of the tables, to stand at this physical address, and the value of `satp` that selects them."""
-    tables = [np.zeros(_ENTRIES, np.uint64)]
+    """Return the bytes of the tables, which must go at this physical address, and the `satp` that selects them."""
+    tables = [np.zeros(_ENTRIES, np.uint64)]  # each fills one page, and the root is first
+    root_frame = address // PAGE
 
     def leaf_table(page: int) -> Array:
+        """Walk down to the table that maps this virtual page, and add those that are missing on the way."""
         table = tables[0]
         for level in range(levels - 1, 0, -1):
-            slot = (page >> 9 * level) % _ENTRIES
+            slot = (page >> (_INDEX_BITS * level)) % _ENTRIES
             if not table[slot]:
-                table[slot] = (address // PAGE + len(tables)) << 10 | _VALID
+                new_frame = root_frame + len(tables)
+                table[slot] = (new_frame << _FRAME_SHIFT) | _VALID
                 tables.append(np.zeros(_ENTRIES, np.uint64))
-            table = tables[(int(table[slot]) >> 10) - address // PAGE]
+            child_frame = int(table[slot]) >> _FRAME_SHIFT
+            table = tables[child_frame - root_frame]
         return table
 
     for span in spans:
@@ -50,13 +66,14 @@ def page_tables(spans: Iterable[Span], levels: int, address: int) -> tuple[Array
             slot = page % _ENTRIES
             count = min(pages - done, _ENTRIES - slot)
             frames = np.arange(frame, frame + count, dtype=np.uint64)
-            leaf_table(page)[slot : slot + count] = frames << 10 | _LEAF | span.rights
+            leaf_table(page)[slot : slot + count] = (frames << _FRAME_SHIFT) | _LEAF | span.rights
             done += count
-    return np.concatenate(tables).view(np.uint8), (levels + 5) << 60 | address // PAGE
+    satp = (_SATP_MODES[levels] << _SATP_MODE_SHIFT) | root_frame
+    return np.concatenate(tables).view(np.uint8), satp
 
 
 def region_table(spans: Iterable[Span]) -> Array:
-    """The bytes of the `struct region`s of templates/linux/memory.h.j2."""
+    """Return the spans as the `struct region`s of templates/linux/memory.h.j2, with an entry of zeros at the end."""
     # PROT_READ, PROT_WRITE and PROT_EXEC are a page table entry's bits, one place lower.
     regions = [(span.physical, span.size, span.rights >> 1) for span in spans]
     return np.array([*regions, (0, 0, 0)], np.uint64).reshape(-1).view(np.uint8)

@@ -17,7 +17,10 @@ from tritonrv.runtime.pointers import PointerUse
 from tritonrv.runtime.request import Argument, Extent
 
 Contents = list[Array]  # the bytes of each block
-_PIECE = 1 << 20
+_Groups = tuple[tuple[int, ...], ...]  # of arguments, by their indices
+
+_PIECE = 1 << 20  # how many elements are compared at a time, so that the temporary arrays stay small
+_ALWAYS_FITS = 64 << 20  # for arguments up to this size, the host's free memory is not checked
 _COPIES = 3  # the snapshot, the image made from it, and the simulator's memory
 
 
@@ -27,7 +30,7 @@ class Buffer:
 
     argument: Argument
     extent: Extent
-    index: int | None  # among the arguments
+    index: int | None  # its position among the arguments, or None if it is not one
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Block:
 
 
 def host_bytes(start: int, size: int) -> Array:
+    """Return an array that is a view of this process's memory."""
     if not size:
         return np.empty(0, np.uint8)
     # A ctypes array type for each size would never be freed, so there is one, longer than any tensor.
@@ -72,26 +76,31 @@ class Snapshot:
         _refuse_if_too_large(self.blocks, most_bytes)
         self.before: Contents = [host_bytes(block.start, block.size).copy() for block in self.blocks]
 
-    def aliases(self) -> tuple[tuple[tuple[int, ...], ...], tuple[tuple[int, ...], ...]]:
-        """The groups of arguments that share memory, and those that hold the very same address."""
-        overlapping = [sorted(b.index for b in block.buffers if b.index is not None) for block in self.blocks]
-        identical: dict[tuple[int, float], list[int]] = {}
-        for group in overlapping:
-            for index in group:
-                identical.setdefault((group[0], self.arguments[index].value), []).append(index)
+    def aliases(self) -> tuple[_Groups, _Groups]:
+        """Return the groups of arguments that share memory, and the groups that hold the very same address."""
+        overlapping: list[list[int]] = []
+        identical: list[list[int]] = []
+        for block in self.blocks:
+            indices = sorted(buffer.index for buffer in block.buffers if buffer.index is not None)
+            by_address: dict[float, list[int]] = {}
+            for index in indices:
+                by_address.setdefault(self.arguments[index].value, []).append(index)
+            overlapping.append(indices)
+            identical += by_address.values()
 
-        def shared(groups: Sequence[list[int]]) -> tuple[tuple[int, ...], ...]:
+        def of_two_or_more(groups: list[list[int]]) -> _Groups:
             return tuple(sorted(tuple(group) for group in groups if len(group) > 1))
 
-        return shared(overlapping), shared(list(identical.values()))
+        return of_two_or_more(overlapping), of_two_or_more(identical)
 
     def write_back(self, after: Contents) -> None:
-        """Only elements that changed, since another thread may be working on the rest of a tensor."""
+        """Copy to the host only the elements that changed, since another thread may be working on the rest."""
         for block, old, new in zip(self.blocks, self.before, after, strict=True):
             sizes = {buffer.extent: buffer.argument.dtype.size for buffer in block.buffers if buffer.extent.writable}
             for extent, size in sizes.items():
                 parts = host_bytes(extent.start, extent.size), block.part(old, extent), block.part(new, extent)
-                host, was, now = (part.view(f"u{1 if extent.size % size else size}") for part in parts)
+                unit = size if extent.size % size == 0 else 1
+                host, was, now = (part.view(f"u{unit}") for part in parts)
                 for at in range(0, len(host), _PIECE):
                     piece = slice(at, at + _PIECE)
                     np.copyto(host[piece], now[piece], where=was[piece] != now[piece])
@@ -101,7 +110,7 @@ def _refuse_if_too_large(blocks: list[Block], most_bytes: int) -> None:
     size = sum(block.size for block in blocks)
     if size > most_bytes:
         limit = f"the board has {most_bytes:,}"
-    elif size > 64 << 20 and _COPIES * size > (free := _free_memory()):
+    elif size > _ALWAYS_FITS and _COPIES * size > (free := _free_memory()):
         limit = f"this computer has {free:,} free for {_COPIES} copies of them"
     else:
         return
@@ -118,23 +127,23 @@ def _free_memory() -> int:
 
 
 def _sized(extent: Extent) -> Extent:
-    """An object that has only an address gets the extent of the tensor that holds it."""
+    """Return the extent itself or, for an object that has only an address, that of the tensor which holds it."""
     if extent.size or not extent.start or isinstance(extent.owner, np.ndarray):
         return extent
     return next(iter(tensors_at(np.array([extent.start], np.uint64))), extent)
 
 
 def _reached(arguments: Sequence[Argument], buffers: list[Buffer]) -> list[Buffer]:
-    """Tensors whose addresses stand in integer arguments or integer buffers, and so on from those."""
+    """Find the tensors whose addresses are in integer arguments or integer buffers, and in those tensors in turn."""
 
     def words_of(extent: Extent) -> Array:
         skip = min(-extent.start % 8, extent.size)
         return host_bytes(extent.start + skip, (extent.size - skip) // 8 * 8).view(np.uint64)
 
-    scalars = [
-        int(a.value) % 2**64 for a in arguments if a.extent is None and a.dtype.bits == 64 and not a.dtype.is_float
-    ]
-    unread = [np.array(scalars, np.uint64), *(words_of(b.extent) for b in buffers if not b.argument.dtype.is_float)]
+    scalars = [argument for argument in arguments if argument.extent is None]
+    integers = [int(each.value) % 2**64 for each in scalars if each.dtype.bits == 64 and not each.dtype.is_float]
+    unread = [np.array(integers, np.uint64)]
+    unread += [words_of(buffer.extent) for buffer in buffers if not buffer.argument.dtype.is_float]
     reached: list[Buffer] = []
     while unread:
         known = [buffer.extent for buffer in (*buffers, *reached)]
@@ -147,6 +156,7 @@ def _reached(arguments: Sequence[Argument], buffers: list[Buffer]) -> list[Buffe
 
 
 def _merge(buffers: list[Buffer]) -> list[Block]:
+    """Join the buffers that overlap into blocks, in the order of their addresses."""
     blocks: list[Block] = []
     for buffer in sorted(buffers, key=lambda buffer: buffer.extent.start):
         extent, last = buffer.extent, blocks[-1] if blocks else None
