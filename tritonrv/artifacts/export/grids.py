@@ -1,4 +1,4 @@
-"""A grid that is written in terms of a kernel's parameters, such as `cdiv(n, BLOCK), 1, 1`, as C."""
+"""Translating a grid that is written in terms of a kernel's parameters, such as `cdiv(n, BLOCK), 1, 1`, to C."""
 
 import ast
 from collections.abc import Mapping
@@ -10,14 +10,14 @@ from tritonrv.machine.files import suggest
 _OPERATORS = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide", ast.FloorDiv: "divide",
               ast.Mod: "remainder"}  # fmt: skip
 _FUNCTIONS = ("cdiv", "min", "max")
-_LONGEST = 1000
+_LONGEST_TEXT = 1000
 
 
 def grid_in_c(text: str, known: Mapping[str, str]) -> list[str]:
-    """Three expressions. `known` has the C for each name that the grid may use."""
+    """Return a C expression for each of the three axes. `known` has the C for each name that the grid may use."""
 
     def refusal(what: str) -> Error:
-        return Error(f"the grid `{text[:_LONGEST]}` {what}")
+        return Error(f"the grid `{text[:_LONGEST_TEXT]}` {what}")
 
     def translate(node: ast.expr) -> str:
         match node:
@@ -33,11 +33,18 @@ def grid_in_c(text: str, known: Mapping[str, str]) -> list[str]:
                 return f"GRID({name}, {translate(left)}, {translate(right)})"
         raise refusal(f"has `{ast.unparse(node)}`, but may only have integers, + - * / %, {', '.join(_FUNCTIONS)}")
 
-    try:
-        tree = ast.parse(text.strip(), mode="eval").body if len(text) <= _LONGEST else None
-    except (SyntaxError, ValueError, MemoryError):
-        tree = None
-    axes = tree.elts if isinstance(tree, ast.Tuple) else [tree] if tree else []
+    axes = _parse_axes(text)
     if not 1 <= len(axes) <= 3:
         raise refusal("must be one to three expressions, such as `cdiv(n, 1024), 1, 1`")
     return [*map(translate, axes), "1", "1"][:3]
+
+
+def _parse_axes(text: str) -> list[ast.expr]:
+    """Return the expressions between the commas, or none if the text is too long or is not Python."""
+    if len(text) > _LONGEST_TEXT:
+        return []
+    try:
+        tree = ast.parse(text.strip(), mode="eval").body
+    except (SyntaxError, ValueError, MemoryError):
+        return []
+    return tree.elts if isinstance(tree, ast.Tuple) else [tree]

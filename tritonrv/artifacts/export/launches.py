@@ -8,18 +8,22 @@ from tritonrv.artifacts.standalone import Recorded
 
 
 def exports_for_launches(launches: Iterable[Recorded], script_name: str, grid: str | None) -> list[Export]:
-    """Return one export for each different code. A kernel's second form is called NAME_2, and so on."""
-    distinct, seen = dict[object, Export](), Counter[str]()
+    """Return one export for each distinct compiled kernel. A kernel's second variant is called NAME_2, and so on."""
+    exports: dict[object, Export] = {}
+    variants: Counter[str] = Counter()
     for launch in launches:
         job = launch.job
         key = (job.program.ttir, job.options)
-        if key not in distinct:
-            given = job.snapshot.arguments
-            parameters = [Parameter(each.name, each.dtype, each.signed, each.extent is not None) for each in given]
-            values = "".join(f", {each.name} = {each.value}" for each in given if each.extent is None)
-            origin = f"a launch in {script_name} with the grid {job.grid}{values}. "
-            origin += "Its constexprs, and any argument that was 1, are built in."
-            seen[job.kernel.name] += 1
-            numbered = job.kernel.name + (f"_{seen[job.kernel.name]}" if seen[job.kernel.name] > 1 else "")
-            distinct[key] = Export(numbered, job.program, parameters, job.options, origin, grid)
-    return list(distinct.values())
+        if key in exports:
+            continue
+        given = job.snapshot.arguments
+        parameters = [Parameter(each.name, each.dtype, each.signed, each.extent is not None) for each in given]
+        scalars = "".join(f", {each.name} = {each.value}" for each in given if each.extent is None)
+        origin = f"a launch in {script_name} with the grid {job.grid}{scalars}. "
+        origin += "Its constexprs, and any argument that was 1, are built in."
+        name = job.kernel.name
+        variants[name] += 1
+        if variants[name] > 1:
+            name = f"{name}_{variants[name]}"
+        exports[key] = Export(name, job.program, parameters, job.options, origin, grid)
+    return list(exports.values())

@@ -11,18 +11,19 @@ explicit export extern false float friend goto inline int linux long mutable nam
 operator or_eq private protected public register reinterpret_cast requires restrict short signed sizeof static
 static_assert static_cast struct switch template this thread_local throw true typedef typeid typename typeof
 typeof_unqual union unix unsigned using virtual void volatile xor xor_eq NULL"""
-# With what <stdint.h> may define.
+# The keywords are reserved, and so is any name that <stdint.h> may define.
 _RESERVED = re.compile("|".join(_KEYWORDS.split()) + r"|\w+_t|[A-Z0-9_]+_(MIN|MAX|WIDTH|C)")
 
 
 def c_name(text: str) -> str:
-    """An identifier that starts with a letter. A letter outside ASCII is spelt by its number."""
-    spelt = re.sub(r"[^\0-\x7f]", lambda letter: f"u{ord(letter[0]):04x}", text)
-    return re.sub(r"^(?![A-Za-z])", "x_", re.sub(r"\W", "_", spelt.replace("]", "")))
+    """Make an identifier that starts with a letter. A character outside ASCII is spelt by its number."""
+    in_ascii = re.sub(r"[^\0-\x7f]", lambda letter: f"u{ord(letter[0]):04x}", text)
+    name = re.sub(r"\W", "_", in_ascii.replace("]", ""))  # `shape[1]` becomes `shape_1`
+    return name if name[:1].isalpha() else f"x_{name}"
 
 
 def parameter_names(names: Iterable[str], taken: Iterable[str]) -> list[str]:
-    """Each as near to the user's as it can be, without meeting a keyword, another, or one that is taken."""
+    """Return the names for C, adding underscores to any that is reserved, taken, or the same as an earlier one."""
     used, chosen = set(taken), []
     for name in map(c_name, names):
         while name in used or _RESERVED.fullmatch(name):
@@ -33,6 +34,8 @@ def parameter_names(names: Iterable[str], taken: Iterable[str]) -> list[str]:
 
 
 def c_type(dtype: DType, signed: bool) -> str:
-    """A float that C lacks is passed as its bits, and an i1 as a byte."""
-    signed = signed and not dtype.is_float and dtype.bits > 1
-    return {F32: "float", F64: "double"}.get(dtype, f"{'' if signed else 'u'}int{8 * dtype.size}_t")
+    """Return the C type. A float that C lacks is passed as its bits, and an i1 as a byte."""
+    if dtype in (F32, F64):
+        return "float" if dtype == F32 else "double"
+    is_signed = signed and not dtype.is_float and dtype.bits > 1
+    return f"{'int' if is_signed else 'uint'}{8 * dtype.size}_t"

@@ -15,7 +15,7 @@ from tritonrv.runtime.reference import reference_for
 from tritonrv.runtime.settings import DEFAULT_TIMEOUT
 
 TIMED_RUNS = 10
-MOST_DATA = 1 << 30  # the harness reaches its tables, which lie beyond, with 32-bit offsets
+MOST_DATA = 1 << 30  # the tables lie beyond the data, and the harness reaches them with 32-bit offsets
 _FILES = {"standalone/program.c": ".c", "standalone/tables.c": ".tables.c", "start.S": ".start.S", "link.ld": ".ld"}
 
 
@@ -23,7 +23,7 @@ _FILES = {"standalone/program.c": ".c", "standalone/tables.c": ".tables.c", "sta
 class Built:
     name: str
     note: Note
-    files: dict[str, bytes]  # by what follows the name: ".elf", ".ll", ".s", and the harness's sources
+    files: dict[str, bytes]  # by suffix: ".elf", ".ll", ".s", and the harness's sources
 
     def write(self, folder: Path) -> Path:
         """Write every file or none, and give the ELF's path."""
@@ -32,7 +32,10 @@ class Built:
 
 
 def build_standalone_elf(recorded: Recorded, rtol: float | None = None, atol: float | None = None) -> Built:
-    """The tolerances apply to floats. Each has a default by the output's type and scale."""
+    """Build an ELF that makes the launch, and compares its outputs with the interpreter's.
+
+    The tolerances apply to floats. Each has a default that depends on the output's type and scale.
+    """
     for name, tolerance in (("rtol", rtol), ("atol", atol)):
         if tolerance is not None and not tolerance >= 0:
             raise Error(f"`{name}` must be 0 or more, not {tolerance}")
@@ -43,9 +46,11 @@ def build_standalone_elf(recorded: Recorded, rtol: float | None = None, atol: fl
         reference, known_fault = None, str(fault)
     layout = job.lay_out(board, binary.code)
     tables = Tables(job, layout, reference)
-    tables_address = layout.image_start + len(tables.data) + -len(tables.data) % PAGE
+    padding = -len(tables.data) % PAGE
+    tables_address = layout.image_start + len(tables.data) + padding
     ram_bytes = tables_address + HARNESS_BYTES - board.ram_start
-    if ram_bytes > (room := min(board.ram_size, MOST_DATA)):
+    room = min(board.ram_size, MOST_DATA)
+    if ram_bytes > room:
         raise Error(
             f"{recorded.name}.elf needs {ram_bytes:,} bytes for its inputs and expected outputs, "
             f"but an ELF for the board {board.name} may have {room:,}"

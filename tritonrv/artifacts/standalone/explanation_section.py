@@ -9,7 +9,7 @@ import struct
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from elftools.elf.elffile import ELFFile
 
@@ -21,7 +21,22 @@ T = TypeVar("T")
 _SECTION = ".tritonrv.explanation"
 _VERSION = 1
 _SECTION_HEADER = struct.Struct("<2I4Q2I2Q")
-_PROGBITS = 1
+_SHT_PROGBITS = 1
+# Where the ELF's header keeps the offset of the section headers, their number, and the index of the one with the names.
+_E_SHOFF, _E_SHNUM, _E_SHSTRNDX = 0x28, 0x3C, 0x3E
+
+
+class _SectionHeader(NamedTuple):
+    name: int  # an offset into the table of names
+    type: int
+    flags: int = 0
+    address: int = 0
+    offset: int = 0
+    size: int = 0
+    link: int = 0
+    info: int = 0
+    alignment: int = 1
+    entry_size: int = 0
 
 
 def with_explanation(elf: bytes, fields: Mapping[str, Any]) -> bytes:
@@ -32,7 +47,8 @@ def with_explanation(elf: bytes, fields: Mapping[str, Any]) -> bytes:
 
 def read_explanation(path: Path, parse: Callable[[dict[str, Any]], T]) -> T:
     """Return what `parse` makes of the section's fields. Fields that it can't take count as damage to the file."""
-    section = ELFFile(io.BytesIO(read_elf(path)[0])).get_section_by_name(_SECTION)
+    elf, _ = read_elf(path)
+    section = ELFFile(io.BytesIO(elf)).get_section_by_name(_SECTION)
     if not section:
         raise Error(f"{path} has no {_SECTION} section. Was it stripped?")
     try:
@@ -46,15 +62,19 @@ def read_explanation(path: Path, parse: Callable[[dict[str, Any]], T]) -> T:
 
 def _with_section(elf: bytes, data: bytes) -> bytes:
     """Append the data, a longer table of names and a longer table of sections, and point the ELF's header there."""
-    (table_at,), (count, names_index) = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<2H", elf, 0x3C)
-    table = elf[table_at : table_at + count * _SECTION_HEADER.size]
-    headers = [list(header) for header in _SECTION_HEADER.iter_unpack(table)]
-    names_at, names_size = headers[names_index][4:6]
-    names = elf[names_at : names_at + names_size] + _SECTION.encode() + b"\0"
-    headers[names_index][4:6] = len(elf) + len(data), len(names)
-    headers.append([names_size, _PROGBITS, 0, 0, len(elf), len(data), 0, 0, 1, 0])
+    (table_offset,) = struct.unpack_from("<Q", elf, _E_SHOFF)
+    (count,) = struct.unpack_from("<H", elf, _E_SHNUM)
+    (names_index,) = struct.unpack_from("<H", elf, _E_SHSTRNDX)
+    table = elf[table_offset : table_offset + count * _SECTION_HEADER.size]
+    headers = [_SectionHeader(*fields) for fields in _SECTION_HEADER.iter_unpack(table)]
+
+    old_names = headers[names_index]
+    names = elf[old_names.offset : old_names.offset + old_names.size] + _SECTION.encode() + b"\0"
+    headers[names_index] = old_names._replace(offset=len(elf) + len(data), size=len(names))
+    headers.append(_SectionHeader(name=old_names.size, type=_SHT_PROGBITS, offset=len(elf), size=len(data)))
+
     longer = bytearray(elf + data + names)
     longer += bytes(-len(longer) % 8)
-    struct.pack_into("<Q", longer, 0x28, len(longer))
-    struct.pack_into("<H", longer, 0x3C, len(headers))
+    struct.pack_into("<Q", longer, _E_SHOFF, len(longer))
+    struct.pack_into("<H", longer, _E_SHNUM, len(headers))
     return bytes(longer) + b"".join(_SECTION_HEADER.pack(*header) for header in headers)

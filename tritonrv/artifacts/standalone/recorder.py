@@ -14,20 +14,22 @@ from tritonrv.runtime.job import Job
 from tritonrv.runtime.launch import Launch
 from tritonrv.runtime.settings import Choices, settings_for_build
 
+_LONGEST_NAME = 60
+
 
 @dataclass(frozen=True)
 class Recorded:
-    name: str  # fit for a file: the kernel's, then NAME.2 and so on for its further variants
+    name: str  # the kernel's name, made fit for a file; its further variants are NAME.2 and so on
     job: Job  # compiled for the board
     board: Board
     timeout: float
 
 
 class Recorder(Device):
-    """Launches also run, on a simulator, so that the script can go on. One that faults is recorded all the same.
+    """Records launches, and also runs them on a simulator so that the script can go on.
 
-    Of launches with the same code, grid, scalars and sizes, only the first is kept. `kernel` keeps only those of that
-    name, and `launch` only that one of them, counting from 1.
+    A launch that faults is recorded all the same. Of launches with the same code, grid, scalars and sizes, only the
+    first is kept. `kernel` keeps only the launches of that name, and `launch` only that one of them, counting from 1.
     """
 
     def __init__(self, kernel: str | None = None, launch: int | None = None, **choices: Unpack[Choices]) -> None:
@@ -55,11 +57,14 @@ class Recorder(Device):
         number = self.seen[self._kernel] if self._kernel else self.seen.total()
         if self._kernel not in (None, job.kernel.name) or self._number not in (None, number):
             return
-        name = re.sub(r"[^\w-]", "_", job.kernel.name)[:60] or "kernel"
-        shapes = tuple(repr(a.value) if a.extent is None else a.extent.size for a in job.snapshot.arguments)
-        variant, variants = (job.program.ttir, job.options, job.grid, shapes), self._variants.setdefault(name, set())
-        if variant not in variants:
-            variants.add(variant)
-            job = job.compiled_for(self._target)
-            name += f".{len(variants)}" if len(variants) > 1 else ""
-            self.recorded.append(Recorded(name, job, self._board, self.settings.timeout))
+        name = re.sub(r"[^\w-]", "_", job.kernel.name)[:_LONGEST_NAME] or "kernel"
+        arguments = job.snapshot.arguments
+        scalars_and_sizes = tuple(repr(each.value) if each.extent is None else each.extent.size for each in arguments)
+        variant = (job.program.ttir, job.options, job.grid, scalars_and_sizes)
+        variants = self._variants.setdefault(name, set())
+        if variant in variants:
+            return
+        variants.add(variant)
+        if len(variants) > 1:
+            name = f"{name}.{len(variants)}"
+        self.recorded.append(Recorded(name, job.compiled_for(self._target), self._board, self.settings.timeout))

@@ -22,9 +22,9 @@ _RUN = re.compile(
 @dataclass(frozen=True)
 class Verdict:
     note: Note
-    runner: str  # its version
+    runner: str  # the runner's version
     passed: bool
-    console: str  # the end of it, if it is very long
+    console: str  # what the program printed, or the end of that if it is very long
     instructions: int | None  # the median of the timed runs, if it got that far
     cycles: int | None  # None on a simulator
 
@@ -38,7 +38,7 @@ def run_elf(
     gdb: str | None = None,
     ssh: str | None = None,
 ) -> Verdict:
-    """Run it with the settings in its note. `show` gets the console's text as it comes."""
+    """Run an ELF with the settings in its note. `show` gets the console's text as it comes."""
     elf, note = read_elf(path)
     target, seconds = note.target, read_timeout(timeout)
     if (vlen := read_choice("vlen", vlen)) is not None:
@@ -63,11 +63,13 @@ def run_elf(
     passed, instructions, cycles = read_console(console, status, has_console=board.console is not None)
     if not (board.linux or chosen.counts_instructions(board)):
         instructions = None
-    return Verdict(note, chosen.version, passed, console, instructions, cycles if chosen.counts_cycles(board) else None)
+    if not chosen.counts_cycles(board):
+        cycles = None
+    return Verdict(note, chosen.version, passed, console, instructions, cycles)
 
 
 def read_console(console: str, status: int, has_console: bool = True) -> tuple[bool, int | None, int | None]:
-    """Whether it passed, and the median counts. The exit status and the last line must agree."""
+    """Return whether the program passed, and its median counts. The exit status and the last line must agree."""
     last = console.rstrip("\n").rpartition("\n")[2]
     if status not in (0, 1) or (has_console and last != ("FAIL" if status else "PASS")):
         raise ToolError(f"the program ended with status {status} and no verdict; its last line was {last[:200]!r}")

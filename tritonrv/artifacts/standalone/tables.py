@@ -1,7 +1,8 @@
 """A launch as the tables of templates/standalone/launch.h.j2, and the bytes that they point into."""
 
-import math
+import sys
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -15,11 +16,29 @@ from tritonrv.runtime.pointers import parameters_behind
 from tritonrv.runtime.reference import Output, Reference
 
 Row = dict[str, object]
-_View = tuple[list[int], list[list[int]]]  # the addresses that the harts share, and those of each
+
+
+class _HartAddresses(NamedTuple):
+    scratch: int
+    stack_bottom: int
+    stack_top: int
+
+
+class _View(NamedTuple):
+    """The addresses that the kernel is given in one kind of run. It is `struct view` in the template."""
+
+    satp: int
+    entry_offset: int  # how far the code's virtual address is from its physical one
+    slots: int
+    grid: int
+    harts: list[_HartAddresses]
 
 
 class Tables:
-    """`data` goes at the layout's `image_start`: the image, and after it the copies that the harness reads."""
+    """Describes a launch for the templates, in `values`.
+
+    `data` goes at the layout's `image_start`. It holds the image, and after it the copies that the harness reads.
+    """
 
     def __init__(self, job: Job, layout: Layout, reference: Reference | None) -> None:
         self._job, self._layout = job, layout
@@ -42,6 +61,7 @@ class Tables:
         self.values["types"] = [describe_type(*key) for key in self._types]
 
     def _type(self, dtype: DType, signed: bool) -> int:
+        """Return the type's index in the table of types, and add it if it is new."""
         return self._types.setdefault((dtype, signed), len(self._types))
 
     def _append(self, data: Array | bytes) -> int:
@@ -52,6 +72,7 @@ class Tables:
         return address
 
     def _copy(self, offset: int, data: Array | bytes) -> Row:
+        """Save a copy of the data that belongs at this offset in the image, and return its `struct copy`."""
         return {"address": self._layout.image_start + offset, "saved": self._append(data), "bytes": len(data)}
 
     def _input(self, offset: int, size: int) -> Row:
@@ -59,23 +80,24 @@ class Tables:
         return self._copy(start, bytes(self.data[start : offset + size]))
 
     def _guarded_view(self) -> _View:
+        """Return the addresses for the warm-up, which runs behind guard pages."""
         layout = self._layout
-        moved = (layout.code.virtual - layout.code.physical) % 2**64
-        harts = [[memory.scratch_address, memory.stack.virtual, memory.stack_top] for memory in layout.harts]
-        return [layout.satp, moved, layout.slots_address, layout.grid_address], harts
+        entry_offset = (layout.code.virtual - layout.code.physical) % 2**64
+        harts = [_HartAddresses(hart.scratch_address, hart.stack.virtual, hart.stack_top) for hart in layout.harts]
+        return _View(layout.satp, entry_offset, layout.slots_address, layout.grid_address, harts)
 
     def _timed_view(self) -> _View:
-        """With physical addresses, unless the kernel needs those of the host."""
+        """Return the addresses for the timed runs. They are physical, unless the kernel needs those of the host."""
         layout = self._layout
         if layout.at_host_addresses:
             return self._guarded_view()
         grid = self._append(layout.slots([layout.image_start + offset for offset in layout.offsets]))
         slots = grid + layout.slots_address - layout.grid_address
         harts = []
-        for memory in layout.harts:
-            scratch = memory.scratch_address - memory.scratch.virtual + memory.scratch.physical
-            harts.append([scratch, memory.stack.physical, memory.stack.physical + layout.board.stack_bytes])
-        return [0, 0, slots, grid], harts
+        for hart in layout.harts:
+            scratch = hart.scratch_address - hart.scratch.virtual + hart.scratch.physical
+            harts.append(_HartAddresses(scratch, hart.stack.physical, hart.stack.physical + layout.board.stack_bytes))
+        return _View(satp=0, entry_offset=0, slots=slots, grid=grid, harts=harts)
 
     def _buffers(self) -> Iterator[Row]:
         kernel, is_untraceable = self._job.kernel, self._job.program.pointers.makes_pointers
@@ -103,6 +125,7 @@ class Tables:
         }
 
     def _lines(self) -> Iterator[tuple[int, str]]:
+        """Yield each offset in the code at which the source line changes, with that line."""
         binary, last = self._job.binary, None
         for offset, instruction in zip(binary.offsets, binary.listing, strict=True):
             if instruction.loc and str(instruction.loc) != last:
@@ -113,7 +136,7 @@ class Tables:
         printed = [
             {
                 "type": self._type(type_.dtype, signed),
-                "hex_digits": 1 if type_.dtype is PTR else site.hex * max(type_.dtype.bits // 4, 1),
+                "hex_digits": _hex_digits(type_.dtype, site.hex),
                 "shape": type_.shape,
             }
             for type_, signed in zip(site.types, site.signed, strict=False)
@@ -121,12 +144,20 @@ class Tables:
         return {"is_assert": site.kind == "assert", "source": str(site.loc), "text": site.text, "printed": printed}
 
 
+def _hex_digits(dtype: DType, in_hex: bool) -> int:
+    """Return the least number of hex digits with which a value is printed, or 0 if it is printed in decimal."""
+    if dtype is PTR:
+        return 1
+    return max(dtype.bits // 4, 1) if in_hex else 0
+
+
 def finite_literal(number: float) -> str:
-    return min(float(number), math.nextafter(math.inf, 0)).hex()
+    """Return an exact C literal for a tolerance. Infinity has none, so it becomes the largest double."""
+    return min(float(number), sys.float_info.max).hex()
 
 
 def describe_type(dtype: DType, signed: bool) -> Row:
-    """A `struct type` of templates/standalone/elements.h.j2."""
+    """Return the fields of a `struct type` of templates/standalone/descriptions.h.j2."""
     row: Row = {
         "name": dtype.name,
         "bytes": dtype.size,

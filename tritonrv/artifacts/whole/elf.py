@@ -1,9 +1,10 @@
-"""A model as one stand-alone ELF.
+"""A model as one stand-alone ELF. Its parts lie in RAM in this order:
 
 harness | kernels | constants, expected outputs | workspace | outputs | arguments | stack | tables
 """
 
 import sys
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,33 @@ from tritonrv.compiler.ir.interpreter import numpy_type
 from tritonrv.errors import Error
 from tritonrv.image.harness import HARNESS_BYTES, harness_sources, link_harness
 from tritonrv.image.note import Note
-from tritonrv.machine.board import PAGE
+from tritonrv.machine.board import PAGE, Board
 from tritonrv.runtime.reference import default_atol, default_rtol
 
 _FILES = {"whole/program.c": ".c", "start.S": ".start.S", "link.ld": ".ld"}
-_TABLE_BYTES_A_ROW = 128  # more than a step, or one of its arguments with a fill, takes
+_BYTES_PER_ROW = 128  # a bound on what the tables take for a step, or for one argument and its fill
+
+
+@dataclass(frozen=True)
+class _Addresses:
+    """Where the parts of the ELF lie in RAM."""
+
+    constants: int
+    workspace: int
+    outputs: list[int]
+    slots: int  # the arguments of the launch that is running
+    stack_top: int
+    tables: int
+    end: int
 
 
 def build_whole_elf(
     model: Model, name: str, rtol: float | None = None, atol: float | None = None
 ) -> tuple[dict[str, bytes], str]:
-    """The files, by suffix, and a line on what they hold. The tolerances apply to floats."""
+    """Build the ELF and its sources. Return them by suffix, with a line that says what they hold.
+
+    The tolerances apply to floats.
+    """
     board, target, tools = model.recording.board, model.recording.built_for, model.recording.settings.tools
     if board.linux:
         raise Error(f"a whole program is bare metal, but {board.name} runs Linux. Use `tritonrv export --whole`.")
@@ -37,21 +54,10 @@ def build_whole_elf(
     summary = tables.summary
     outputs = [_output(tables, output, rtol, atol) for output in model.outputs]
 
-    end = board.ram_start + HARNESS_BYTES
-
-    def take(size: int, alignment: int = 0) -> int:
-        nonlocal end
-        start = end + -end % alignment if alignment else aligned(end)
-        end = start + size
-        return start
-
-    take(sum(len(kernel.object) for kernel in tables.kernels) + PAGE)  # an object file is larger than its code
-    bases = [0, take(len(tables.constants), PAGE), take(tables.workspace_bytes)]
-    bases += [take(output.size) for output in model.outputs]
-    rows = [1 + len(step.job.snapshot.arguments) for step in model.steps]
-    slots, stack_top = take(8 * max(rows)), take(board.stack_bytes) + board.stack_bytes
-    tables_address = take(HARNESS_BYTES + _TABLE_BYTES_A_ROW * sum(rows), PAGE)
-    if (ram_bytes := end - board.ram_start) > (room := min(board.ram_size, MOST_DATA)):
+    addresses = _lay_out(tables, board)  # after the expected outputs have joined the constants
+    ram_bytes = addresses.end - board.ram_start
+    room = min(board.ram_size, MOST_DATA)
+    if ram_bytes > room:
         raise Error(f"{name}.elf needs {ram_bytes:,} bytes, but an ELF for {board.name} may have {room:,}: {summary}")
 
     versions = {"compiler": tools.compiler_version, "linker": tools.linker_version}
@@ -60,11 +66,11 @@ def build_whole_elf(
         board,
         title=f"{name}, for {target.name} ({target.isa}), by {tools.compiler_version}\n{summary}",
         note=Note(name, (), target, board, ram_bytes, versions).encode(),
-        image_address=bases[1],
-        tables_address=tables_address,
-        bases=bases,
-        slots=slots,
-        stack_top=stack_top,
+        image_address=addresses.constants,
+        tables_address=addresses.tables,
+        bases=[0, addresses.constants, addresses.workspace, *addresses.outputs],
+        slots=addresses.slots,
+        stack_top=addresses.stack_top,
         outputs=outputs,
         types=[output["type"] for output in outputs],
         **tables.values,
@@ -73,13 +79,34 @@ def build_whole_elf(
     return {".elf": elf} | {suffix: sources[file].encode() for file, suffix in _FILES.items()}, summary
 
 
+def _lay_out(tables: Tables, board: Board) -> _Addresses:
+    end = board.ram_start + HARNESS_BYTES
+
+    def take(size: int, on_new_page: bool = False) -> int:
+        nonlocal end
+        start = end + -end % PAGE if on_new_page else aligned(end)
+        end = start + size
+        return start
+
+    take(sum(len(kernel.object) for kernel in tables.kernels) + PAGE)  # an object file is larger than its code
+    constants = take(len(tables.constants), on_new_page=True)
+    workspace = take(tables.workspace_bytes)
+    outputs = [take(output.size) for output in tables.model.outputs]
+    rows = [1 + len(step.job.snapshot.arguments) for step in tables.model.steps]
+    slots = take(8 * max(rows))
+    stack_top = take(board.stack_bytes) + board.stack_bytes
+    tables_address = take(HARNESS_BYTES + _BYTES_PER_ROW * sum(rows), on_new_page=True)
+    return _Addresses(constants, workspace, outputs, slots, stack_top, tables_address, end)
+
+
 def warn_of_prints(tables: Tables) -> None:
     sites = (site for kernel in tables.kernels for site in kernel.compiled.sites if site.kind == "print")
-    for place in dict.fromkeys(site.loc for site in sites):
-        print(f"tritonrv: {place}: a whole program prints nothing from a kernel", file=sys.stderr)
+    for loc in dict.fromkeys(site.loc for site in sites):
+        print(f"tritonrv: {loc}: a whole program prints nothing from a kernel", file=sys.stderr)
 
 
 def _output(tables: Tables, output: Allocation, rtol: float | None, atol: float | None) -> dict[str, Any]:
+    """Describe an output for the template, and add its expected contents to the constants."""
     assert output.dtype
     dtype, count = output.dtype, output.size // output.dtype.size
     before, after = (data[: count * dtype.size].view(numpy_type(dtype)) for data in (output.given, output.data))
@@ -87,12 +114,14 @@ def _output(tables: Tables, output: Allocation, rtol: float | None, atol: float 
     if dtype.is_float:
         kernels = {step.job.program: step.job.kernel for step in tables.model.steps}.values()
         relative = default_rtol(dtype, kernels) if rtol is None else rtol
-        # Memory that is stored to in full may have held anything, even the very results.
-        absolute = default_atol(dtype, before if output.needs_given else np.zeros_like(after), after, relative)
+        # The scale comes from the elements that changed. But memory that is stored to in full may have held anything,
+        # even the very results, so it is compared with zeros.
+        baseline = before if output.needs_given else np.zeros_like(after)
+        absolute = default_atol(dtype, baseline, after, relative)
     return {
         "name": tables.model.names[output],
         "type": describe_type(dtype, output.argument.signed),
-        "expected": tables.constant(output.data)[1],
+        "expected": tables.constant(output.data).offset,
         "count": count,
         "rtol": finite_literal(relative),
         "atol": finite_literal(absolute if atol is None else atol),

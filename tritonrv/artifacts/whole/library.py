@@ -10,7 +10,7 @@ from tritonrv.artifacts.export.names import c_name, c_type
 from tritonrv.artifacts.whole.elf import warn_of_prints
 from tritonrv.artifacts.whole.model import Model
 from tritonrv.artifacts.whole.replay import Allocation
-from tritonrv.artifacts.whole.tables import Tables
+from tritonrv.artifacts.whole.tables import Fill, Tables
 from tritonrv.image.archive import static_library
 from tritonrv.image.harness import render
 from tritonrv.image.tools import Tools
@@ -20,7 +20,7 @@ _OWN_FRAME_BYTES = 256  # for the function's saved registers, beside its arrays
 
 
 def build_whole_library(model: Model, name: str) -> tuple[dict[str, bytes], str]:
-    """The files, by name, and a line on what they hold."""
+    """Build the library and the files that go with it. Return them by name, with a line on what they hold."""
     name, tools = c_name(name), model.recording.settings.tools
     tables = Tables(model, model.inputs, name)
     warn_of_prints(tables)
@@ -28,10 +28,11 @@ def build_whole_library(model: Model, name: str) -> tuple[dict[str, bytes], str]
         print(f"tritonrv: {warning}", file=sys.stderr)
     initial_state = [tables.first_contents(each.array) for each in model.state]  # these add to the constants
     replacements = [
-        (tables.place_of(each.label.address), tables.place_of(each.successor.address), each.label.dense_bytes)
+        Fill(tables.address_of(each.label.address), tables.address_of(each.successor.address), each.label.dense_bytes)
         for each in model.state
-        if each.successor
+        if each.successor and each.label.dense_bytes  # `check_successor` has made sure of the size
     ]
+    # The function keeps an array of one launch's arguments on its stack, and one of the parameters' addresses.
     words = max(len(step.job.snapshot.arguments) for step in model.steps) + len(tables.parameters)
     stack_bytes = max(kernel.stack_bytes for kernel in tables.kernels) + 8 * words + _OWN_FRAME_BYTES
     values = {
@@ -66,23 +67,34 @@ def build_whole_library(model: Model, name: str) -> tuple[dict[str, bytes], str]
 
 
 def _with_constants(tools: Tools, assembly: str, constants: bytearray) -> bytes:
-    """The assembler only makes room, because spelling out a model's weights would take it minutes."""
+    """Return an object file that holds the constants.
+
+    The assembler only makes room for them, because spelling out a model's weights would take it minutes.
+    """
     blank = tools.assemble(assembly, _ISA)
     start = ELFFile(io.BytesIO(blank)).get_section_by_name(".rodata")["sh_offset"]
     return blank[:start] + constants + blank[start + len(constants) :]
 
 
 def _parameter(model: Model, array: Allocation) -> dict[str, object]:
-    dtype, label = array.dtype or array.argument.dtype, model.labels.get(array)
-    changes = array.dtype or any(each.array is array for each in model.state)
-    role = "out" if array not in model.inputs else "inout" if changes else "in"
-    notes = [f"{array.size // dtype.size} of {dtype.name}"]
-    if label:
-        skipped = (label.address - array.start) // dtype.size
-        notes += [label.layout, *[f"starting at element {skipped}"] * bool(skipped)]
+    """Describe one of the function's parameters for the templates."""
+    dtype = array.dtype or array.argument.dtype
+    count = array.size // dtype.size
+    if array not in model.inputs:
+        role = "out"
+    elif array.dtype or any(each.array is array for each in model.state):
+        role = "inout"
+    else:
+        role = "in"
+    notes = [f"{count} of {dtype.name}"]
+    if label := model.labels.get(array):
+        notes.append(label.layout)
+        if skipped := (label.address - array.start) // dtype.size:
+            notes.append(f"starting at element {skipped}")
+    qualifier = "const " if role == "in" else ""
     return {
         "name": f"{role}_{model.names[array]}",
-        "type": "const " * (role == "in") + c_type(dtype, array.argument.signed),
-        "count": array.size // dtype.size,
+        "type": qualifier + c_type(dtype, array.argument.signed),
+        "count": count,
         "notes": ", ".join(notes),
     }

@@ -22,10 +22,12 @@ from tritonrv.runtime.settings import Choices, settings_for_build
 
 
 @dataclass(frozen=True)
-class Step:
+class LaunchStep:
+    """One launch of the script, which becomes one step of the whole program."""
+
     number: int  # from 1
     job: Job  # compiled for the board
-    after: Contents
+    after: Contents  # the host's memory when the launch had finished
     late: list[bool]  # for each block: whether the host made its contents after the first launch
     loc: Location  # in the script
 
@@ -50,36 +52,36 @@ class Member:
     """A tensor of a torch module, such as a buffer."""
 
     root: str  # what the outermost module is called
-    path: str  # from there, such as "layers.0.keys"
-    first: Label  # when the module first ran
-    last: Label  # when the script ended: another array, if the module has assigned to the attribute
+    path: str  # the way to it from that module, such as "layers.0.keys"
+    first: Label  # the tensor as it was when the module first ran
+    last: Label  # and when the script ended; it is another array if the module has assigned to the attribute
 
 
 @dataclass(frozen=True)
 class Call:
-    """One call of a compiled model. Any other array that its launches use is its own affair."""
+    """One call of a compiled model. Any other array that its launches use is internal to the model."""
 
-    steps: range  # their numbers
+    steps: range  # the numbers of its launches
     arguments: list[Label]
     results: list[Label]
 
 
 class Recording(Device):
-    """Launches also run, on a simulator, so that the script can go on."""
+    """Records launches, and also runs them on a simulator so that the script can go on."""
 
     def __init__(self, **choices: Unpack[Choices]) -> None:
         settings, self.built_for, self.board = settings_for_build(choices)
         if self.board.harts > 1:
             raise Error(f"`harts` is {self.board.harts}, but a whole program runs on one hart")
         super().__init__(settings)
-        self.steps: list[Step] = []
+        self.steps: list[LaunchStep] = []
         self.calls: list[Call] = []
         self._at_start: dict[Extent, int] = {}  # a checksum of each array that was alive at the first launch
-        self._latest: dict[tuple[int, int], Array] = {}
+        self._latest: dict[tuple[int, int], Array] = {}  # the last copy of each block, by its start and size
         self._recording = forks.Lock()
 
     def caller(self) -> Location | None:
-        """The line of the script that is making a launch."""
+        """Return the line of the script that is making a launch. Only a subclass can know it."""
         return None
 
     def _launch(self, job: Job, trial: bool) -> Launch:
@@ -93,24 +95,28 @@ class Recording(Device):
                 self._at_start = {extent: _checksum(extent) for extent in set(live_extents())}
             blocks, before = job.snapshot.blocks, job.snapshot.before
             late = [(block.start, block.size) not in self._latest and self._is_late(block) for block in blocks]
-            before[:] = map(self._shared, blocks, before)
+            before[:] = map(self._shared_copy, blocks, before)
             launch = super()._launch(job, trial)
-            after = [self._shared(block, host_bytes(block.start, block.size)) for block in blocks]
+            after = [self._shared_copy(block, host_bytes(block.start, block.size)) for block in blocks]
             built = job.compiled_for(self.built_for)
-            self.steps.append(Step(len(self.steps) + 1, built, after, late, self.caller() or job.kernel.loc))
+            self.steps.append(LaunchStep(len(self.steps) + 1, built, after, late, self.caller() or job.kernel.loc))
         return launch
 
     def _is_late(self, block: Block) -> bool:
-        return bool(self.steps) and not all(
-            any(
-                old.start <= buffer.extent.start and buffer.extent.end <= old.end and _checksum(old) == checksum
-                for old, checksum in self._at_start.items()
-            )
-            for buffer in block.buffers
+        """Return whether the host has made or changed any of the block's buffers since the first launch."""
+        if not self.steps:
+            return False
+        return not all(self._is_as_at_start(buffer.extent) for buffer in block.buffers)
+
+    def _is_as_at_start(self, extent: Extent) -> bool:
+        """Return whether the extent lies in an array that was alive at the first launch, and has not changed since."""
+        return any(
+            old.start <= extent.start and extent.end <= old.end and _checksum(old) == checksum
+            for old, checksum in self._at_start.items()
         )
 
-    def _shared(self, block: Block, data: Array) -> Array:
-        """A copy of the data, but only one of a weight, however many launches use it."""
+    def _shared_copy(self, block: Block, data: Array) -> Array:
+        """Return a copy of the data. If the block hasn't changed its last copy serves, so a weight is held once."""
         key = block.start, block.size
         if key not in self._latest or not np.array_equal(self._latest[key], data):
             self._latest[key] = data.copy()
@@ -118,6 +124,7 @@ class Recording(Device):
 
 
 def _checksum(extent: Extent) -> int:
-    if hasattr(extent.owner, "nbytes") and callable(size := extent.owner.nbytes) and size() != extent.size:
+    storage_bytes = getattr(extent.owner, "nbytes", None)  # a method of torch's storages, but a number in numpy
+    if callable(storage_bytes) and storage_bytes() != extent.size:
         return -1  # torch has resized it, and the old memory is gone
     return zlib.crc32(host_bytes(extent.start, extent.size).data)

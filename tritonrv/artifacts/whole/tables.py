@@ -1,16 +1,17 @@
 """A model as the tables of templates/whole/steps.h.j2, its constants and its kernels' code.
 
-Each array has one home. An input's or an output's is the caller's memory. One that no launch writes lies among the
-constants. The rest share the workspace.
+Each array lies at one address for the whole run. An input or an output lies in the caller's memory. An array that no
+launch writes lies among the constants. The rest share the workspace.
 """
 
 import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from tritonrv.artifacts.whole.model import Model
-from tritonrv.artifacts.whole.recording import Step
+from tritonrv.artifacts.whole.recording import LaunchStep
 from tritonrv.artifacts.whole.replay import Allocation
 from tritonrv.compiler.analysis.arena import Lifetime, aligned, place
 from tritonrv.compiler.ir.interpreter import Array
@@ -18,10 +19,24 @@ from tritonrv.image.binary import Binary
 from tritonrv.runtime.memory.layout import scalar_bits
 from tritonrv.runtime.request import Argument
 
-NUMBER, CONSTANTS, WORKSPACE, PARAMETERS = range(4)  # what an offset is from; each parameter has a base of its own
-Place = tuple[int, int]
-Fill = tuple[Place, Place, int]  # to, from, bytes
+# The bases that an offset can be from. That of NUMBER is 0, and each parameter has its own, from PARAMETERS on.
+NUMBER, CONSTANTS, WORKSPACE, PARAMETERS = range(4)
 _ASSUMED_ALIGNMENT = 16  # Triton specialises a kernel on it
+
+
+class Relative(NamedTuple):
+    """An address, or a scalar, as an offset from a base that is known only at run time. It is `struct place` in C."""
+
+    base: int
+    offset: int
+
+
+class Fill(NamedTuple):
+    """A copy that the program makes. If the source is a NUMBER, it writes zeros."""
+
+    to: Relative
+    source: Relative
+    size: int
 
 
 class Tables:
@@ -30,27 +45,20 @@ class Tables:
         self.model, self.inputs = model, inputs
         self.parameters = list(dict.fromkeys([*inputs, *model.outputs]))
         self.constants = bytearray()
-        self._stored: dict[bytes, int] = {}
-        self._homes = {each: (PARAMETERS + index, 0) for index, each in enumerate(self.parameters)}
-        others = [each for each in model.allocations.all if each not in self._homes]
-        self._homes |= {each: self.constant(each.given, each.start) for each in others if not each.dtype}
+        self._constant_offsets: dict[bytes, int] = {}
+        self._addresses = {each: Relative(PARAMETERS + index, 0) for index, each in enumerate(self.parameters)}
+        others = [each for each in model.allocations.all if each not in self._addresses]
+        self._addresses |= {each: self.constant(each.given, each.start) for each in others if not each.dtype}
 
-        numbers: dict[str, int] = {}
+        numbers: dict[str, int] = {}  # each distinct kernel's position in `kernels`, by its LLVM IR
         self.kernels: list[Binary] = []
-        for binary in (step.job.binary for step in model.steps):
-            if numbers.setdefault(binary.compiled.llvm_ir, len(numbers)) == len(self.kernels):
-                self.kernels.append(_renamed(binary, f"{prefix}_kernel{len(self.kernels)}", report))
+        for step in model.steps:
+            llvm_ir, number = step.job.binary.compiled.llvm_ir, len(self.kernels)
+            if llvm_ir not in numbers:
+                numbers[llvm_ir] = number
+                self.kernels.append(_renamed(step.job.binary, f"{prefix}_kernel{number}", report))
 
-        temporaries = [each for each in others if each not in self._homes]
-        successors = {model.allocations.at(each.successor.address) for each in model.state if each.successor}
-        lasts = {each: model.steps[-1] if each in successors else each.steps[-1] for each in temporaries}
-        lifetimes = [Lifetime(e.size + _skew(e.start), e.steps[0].number, lasts[e].number) for e in temporaries]
-        offsets, shared_bytes = place(lifetimes)
-        scratch_bytes = aligned(max(kernel.compiled.scratch_bytes for kernel in self.kernels))  # it comes first
-        for each, offset in zip(temporaries, offsets, strict=True):
-            self._homes[each] = WORKSPACE, scratch_bytes + offset + _skew(each.start)
-        self.workspace_bytes = scratch_bytes + shared_bytes
-        self.unshared_bytes = scratch_bytes + sum(aligned(lifetime.size) for lifetime in lifetimes)
+        self.workspace_bytes, self.unshared_bytes = self._plan_workspace([each for each in others if each.dtype])
 
         steps = [self._step(step, numbers[step.job.binary.compiled.llvm_ir]) for step in model.steps]
         self.values: dict[str, object] = {
@@ -60,23 +68,42 @@ class Tables:
             "target": model.recording.built_for,
         }
 
-    def constant(self, data: Array, start: int = 0) -> Place:
-        """Equal data is stored once."""
+    def _plan_workspace(self, temporaries: list[Allocation]) -> tuple[int, int]:
+        """Place the temporaries after the kernels' scratch. Return the workspace's size, and its size without reuse."""
+        model = self.model
+        # A tensor that replaces some state is copied over it when the last launch is done, so it must live until then.
+        successors = {model.allocations.at(each.successor.address) for each in model.state if each.successor}
+        lifetimes = []
+        for array in temporaries:
+            last_step = model.steps[-1] if array in successors else array.steps[-1]
+            lifetimes.append(Lifetime(array.size + _skew(array.start), array.steps[0].number, last_step.number))
+        offsets, shared_bytes = place(lifetimes)
+        scratch_bytes = aligned(max(kernel.compiled.scratch_bytes for kernel in self.kernels))
+        for array, offset in zip(temporaries, offsets, strict=True):
+            self._addresses[array] = Relative(WORKSPACE, scratch_bytes + offset + _skew(array.start))
+        unshared_bytes = sum(aligned(lifetime.size) for lifetime in lifetimes)
+        return scratch_bytes + shared_bytes, scratch_bytes + unshared_bytes
+
+    def constant(self, data: Array, start: int = 0) -> Relative:
+        """Add data to the constants, aligned as the host address `start` is. Equal data is stored once."""
         key = bytes([_skew(start)]) + hashlib.sha256(data.data).digest()
-        if key not in self._stored:
-            self.constants += bytes(aligned(len(self.constants)) - len(self.constants) + _skew(start))
-            self._stored[key] = len(self.constants)
+        if key not in self._constant_offsets:
+            offset = aligned(len(self.constants)) + _skew(start)
+            self.constants += bytes(offset - len(self.constants))
             self.constants += data.data
-        return CONSTANTS, self._stored[key]
+            self._constant_offsets[key] = offset
+        return Relative(CONSTANTS, self._constant_offsets[key])
 
     def first_contents(self, array: Allocation) -> Fill:
-        return self._homes[array], self.constant(array.given) if array.given.any() else (NUMBER, 0), array.size
+        """Return the copy that gives an array the contents which it had before its first launch."""
+        source = self.constant(array.given) if array.given.any() else Relative(NUMBER, 0)
+        return Fill(self._addresses[array], source, array.size)
 
-    def place_of(self, address: int) -> Place:
-        """Where the byte at this address of the host lies in the program."""
-        allocation = self.model.allocations.at(address)
-        base, offset = self._homes[allocation]
-        return base, offset + address - allocation.start
+    def address_of(self, host_address: int) -> Relative:
+        """Return where the byte at this address of the host lies in the program."""
+        allocation = self.model.allocations.at(host_address)
+        base, offset = self._addresses[allocation]
+        return Relative(base, offset + host_address - allocation.start)
 
     @property
     def summary(self) -> str:
@@ -86,7 +113,7 @@ class Tables:
             f"{self.workspace_bytes:,} of workspace ({self.unshared_bytes:,} without reuse)"
         )
 
-    def _step(self, step: Step, kernel: int) -> dict[str, object]:
+    def _step(self, step: LaunchStep, kernel: int) -> dict[str, object]:
         used = dict.fromkeys(self.model.allocations.at(block.start) for block in step.job.snapshot.blocks if block.size)
         fills = [
             self.first_contents(each)
@@ -96,30 +123,32 @@ class Tables:
         arguments = [self._argument(argument, step) for argument in step.job.snapshot.arguments]
         return {"kernel": kernel, "grid": step.job.grid, "arguments": arguments, "fills": fills}
 
-    def _argument(self, argument: Argument, step: Step) -> Place:
+    def _argument(self, argument: Argument, step: LaunchStep) -> Relative:
         if argument.extent is None:
-            return NUMBER, scalar_bits(argument)
+            return Relative(NUMBER, scalar_bits(argument))
         buffers = (buffer for block in step.job.snapshot.blocks for buffer in block.buffers)
         extent = next(buffer.extent for buffer in buffers if buffer.argument is argument)
         if not extent.size:
-            return NUMBER, 0
+            return Relative(NUMBER, 0)
         allocation = self.model.allocations.at(extent.start)
-        base, offset = self._homes[allocation]
-        return base, (offset + int(argument.value) - allocation.start) % 2**64
+        base, offset = self._addresses[allocation]
+        return Relative(base, (offset + int(argument.value) - allocation.start) % 2**64)
 
 
 def _skew(address: int) -> int:
+    """Return how far an address is past the alignment that Triton looks for. An array keeps this when it moves."""
     return address % _ASSUMED_ALIGNMENT
 
 
 def _renamed(binary: Binary, symbol: str, report: str) -> Binary:
-    """Changing two names in the text is much quicker than compiling again with them."""
+    """Give a kernel another symbol. Changing two names in its text is much quicker than compiling it again."""
     names = {binary.symbol: symbol, "tritonrv_report": report or f"{symbol}_report"}
-    text = re.sub(f'@"?({"|".join(names)})\\b"?', lambda found: f"@{names[found[1]]}", binary.compiled.llvm_ir)
+    mention = f'@"?({"|".join(names)})\\b"?'  # LLVM IR writes a symbol as @name or @"name"
+    text = re.sub(mention, lambda found: f"@{names[found[1]]}", binary.compiled.llvm_ir)
     return Binary(binary.name, symbol, replace(binary.compiled, llvm_ir=text), binary.target, binary.tools)
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """Further variants of a name are NAME.2 and so on."""
+    """Make the names differ. The second use of NAME becomes NAME.2, and so on."""
     counts = [names[: index + 1].count(name) for index, name in enumerate(names)]
     return [name if count == 1 else f"{name}.{count}" for name, count in zip(names, counts, strict=True)]
