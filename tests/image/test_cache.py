@@ -83,7 +83,7 @@ def test_an_edit_to_a_template_is_not_served_stale(tmp_path, monkeypatch):
     monkeypatch.setattr(harness, "data_folder", lambda name: tmp_path / name)
     before = harness.build_monitor(find_tools(), load_board("spike"), "htif")
     template = tmp_path / "templates/channels/htif.h.j2"
-    template.write_text(template.read_text().replace("host_call(63", "host_call(62"))
+    template.write_text(template.read_text().replace("SYS_READ = 63", "SYS_READ = 62"))
     assert harness.build_monitor(find_tools(), load_board("spike"), "htif") != before
 
 

@@ -58,7 +58,7 @@ class Runner(ABC):
     address: str | None = None
 
     def counts_instructions(self, board: Board) -> bool:
-        """Whether each hart's counter can be trusted. If not, the code is made to count for itself."""
+        """Return whether each hart's counter can be trusted. If not, the code is made to count for itself."""
         return not board.linux and not (board.harts > 1 and board.qemu_machine)
 
     def counts_cycles(self, board: Board) -> bool:
