@@ -1,0 +1,3 @@
+from cli.commands import tritonrv
+
+__all__ = ["tritonrv"]
