@@ -20,10 +20,10 @@ def _problem_with_triton() -> str | None:
 
 
 class _VersionGuard:
-    """With a Triton that we don't support, importing any module of this package is an error that says what to do.
+    """Refuses to import this package's modules under a Triton that we don't support, and says what to do.
 
-    The exceptions are the two that Triton itself imports, for which it gets `unsupported.py`. A module in a
-    sub-package is refused too, because Python imports the sub-package first.
+    The exceptions are `compiler.py` and `driver.py`, which Triton itself imports. It gets `unsupported.py` in their
+    place. A module in a sub-package is refused too, because Python imports the sub-package first.
     """
 
     @staticmethod

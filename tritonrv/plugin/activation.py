@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def extended_triton() -> AbstractContextManager[None]:
-    """Have our driver and our replacements in place. That is enough to compile, but a launch also needs a device."""
+    """Put our driver and our replacements in place. That is enough to compile, but a launch also needs a device."""
     return replacements_in_place(RiscvDriver(whole_process=False))
 
 

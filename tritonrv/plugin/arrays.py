@@ -11,10 +11,10 @@ from tritonrv.plugin.compiler import RiscvBackend
 
 
 class ArgumentError(Error, TypeError, OverflowError):
-    """Also of the classes that Triton raises for a bad argument, which callers may catch."""
+    """A launch was given a bad argument. It inherits Triton's classes for that, which callers may catch."""
 
 
-_REFUSALS = (TypeError, KeyError, OverflowError)
+_REFUSALS = (TypeError, KeyError, OverflowError)  # what Triton raises for an argument that it can't take
 
 
 class TensorView(np.ndarray[Any, Any]):
@@ -37,7 +37,7 @@ class TensorView(np.ndarray[Any, Any]):
 
 
 def adapt(value: Any) -> Any:
-    """An argument as Triton can take it."""
+    """Return an argument in a form that Triton accepts. Anything that holds no numpy value is returned as it is."""
     if isinstance(value, np.ndarray):
         return value.view(TensorView)
     if isinstance(value, np.generic):
@@ -45,7 +45,8 @@ def adapt(value: Any) -> Any:
     if isinstance(value, tuple):
         items = [adapt(item) for item in value]
         if any(new is not old for new, old in zip(items, value, strict=True)):
-            return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+            is_named_tuple = hasattr(value, "_fields")
+            return type(value)(*items) if is_named_tuple else tuple(items)
     return value
 
 
@@ -54,7 +55,7 @@ def call_adapted(function: Callable[..., Any], /, *args: Any, **keywords: Any) -
 
 
 def binding_arrays(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Every launch passes its arguments through a binder that this function makes."""
+    """Wrap the function that makes a kernel's binder, through which every launch passes its arguments."""
 
     def create_function_from_signature(signature: Any, params: Any, backend: Any) -> Any:
         binder = original(signature, params, backend)
@@ -69,6 +70,7 @@ def binding_arrays(original: Callable[..., Any]) -> Callable[..., Any]:
                 for param in params:
                     if param.name in given and not param.is_constexpr:
                         _check_type(param.name, given[param.name])
+                # No type is wrong, so the call itself is. Triton's generated binder is called `dynamic_func`.
                 raise ArgumentError(str(error).replace("dynamic_func()", "the launch:")) from None
 
         return bind
@@ -77,6 +79,7 @@ def binding_arrays(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _check_type(name: str, value: Any) -> None:
+    """Raise an error that names the parameter if Triton has no type for this value."""
     try:
         mangle_type(adapt(value))
     except _REFUSALS:
@@ -90,6 +93,8 @@ def _check_type(name: str, value: Any) -> None:
 
 
 def describing_arrays(original: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Let the constructor of a `TensorDescriptor` take a numpy array."""
+
     def __post_init__(descriptor: Any) -> None:
         descriptor.base = adapt(descriptor.base)
         original(descriptor)
@@ -98,4 +103,5 @@ def describing_arrays(original: Callable[[Any], None]) -> Callable[[Any], None]:
 
 
 def describing_whole_arrays(original: Callable[..., Any]) -> Any:
+    """Let `TensorDescriptor.from_tensor` take a numpy array."""
     return staticmethod(lambda *args, **keywords: call_adapted(original, *args, **keywords))

@@ -14,11 +14,11 @@ from tritonrv.errors import CompileError
 
 # Libraries take the back end's name for a torch device type, and our tensors are the CPU's.
 # TTIR is the same for every RISC-V target, so Triton sees just one.
-TARGET = GPUTarget("cpu", "riscv64", 32)
+TARGET = GPUTarget(backend="cpu", arch="riscv64", warp_size=32)
 
 
 @dataclass(frozen=True)
-class Options:
+class LaunchOptions:
     """The keywords of a launch, and what Triton's front end asks of a back end."""
 
     debug: bool = False
@@ -54,7 +54,10 @@ class Options:
 
 
 class Unverified:
-    """A module or an op whose tiles Triton's C++ would refuse for their sizes. No pass may run on it."""
+    """Wraps a module or an op, and claims that it is valid.
+
+    Triton's C++ verifier would refuse the sizes of its tiles, so none of Triton's passes may run on it.
+    """
 
     def __init__(self, inner: Any) -> None:
         self.inner = inner
@@ -69,8 +72,8 @@ class Unverified:
         return str(self.inner)
 
 
-def _clean(module: Any, metadata: dict[str, Any]) -> Any:
-    """Triton's own clean-up. Loops stay rolled, because our passes keep their carried values in registers."""
+def _run_triton_passes(module: Any, metadata: dict[str, Any]) -> Any:
+    """Run Triton's clean-up passes. Loops stay rolled, because our passes keep their carried values in registers."""
     metadata["name"] = module.get_entry_func_name()
     metadata["shared"] = 1  # scripts divide by it to size their grids
     if isinstance(module, Unverified):
@@ -93,7 +96,10 @@ def _clean(module: Any, metadata: dict[str, Any]) -> Any:
 
 
 def _generic_form(module: Any, _: dict[str, Any]) -> bytes:
-    """MLIR prints a module that fails verification in its generic form, and an unknown attribute makes it fail."""
+    """Print the module in MLIR's generic form, which is the one that our front end parses.
+
+    MLIR uses that form for a module that fails verification, and an unknown attribute makes it fail.
+    """
     module.set_attr("generic", ir.builder(module.context).get_unit_attr())
     return str(module.str()).encode()
 
@@ -114,25 +120,25 @@ class RiscvBackend(BaseBackend):  # type: ignore[misc]
     def hash(self) -> str:
         return _sources_hash()
 
-    def parse_options(self, options: dict[str, Any]) -> Options:
-        known = {option.name for option in fields(Options)}
-        return Options(**{name: value for name, value in options.items() if name in known and value is not None})
+    def parse_options(self, options: dict[str, Any]) -> LaunchOptions:
+        known = {option.name for option in fields(LaunchOptions)}
+        return LaunchOptions(**{name: value for name, value in options.items() if name in known and value is not None})
 
-    def add_stages(self, stages: dict[str, Any], options: Options, language: Any = None) -> None:
-        stages["ttir"] = _clean
+    def add_stages(self, stages: dict[str, Any], options: LaunchOptions, language: Any = None) -> None:
+        stages["ttir"] = _run_triton_passes
         stages[self.binary_ext] = _generic_form
 
     def pack_metadata(self, metadata: Any) -> tuple[()]:
         return ()
 
-    def get_codegen_implementation(self, options: Options) -> dict[str, Any]:
+    def get_codegen_implementation(self, options: LaunchOptions) -> dict[str, Any]:
         from tritonrv.plugin.fp8e4b15 import convert
 
         return {"min_dot_size": lambda *_: (1, 1, 1), "convert_custom_types": convert}
 
     def load_dialects(self, context: Any) -> None:
-        """TTIR needs none beyond Triton's own."""
+        """TTIR needs no dialects beyond Triton's own."""
 
     def get_module_map(self) -> dict[str, Any]:
-        """Empty, because `language/generator.py` swaps functions where they are called, however they were imported."""
+        """Map no modules: `language/generator.py` swaps functions where they are called, however they were imported."""
         return {}

@@ -13,13 +13,14 @@ if TYPE_CHECKING:
     from tritonrv.runtime.device import Device
 
 _lock = forks.Lock()
-_open: list[tuple[threading.Thread, "Device"]] = []  # oldest first
-_default: "Device | None" = None
-_has_default = False
+_open: list[tuple[threading.Thread, "Device"]] = []  # each open device with the thread that opened it, oldest first
+_default: "Device | None" = None  # takes the launches that are made while no device is open
+_has_default = False  # whether `_default` may be opened
 
 
 @contextmanager
 def using(device: "Device") -> Iterator[None]:
+    """Make `device` this thread's innermost device."""
     entry = (threading.current_thread(), device)
     with _lock:
         _open.append(entry)
@@ -27,7 +28,9 @@ def using(device: "Device") -> Iterator[None]:
         yield
     finally:
         with _lock:
-            del _open[max(index for index, other in enumerate(_open) if other is entry)]
+            # An outer block may have an equal entry, so `remove` could take the wrong one.
+            position = max(index for index, other in enumerate(_open) if other is entry)
+            del _open[position]
 
 
 def open_default_on_demand() -> None:
@@ -36,12 +39,11 @@ def open_default_on_demand() -> None:
 
 
 def current_device() -> "Device":
-    """This thread's innermost device. A thread that has none, such as a pool's worker, shares another's."""
+    """Return this thread's innermost device. A thread that has none, such as a pool's worker, shares another's."""
     global _default
     with forks.postponed(), _lock:
         if _open:
-            ranks = {threading.main_thread(): 1, threading.current_thread(): 2}
-            return max(reversed(_open), key=lambda entry: ranks.get(entry[0], 0))[1]
+            return _nearest_open_device()
         if not _has_default:
             raise Error("no device is open: launch inside `with tritonrv.device():`")
         if _default is None:
@@ -50,6 +52,17 @@ def current_device() -> "Device":
             _default = Device()
             atexit.register(_default.close)
         return _default
+
+
+def _nearest_open_device() -> "Device":
+    """Return the newest device of this thread, or else of the main thread, or else of any thread."""
+    newest_first = _open[::-1]
+    for preferred in (threading.current_thread(), threading.main_thread()):
+        for thread, device in newest_first:
+            if thread is preferred:
+                return device
+    _, newest = newest_first[0]
+    return newest
 
 
 def any_device_open() -> bool:

@@ -26,17 +26,22 @@ class _Utils:
 
     @staticmethod
     def load_binary(name: str, binary: bytes, shared: int, device: object) -> tuple[None, str, int, int, int]:
-        """The "function" is the TTIR. With a module, Triton would look for a driver to unload it after we are gone."""
-        return None, binary.decode(), 32, 0, _LIMITLESS
+        """Return the TTIR as the loaded function.
+
+        There is no module. Triton would look for a driver to unload one, even after our device has closed.
+        """
+        module, function = None, binary.decode()
+        registers, spills, max_threads = 32, 0, _LIMITLESS
+        return module, function, registers, spills, max_threads
 
 
 class RiscvDriver(DriverBase):  # type: ignore[misc]
-    """Holds no state: a launch goes to the calling thread's device."""
+    """The driver holds no state, because a launch goes to the calling thread's device."""
 
     utils = _Utils
 
     def __init__(self, whole_process: bool = True) -> None:
-        """Triton itself creates the driver only when it is the process's default."""
+        """Triton passes no argument, and creates the driver only when it is the default for the whole process."""
         if whole_process:
             from tritonrv.plugin.replacements import replace_for_process
 
@@ -56,7 +61,7 @@ class RiscvDriver(DriverBase):  # type: ignore[misc]
         return TARGET
 
     def get_current_device(self) -> str:
-        """The key of a kernel's compiled forms, as torch spells it. A GPU's is a number."""
+        """Return the key under which Triton keeps compiled kernels. It is torch's name, where a GPU has a number."""
         return "cpu"
 
     def get_current_stream(self, device: object = None) -> int:

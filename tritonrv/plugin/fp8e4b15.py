@@ -4,16 +4,35 @@ from typing import Any
 
 import triton.language as tl
 
+_SIGN_MASK, _MAGNITUDE_MASK = 0x80, 0x7F
+_SIGN_SHIFT = 15 - 7  # from the top bit of a byte to that of fp16
+_MAGNITUDE_SHIFT = 10 - 3  # fp16 has 10 bits of mantissa, and this format has 3
+_E4M3_SCALE = 2.0 ** (15 - 7)  # the usual e4m3 has a bias of 7
+
 
 def convert(x: Any, to: Any, rounding: Any, _semantic: Any) -> Any:
-    s = _semantic
     if x.dtype.is_fp8e4b15():
-        # fp16 has the same bias, so the bits only have to move.
-        byte = s.cast(s.bitcast(x, tl.uint8), tl.uint16)
-        sign, size = (s.and_(byte, s.scalar_constant(mask, tl.uint16)) for mask in (0x80, 0x7F))
-        bits = s.or_(s.shl(sign, s.scalar_constant(8, tl.uint16)), s.shl(size, s.scalar_constant(7, tl.uint16)))
-        return s.cast(s.bitcast(bits, tl.float16), to.scalar)
-    # Times 2 ** 8 it is the usual e4m3, which saturates at the same bits as a GPU's conversion.
+        return _semantic.cast(_to_fp16(x, _semantic), to.scalar)
+    return _from_float(x, rounding, _semantic)
+
+
+def _to_fp16(x: Any, semantic: Any) -> Any:
+    """fp16 has the same bias, so the bits only have to move."""
+
+    def constant(value: int) -> Any:
+        return semantic.scalar_constant(value, tl.uint16)
+
+    byte = semantic.cast(semantic.bitcast(x, tl.uint8), tl.uint16)
+    sign = semantic.and_(byte, constant(_SIGN_MASK))
+    magnitude = semantic.and_(byte, constant(_MAGNITUDE_MASK))
+    sign = semantic.shl(sign, constant(_SIGN_SHIFT))
+    magnitude = semantic.shl(magnitude, constant(_MAGNITUDE_SHIFT))
+    return semantic.bitcast(semantic.or_(sign, magnitude), tl.float16)
+
+
+def _from_float(x: Any, rounding: Any, semantic: Any) -> Any:
+    """Scale the value and convert it to the usual e4m3, which saturates at the same bits as a GPU's conversion."""
     wide = tl.float64 if x.dtype.is_fp64() else tl.float32
-    scaled = s.mul(s.cast(x, wide), s.scalar_constant(256.0, wide), False)
-    return s.bitcast(s.cast(scaled, tl.float8e4nv, None if rounding is None else rounding.name.lower()), tl.float8e4b15)
+    scaled = semantic.mul(semantic.cast(x, wide), semantic.scalar_constant(_E4M3_SCALE, wide), sanitize_overflow=False)
+    mode = None if rounding is None else rounding.name.lower()
+    return semantic.bitcast(semantic.cast(scaled, tl.float8e4nv, mode), tl.float8e4b15)

@@ -15,7 +15,7 @@ from triton._C.libtriton import ir
 from triton.compiler.compiler import AsmDict, ASTSource, CompiledKernel, filter_traceback
 
 from tritonrv import forks
-from tritonrv.plugin.compiler import TARGET, Options, RiscvBackend
+from tritonrv.plugin.compiler import TARGET, LaunchOptions, RiscvBackend
 from tritonrv.plugin.launcher import Launcher
 from tritonrv.plugin.patching import require
 
@@ -23,7 +23,7 @@ require(CompiledKernel, "_init_handles")
 
 
 def postponing_forks(original: Callable[..., Any]) -> Callable[..., Any]:
-    """A first launch imports modules and hashes the kernel's source, and both are done under locks."""
+    """Hold back forks during a launch. A first launch imports modules and hashes the source, both under locks."""
 
     def run(function: Any, /, *args: Any, **keywords: Any) -> Any:
         with forks.postponed():
@@ -33,52 +33,54 @@ def postponing_forks(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def using_our_generator(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Make the TTIR of a RISC-V kernel with the code generator in `language/generator.py`."""
+
     def make_ir(source: Any, target: Any, options: Any, codegen_fns: Any, module_map: Any, context: Any) -> Any:
-        if not isinstance(options, Options):
+        if not isinstance(options, LaunchOptions):
             return original(source, target, options, codegen_fns, module_map, context)
-        from tritonrv.plugin.language.generator import (
-            generate,  # it can't be imported until Triton has finished loading
-        )
+        # The generator can't be imported until Triton has finished loading.
+        from tritonrv.plugin.language.generator import generate
 
         return generate(source.fn, source, context, options, codegen_fns, module_map)
 
     return make_ir
 
 
-def _generate(source: Any, options: Options) -> Any:
+def _generate(source: Any, options: LaunchOptions) -> Any:
     backend = RiscvBackend(TARGET)
     context = ir.context()
     ir.load_dialects(context)
     try:
-        return source.make_ir(TARGET, options, backend.get_codegen_implementation(options), {}, context)
+        codegen_fns = backend.get_codegen_implementation(options)
+        return source.make_ir(TARGET, options, codegen_fns, backend.get_module_map(), context)
     except Exception as error:
         filter_traceback(error)
         raise
 
 
 class KernelInMemory(CompiledKernel):  # type: ignore[misc]
-    """What `triton.compile` returns, with no files behind it. `function` is the TTIR in generic form."""
+    """A compiled kernel that has no files behind it. Its `function` is the TTIR in generic form."""
 
     module = _module_pid = None
     n_regs, n_spills = 32, 0
 
-    def __init__(self, source: Any, options: Options) -> None:
+    def __init__(self, source: Any, options: LaunchOptions) -> None:
         self.src = source
         self.hash = hashlib.sha256((source.hash() + options.hash()).encode()).hexdigest()
         metadata = {"hash": self.hash, "target": TARGET, "triton_version": triton.__version__, **vars(options)}
         stages: dict[str, Any] = {}
         RiscvBackend(TARGET).add_stages(stages, options)
-        form = _generate(source, options)
-        self.asm = AsmDict(source=str(form))
+        code = _generate(source, options)
+        self.asm = AsmDict(source=str(code))
         for name, stage in stages.items():
-            form = stage(form, metadata)
-            self.asm[name] = form if isinstance(form, bytes) else str(form)
+            code = stage(code, metadata)
+            self.asm[name] = code if isinstance(code, bytes) else str(code)
         self.metadata = namedtuple("KernelMetadata", metadata)(**metadata)
         self.metadata_group: dict[str, str] = {}
         self.packed_metadata = ()
         self.name = metadata["name"]
-        self.kernel = form
-        self.function: str = form.decode()
+        self.kernel = code
+        self.function: str = code.decode()
         self._run = Launcher(source, self.metadata)
 
     def _init_handles(self) -> None:
@@ -86,16 +88,19 @@ class KernelInMemory(CompiledKernel):  # type: ignore[misc]
 
 
 def compiling_in_memory(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a launch's kernel to a `KernelInMemory`, and call Triton's hooks as it would itself."""
+
     def _do_compile(
         function: Any, key: str, signature: Any, device: Any, constexprs: Any, options: Any, attrs: Any, warmup: bool
     ) -> Any:
-        if not isinstance(options, Options):
+        if not isinstance(options, LaunchOptions):
             return original(function, key, signature, device, constexprs, options, attrs, warmup)
         details = (key, signature, TARGET, device, constexprs, options, [attrs], warmup)
         if function._call_hook(knobs.runtime.jit_cache_hook, *details):
             return None
         kernel = KernelInMemory(ASTSource(function, signature, constexprs, attrs), options)
-        function.device_caches[device][0][key] = kernel
+        kernel_cache = function.device_caches[device][0]
+        kernel_cache[key] = kernel
         function._call_hook(knobs.runtime.jit_post_compile_hook, *details)
         return kernel
 
@@ -106,7 +111,7 @@ def keyed_on_ttir(original: Callable[..., str]) -> Callable[..., str]:
     """A direct call of `triton.compile` must have files. Key them on the raw TTIR, which can't be stale."""
 
     def get_cache_key(source: Any, backend: Any, options: Any, env_vars: Any) -> str:
-        if not (isinstance(options, Options) and isinstance(source, ASTSource)):
+        if not (isinstance(options, LaunchOptions) and isinstance(source, ASTSource)):
             return original(source, backend, options, env_vars)
         return "-".join([triton.__version__, backend.hash(), options.hash(), str(_generate(source, options))])
 

@@ -17,24 +17,26 @@ from tritonrv.runtime.request import Argument, Extent, Request
 
 
 class Launcher:
+    """Triton calls this to launch a compiled kernel. It hands the launch to the current device."""
+
     def __init__(self, source: Any, metadata: Any) -> None:
         self.name = metadata.name
         self.fp_fusion = bool(metadata.enable_fp_fusion)
         self.parameters = parameters(source)
-        # A library that relaunches a compiled kernel may leave out the constexprs, or all that became constant.
-        everything = range(len(source.fn.arg_names))
-        choices = (
-            sorted({parameter.path[0] for parameter in self.parameters}),
-            [at for at in everything if at not in source.fn.constexprs],
-            list(everything),
-        )
-        self.positions = {len(choice): choice for choice in choices}
+        # A library that relaunches a compiled kernel may leave out the constexprs, or all arguments that became
+        # constant. The number of arguments tells which parameters they are for.
+        every_position = list(range(len(source.fn.arg_names)))
+        without_constexprs = [position for position in every_position if position not in source.fn.constexprs]
+        without_constants = sorted({parameter.path[0] for parameter in self.parameters})
+        self.positions_by_count = {
+            len(positions): positions for positions in (without_constants, without_constexprs, every_position)
+        }
 
     def __call__(self, x: int, y: int, z: int, stream: Any, ttir: str, packed: Any, details: Any, *rest: Any) -> None:
         enter_hook, exit_hook, *args = rest
-        if len(args) not in self.positions:
-            raise Error(f"{self.name} takes {max(self.positions)} arguments, but was given {len(args)}")
-        given = dict(zip(self.positions[len(args)], args, strict=True))
+        if len(args) not in self.positions_by_count:
+            raise Error(f"{self.name} takes {max(self.positions_by_count)} arguments, but was given {len(args)}")
+        given = dict(zip(self.positions_by_count[len(args)], args, strict=True))
         try:
             grid = (operator.index(x), operator.index(y), operator.index(z))
         except TypeError:
@@ -48,6 +50,7 @@ class Launcher:
 
 
 def _argument(parameter: Parameter, given: dict[int, Any]) -> Argument:
+    """Pick one parameter's value out of the launch's arguments, which are given by position."""
     value: Any = functools.reduce(operator.getitem, parameter.path, given)
     if parameter.part is not None:
         value = decompose_descriptor(value)[parameter.part]
@@ -60,11 +63,12 @@ def _argument(parameter: Parameter, given: dict[int, Any]) -> Argument:
 
 
 def memory_of(name: str, value: Any) -> tuple[int, Extent]:
-    """A pointer's address, and all the memory that it may reach."""
+    """Return a pointer's address, and all the memory that it may reach."""
     while isinstance(value, TensorWrapper):
         value = value.base
     if value is None or isinstance(value, int):
-        return value or 0, Extent(value or 0, 0)
+        bare_address = value or 0
+        return bare_address, Extent(bare_address, 0)
     if not hasattr(value, "data_ptr"):
         raise Error(f"`{name}` must be an array or a tensor, not {type(value).__name__}")
     if isinstance(value, np.ndarray):
@@ -81,7 +85,7 @@ def memory_of(name: str, value: Any) -> tuple[int, Extent]:
 
 
 def _array_extent(array: Any) -> Extent:
-    """The memory of the array that `array` is a view of."""
+    """Return the memory of the outermost array that `array` is a view of."""
     start, end = byte_bounds(array)
     base = array.base
     while base is not None:

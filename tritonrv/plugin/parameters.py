@@ -1,4 +1,7 @@
-"""A kernel's parameters as TTIR has them: constants gone, tuples flat and host tensor descriptors in parts."""
+"""A kernel's parameters as TTIR has them.
+
+Constants are left out, tuples are flattened, and each host tensor descriptor is split into its parts.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,7 +27,7 @@ _DTYPES = {
 
 @dataclass(frozen=True)
 class Parameter:
-    """One of `Kernel.params`."""
+    """One parameter of the TTIR function, and where to find its value among a launch's arguments."""
 
     name: str  # as the user would write it: "x", or "shape[1]" in a tuple
     dtype: DType  # a scalar's type, or the type that a pointer points to
@@ -35,7 +38,7 @@ class Parameter:
 
 
 def parameters(source: Any) -> tuple[Parameter, ...]:
-    """The parameters of an `ASTSource`."""
+    """Return the flat parameters of an `ASTSource`."""
 
     def walk(name: str, spelling: Any, path: tuple[int, ...]) -> Iterator[Parameter]:
         if path in source.constants or spelling == "constexpr":
@@ -49,13 +52,16 @@ def parameters(source: Any) -> tuple[Parameter, ...]:
         else:
             yield _parameter(name, spelling, path, None)
 
-    names = enumerate(source.fn.arg_names)
-    return tuple(found for at, name in names for found in walk(name, source.signature.get(name, "constexpr"), (at,)))
+    found: list[Parameter] = []
+    for position, name in enumerate(source.fn.arg_names):
+        found += walk(name, source.signature.get(name, "constexpr"), (position,))
+    return tuple(found)
 
 
 def _parameter(name: str, spelling: str, path: tuple[int, ...], part: int | None) -> Parameter:
-    element = spelling.removeprefix("*k").removeprefix("*")
+    element = spelling.removeprefix("*k").removeprefix("*")  # "*k" is Triton's spelling of a pointer to const
     dtype = types.PTR if element.startswith("*") else _DTYPES.get(element)
     if dtype is None:
         raise Error(f"`{name}` has the unknown type `{spelling}`; the types are {', '.join(_DTYPES)}")
-    return Parameter(name, dtype, not element.startswith("u"), spelling.startswith("*"), path, part)
+    signed, is_pointer = not element.startswith("u"), spelling.startswith("*")
+    return Parameter(name, dtype, signed, is_pointer, path, part)

@@ -24,7 +24,7 @@ def require(owner: Any, *names: str) -> None:
 
 
 def missing(target: str) -> Error:
-    """The error for something, named in full, that we need inside another package and can't find."""
+    """Return the error for a name that we need inside another package and can't find. `target` is its full name."""
     package = target.partition(".")[0]
     version = getattr(sys.modules.get(package), "__version__", "as installed")
     what = f"tritonrv has to patch `{target}`, but {package} {version} doesn't have it."
@@ -57,7 +57,10 @@ def add(undo: ExitStack, owner: Any, name: str, value: object) -> None:
 
 def _remove(owner: Any, name: str) -> None:
     with suppress(AttributeError):
-        delattr(owner, name) if isinstance(owner, type) else vars(owner).pop(name, None)
+        if isinstance(owner, type):
+            delattr(owner, name)
+        else:
+            vars(owner).pop(name, None)
 
 
 def after_import(undo: ExitStack, name: str, action: Callable[[ModuleType], object]) -> None:
@@ -71,6 +74,8 @@ def after_import(undo: ExitStack, name: str, action: Callable[[ModuleType], obje
 
 
 class _Finder:
+    """An import hook that lets the other finders load one module, and calls `action` once that module has run."""
+
     def __init__(self, name: str, action: Callable[[ModuleType], object]) -> None:
         self.name, self.action = name, action
 
@@ -82,8 +87,9 @@ class _Finder:
         """A search need not lead to an import, so the finder stays until the module has run."""
         if name != self.name:
             return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        later_finders = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (finder.find_spec(name, path, target) for finder in later_finders)
+        spec: Any = next(filter(None, specs), None)
         if spec is None or spec.loader is None:
             return spec
         execute = spec.loader.exec_module

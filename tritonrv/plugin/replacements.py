@@ -41,7 +41,7 @@ _REPLACEMENTS: dict[str, Callable[[Any], Any]] = {
 }
 
 _lock = forks.Lock()
-_users = 0
+_users = 0  # how many `replacements_in_place` blocks are open, in all threads
 _undo = ExitStack()
 _for_process: ExitStack | None = None  # never closed
 
@@ -50,8 +50,8 @@ def _replace_all(driver: DriverBase) -> ExitStack:
     with ExitStack() as undo:
         owner, name, _ = _find("triton.runtime.driver:driver._active")
         replace(undo, owner, name, driver)
-        for place, replacement in _REPLACEMENTS.items():
-            owner, name, original = _find(place)
+        for target, replacement in _REPLACEMENTS.items():
+            owner, name, original = _find(target)
             replace(undo, owner, name, replacement(original))
         # Triton 3.9 kept this stub, but not its public name.
         _, name, stub = _find("triton.language.core:advance")
@@ -59,9 +59,9 @@ def _replace_all(driver: DriverBase) -> ExitStack:
         return undo.pop_all()
 
 
-def _find(place: str) -> tuple[Any, str, Any]:
-    """The owner, the name and the present value of what "module:path" names."""
-    module, _, path = place.partition(":")
+def _find(target: str) -> tuple[Any, str, Any]:
+    """Return the owner, the name and the present value of the attribute that "module:path" names."""
+    module, _, path = target.partition(":")
     owners, _, name = path.rpartition(".")
     try:
         owner = pkgutil.resolve_name(f"{module}:{owners}")
@@ -72,7 +72,7 @@ def _find(place: str) -> tuple[Any, str, Any]:
 
 @contextmanager
 def replacements_in_place(driver: DriverBase) -> Iterator[None]:
-    """The first user puts them in place, with its driver. The last to leave, in any thread, takes them out."""
+    """Keep Triton patched while any thread is inside such a block. The first to enter supplies the driver."""
     global _users, _undo
     with forks.postponed(), _lock:
         if not _users:

@@ -8,41 +8,52 @@ from triton.runtime.jit import JITFunction
 
 from tritonrv.errors import Error
 from tritonrv.plugin.activation import extended_triton
-from tritonrv.plugin.compiler import Options
+from tritonrv.plugin.compiler import LaunchOptions
 from tritonrv.plugin.jit import KernelInMemory
 from tritonrv.plugin.parameters import Parameter, parameters
 
 
 def compile_signature(kernel: Any, signature: str) -> tuple[str, tuple[Parameter, ...]]:
-    """The TTIR and the flat parameters for a signature such as `*fp32:16, i32, 1024`.
+    """Return the TTIR and the flat parameters for a signature such as `*fp32:16, i32, 1024`.
 
     As in `triton.tools.compile`, each parameter gets a type or a constant. After a type, `:16` promises
     a multiple of 16, and `:1` that the value is 1.
     """
+    function = _jit_function(kernel)
+    source = _specialised(function, signature)
+    flat = parameters(source)
+    with extended_triton():
+        return KernelInMemory(source, LaunchOptions(debug=bool(function.debug))).function, flat
+
+
+def _jit_function(kernel: Any) -> Any:
+    """Return the `@triton.jit` function inside any autotuners and heuristics."""
     while not isinstance(kernel, JITFunction):
         if not hasattr(kernel, "fn"):
             raise Error(f"{getattr(kernel, '__name__', kernel)!r} is not a @triton.jit function")
         kernel = kernel.fn
+    return kernel
+
+
+def _specialised(function: Any, signature: str) -> Any:
+    """Return the `ASTSource` that has the signature's types, constants and hints."""
     entries = [entry.strip() for entry in signature.split(",")] if signature.strip() else []
-    if len(entries) != len(kernel.params):
-        names = ", ".join(kernel.arg_names)
-        raise Error(f"the signature has {len(entries)} entries, but {kernel.__name__} takes these: {names}")
+    if len(entries) != len(function.params):
+        names = ", ".join(function.arg_names)
+        raise Error(f"the signature has {len(entries)} entries, but {function.__name__} takes these: {names}")
     types, constants, attributes = {}, {}, {}
-    for param, entry in zip(kernel.params, entries, strict=True):
+    for param, entry in zip(function.params, entries, strict=True):
         spelling, _, hint = (part.strip() for part in entry.partition(":"))
         if hint not in ("", "1", "16"):
             raise Error(f"`{entry}` in the signature has a hint other than `:1` and `:16`")
         try:
             constants[param.name] = 1 if hint == "1" else ast.literal_eval(spelling)
             types[param.name] = "constexpr"
-        except (ValueError, SyntaxError):
+        except (ValueError, SyntaxError):  # it is no literal, so it names a type
             if param.is_constexpr:
                 raise Error(
                     f"`{param.name}` is a constexpr: the signature must give its value, not `{entry}`"
                 ) from None
             types[param.name] = spelling
-            attributes[param.num,] = [["tt.divisibility", 16]] if hint else []
-    source = ASTSource(kernel, types, constants, attributes)
-    flat = parameters(source)
-    with extended_triton():
-        return KernelInMemory(source, Options(debug=bool(kernel.debug))).function, flat
+            attributes[(param.num,)] = [["tt.divisibility", 16]] if hint else []
+    return ASTSource(function, types, constants, attributes)

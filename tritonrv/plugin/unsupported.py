@@ -1,7 +1,7 @@
 """What a Triton that we don't support gets in place of `compiler.py` and `driver.py`.
 
-Its `import triton` fails unless it finds a back end and a driver with no abstract methods, whichever those are in that
-release. These two do nothing, so it goes on working with its GPUs.
+`import triton` fails unless it finds a back end and a driver that have no abstract methods, and which methods are
+abstract depends on the release. The two classes here do nothing, so that Triton goes on working with its GPUs.
 """
 
 import os

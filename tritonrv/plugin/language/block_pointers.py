@@ -10,6 +10,8 @@ from typing import Any
 from triton.language import core
 from triton.language.core import _unwrap_if_constexpr as unwrap
 
+_SCALARS_PER_AXIS = 3
+
 
 @dataclass(frozen=True)
 class BlockPointerType(core.base_type):  # type: ignore[misc]
@@ -21,15 +23,16 @@ class BlockPointerType(core.base_type):  # type: ignore[misc]
         return self.pointer.element_ty
 
     def _parts(self) -> list[Any]:
-        return [self.pointer] + [core.int64] * (3 * len(self.block_shape))
+        """Return the types of the flat form: the base, and then a length, a stride and an offset for each axis."""
+        return [self.pointer] + [core.int64] * (_SCALARS_PER_AXIS * len(self.block_shape))
 
     def _flatten_ir_types(self, builder: Any, out: list[Any]) -> None:
         out += [part.to_ir(builder) for part in self._parts()]
 
     def _unflatten_ir(self, handles: list[Any], cursor: int) -> tuple["BlockPointer", int]:
-        base, *numbers = (core.tensor(handles[cursor + index], part) for index, part in enumerate(self._parts()))
-        pointer = BlockPointer(self, base, numbers[0::3], numbers[1::3], numbers[2::3])
-        return pointer, cursor + 1 + len(numbers)
+        base, *scalars = (core.tensor(handles[cursor + index], part) for index, part in enumerate(self._parts()))
+        lengths, strides, offsets = (scalars[first::_SCALARS_PER_AXIS] for first in range(_SCALARS_PER_AXIS))
+        return BlockPointer(self, base, lengths, strides, offsets), cursor + 1 + len(scalars)
 
     def mangle(self) -> str:
         return f"B{self.pointer.mangle()}S{'_'.join(map(str, self.block_shape))}S"
@@ -57,45 +60,56 @@ class BlockPointer(core.base_value):  # type: ignore[misc]
 
     def advance(self, offsets: Any, _semantic: Any = None) -> "BlockPointer":
         steps = _scalars(offsets, "offsets", len(self.offsets), _semantic)
-        moved = [_semantic.add(offset, step, False) for offset, step in zip(self.offsets, steps, strict=True)]
+        moved = [
+            _semantic.add(offset, step, sanitize_overflow=False)
+            for offset, step in zip(self.offsets, steps, strict=True)
+        ]
         return BlockPointer(self.type, self.base, self.lengths, self.strides, moved)
 
     def store(self, *args: Any, _semantic: Any = None, **keywords: Any) -> Any:
         return _store(self, *args, **keywords | {"_semantic": _semantic})
 
-    def elements(self, boundary_check: Any, s: Any) -> tuple[Any, Any]:
-        """A pointer to each element, and their mask or None."""
-        shape = self.type.block_shape
+    def elements(self, boundary_check: Any, semantic: Any) -> tuple[Any, Any]:
+        """Return a pointer to each element of the block, and their mask. The mask is None if no axis is checked."""
+        rank = len(self.type.block_shape)
         checked = _items(boundary_check)
-        if not set(checked) <= set(range(len(shape))):
-            raise ValueError(f"boundary_check is {checked}, but the block has {len(shape)} axes")
+        if not set(checked) <= set(range(rank)):
+            raise ValueError(f"boundary_check is {checked}, but the block has {rank} axes")
         pointers, mask = self.base, None
-        for axis, length in enumerate(shape):
-            index = s.add(self.offsets[axis], s.cast(s.arange(0, length), core.int64), False)
-            for other in range(len(shape)):
-                if other != axis:
-                    index = s.expand_dims(index, other)
-            pointers = s.add(pointers, s.mul(index, self.strides[axis], False), False)
+        for axis in range(rank):
+            index = self._indices(axis, semantic)
+            distance = semantic.mul(index, self.strides[axis], sanitize_overflow=False)
+            pointers = semantic.add(pointers, distance, sanitize_overflow=False)
             if axis in checked:
-                zero = s.scalar_constant(0, core.int64)
-                inside = s.and_(s.greater_equal(index, zero), s.less_than(index, self.lengths[axis]))
-                mask = inside if mask is None else s.and_(mask, inside)
+                non_negative = semantic.greater_equal(index, semantic.scalar_constant(0, core.int64))
+                inside = semantic.and_(non_negative, semantic.less_than(index, self.lengths[axis]))
+                mask = inside if mask is None else semantic.and_(mask, inside)
         return pointers, mask
+
+    def _indices(self, axis: int, semantic: Any) -> Any:
+        """Return the indices that the block covers on one axis, as a tile whose other axes have a length of 1."""
+        shape = self.type.block_shape
+        within_block = semantic.cast(semantic.arange(0, shape[axis]), core.int64)
+        index = semantic.add(self.offsets[axis], within_block, sanitize_overflow=False)
+        for other in range(len(shape)):
+            if other != axis:
+                index = semantic.expand_dims(index, other)
+        return index
 
 
 def _items(value: Any) -> list[Any]:
-    """The entries of a tuple or a list, or a lone value as one entry."""
+    """Return the entries of a tuple or a list. A lone value counts as one entry, and None as none."""
     value = unwrap(value)
     if value is None:
         return []
     return [unwrap(item) for item in value] if isinstance(value, tuple | list | core.tuple) else [value]
 
 
-def _scalars(values: Any, name: str, rank: int, s: Any) -> list[Any]:
-    scalars = [s.to_tensor(value) for value in _items(values)]
+def _scalars(values: Any, name: str, rank: int, semantic: Any) -> list[Any]:
+    scalars = [semantic.to_tensor(value) for value in _items(values)]
     if len(scalars) != rank or not all(scalar.type.is_int() for scalar in scalars):
         raise ValueError(f"`{name}` must hold one scalar integer for each of the block's {rank} axes")
-    return [s.cast(scalar, core.int64) for scalar in scalars]
+    return [semantic.cast(scalar, core.int64) for scalar in scalars]
 
 
 def _make_block_ptr(
@@ -106,7 +120,8 @@ def _make_block_ptr(
     block = tuple(_items(block_shape))
     if not block or not all(isinstance(length, int) and length > 0 for length in block):
         raise ValueError("`block_shape` must hold positive constexpr integers")
-    if sorted(_items(order)) != list(range(len(block))):  # otherwise it is only a hint for a GPU's layout
+    # `order` is only a hint for a GPU's layout, so it is checked and then ignored.
+    if sorted(_items(order)) != list(range(len(block))):
         raise ValueError(f"`order` must be a permutation of the block's {len(block)} axes")
     return BlockPointer(
         BlockPointerType(base.type, block),
@@ -124,6 +139,7 @@ def _advance(base: Any, offsets: Any, _semantic: Any = None) -> BlockPointer:
 
 
 def _refuse_mixing(pointer: Any, masking: list[Any], checking: list[Any]) -> None:
+    """Refuse the arguments that are only for plain pointers (`masking`), or only for block pointers (`checking`)."""
     if isinstance(pointer, BlockPointer):
         if any(unwrap(value) is not None for value in masking):
             raise ValueError("a block pointer takes `boundary_check` and `padding_option`, not `mask` or `other`")
@@ -178,5 +194,5 @@ _REPLACEMENTS = {
 
 
 def replacement(function: object) -> Any:
-    """Our version of one of Triton's functions, or None."""
+    """Return our version of one of Triton's functions, or None if we have none."""
     return _REPLACEMENTS.get(id(function))

@@ -36,6 +36,7 @@ _OURS = {
 
 def locate(error: Any, here: Location) -> None:
     """Reword an error as it leaves the function in which it was raised, at `here`."""
+    # If it came from a function that this one called, the error of that function has been reworded already.
     inner = error.__cause__
     while inner and not isinstance(inner, CompilationError):
         inner = inner.__cause__

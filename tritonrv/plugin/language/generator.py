@@ -30,7 +30,7 @@ class _Semantic(sizes.Semantic):
 
 
 class Generator(CodeGenerator):  # type: ignore[misc]
-    """One is made for the kernel, and one for each function that it calls."""
+    """Triton makes one code generator for the kernel, and one for each function that the kernel calls."""
 
     module: Any
 
@@ -55,13 +55,15 @@ class Generator(CodeGenerator):  # type: ignore[misc]
             raise
 
     def visit_kernel(self, node: ast.Module) -> None:
-        with sizes.watch() as irregular:
+        with sizes.watch() as irregular_shapes:
             super().visit_Module(node)
-        if irregular:
-            if "!tt.tensordesc" in str(self.module):
-                what = f"a kernel with tensor descriptors can't have a tile of shape {irregular[0]}"
-                raise CompilationError(self.jit_fn.src, node.body[0], what + ": use powers of two, or block pointers")
-            self.module = Unverified(self.module)
+        if not irregular_shapes:
+            return
+        # One of Triton's passes turns descriptors into pointers, and no pass can run on an unverified module.
+        if "!tt.tensordesc" in str(self.module):
+            what = f"a kernel with tensor descriptors can't have a tile of shape {irregular_shapes[0]}"
+            raise CompilationError(self.jit_fn.src, node.body[0], what + ": use powers of two, or block pointers")
+        self.module = Unverified(self.module)
 
     def visit_For(self, node: ast.For) -> None:
         super().visit_For(loops.with_python_meaning(self, node))
@@ -75,7 +77,7 @@ class Generator(CodeGenerator):  # type: ignore[misc]
 
 
 def _using_generator(function: Any) -> Callable[..., Any]:
-    """A copy of one of Triton's functions in which the name `CodeGenerator` means ours."""
+    """Return a copy of one of Triton's functions in which the name `CodeGenerator` means ours."""
     if "CodeGenerator" not in function.__code__.co_names:
         raise missing(f"{function.__module__}.{function.__qualname__}'s CodeGenerator")
     scope = {**function.__globals__, "CodeGenerator": Generator}

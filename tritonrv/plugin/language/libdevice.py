@@ -2,6 +2,8 @@
 
 A function of `ir/functions.py` becomes a `tt.extern_elementwise` of that name. The others are plain Triton ops.
 Unlike on a GPU, they all take fp16, bf16 and Python scalars, and mixed operands are promoted.
+
+Throughout this file, `s` is Triton's semantic: the object whose methods check types and build ops.
 """
 
 import functools
@@ -28,7 +30,7 @@ _ROUNDINGS = {"rn": "rne", "rz": "rtz", "rd": "rdn", "ru": "rup"}
 
 
 def replacement(stub: Any) -> Any:
-    """Our version of a function from one of the libdevice modules, or None for any other function."""
+    """Return our version of a function from one of the libdevice modules, or None for any other function."""
     return _builtin(stub) if getattr(stub, "__module__", None) in _MODULES else None
 
 
@@ -46,18 +48,19 @@ def _builtin(stub: Any) -> Any:
 
 
 def _find(name: str) -> Function | None:
-    name = _ALIASES.get(name) or re.sub(r"^fast_(\w+)f$", r"\1", name)
+    """Return the implementation of a libdevice function. Whole families are recognised by how they are named."""
+    name = _ALIASES.get(name) or re.sub(r"^fast_(\w+)f$", r"\1", name)  # `fast_expf` is `exp`
     if name in _PLAIN:
         return _PLAIN[name]
     if name in FUNCTIONS:
         return functools.partial(_from_table, name)
-    if match := re.fullmatch(r"(\w+)_as_(\w+)", name):
+    if match := re.fullmatch(r"(\w+)_as_(\w+)", name):  # such as `float_as_int`
         source, result = _TYPES[match[1]], _TYPES[match[2]]
         return lambda s, x: s.bitcast(_as(s, x, source), result)
-    if match := re.fullmatch(r"([a-z]+)2([a-z]+)_(r[nzdu])", name):
-        return _conversion(_TYPES[match[1]], _TYPES[match[2]], match[3])
-    if (match := re.fullmatch(r"(\w+)_(r[nzdu])", name)) and match[1] in _ARITHMETIC:
-        return lambda s, *operands: _directed(s, match[2], *_ARITHMETIC[match[1]](s, *_floats(s, *operands)))
+    if match := re.fullmatch(r"([a-z]+)2([a-z]+)_(r[nzdu])", name):  # such as `float2int_rz`
+        return _conversion(source=_TYPES[match[1]], result=_TYPES[match[2]], rounding=match[3])
+    if (match := re.fullmatch(r"(\w+)_(r[nzdu])", name)) and match[1] in _ARITHMETIC:  # such as `add_ru`
+        return _rounded_arithmetic(_ARITHMETIC[match[1]], rounding=match[2])
     return None
 
 
@@ -71,23 +74,30 @@ def _broadcast(s: Any, operands: list[Any]) -> list[Any]:
 
 
 def _floats(s: Any, *operands: Any) -> list[Any]:
-    """The operands in one shape and one float type. As elsewhere in Triton, a Python scalar doesn't widen it."""
+    """Bring the operands to one shape and one float type. As elsewhere in Triton, a Python scalar doesn't widen it."""
     dtypes = {x.dtype for x in operands if isinstance(x, core.tensor) and x.dtype.is_standard_floating()}
-    dtype = dtypes.pop() if len(dtypes) == 1 else core.float64 if core.float64 in dtypes else core.float32
+    if len(dtypes) == 1:
+        dtype = dtypes.pop()
+    elif core.float64 in dtypes:
+        dtype = core.float64
+    else:
+        dtype = core.float32
     return _broadcast(s, [_as(s, x, dtype) for x in operands])
 
 
 def _extern(s: Any, symbol: str, operands: list[Any], dtype: Any = None) -> Any:
+    """Build a `tt.extern_elementwise`. The result has the first operand's shape, and by default its dtype too."""
     first = operands[0]
     dtype = dtype or first.dtype
     type_ = first.type.with_element_ty(dtype) if first.type.is_block() else dtype
     handles = [x.handle for x in operands]
-    return core.tensor(
-        s.builder.create_extern_elementwise("", "", symbol, handles, type_.to_ir(s.builder), True), type_
-    )
+    library, path, is_pure = "", "", True
+    handle = s.builder.create_extern_elementwise(library, path, symbol, handles, type_.to_ir(s.builder), is_pure)
+    return core.tensor(handle, type_)
 
 
 def _from_table(name: str, s: Any, *operands: Any) -> Any:
+    """Call one of the compiler's `FUNCTIONS`, with the operands converted to the types that it takes."""
     kinds = FUNCTIONS[name].operands
     if kinds == ("int",):
         x = s.to_tensor(operands[0])
@@ -112,10 +122,13 @@ def _mulhi(s: Any, x: Any, y: Any) -> Any:
 
 
 def _average(s: Any, x: Any, y: Any, round_up: bool) -> Any:
-    """(x + y) / 2 without overflow, from x + y = 2 (x & y) + (x ^ y) = 2 (x | y) - (x ^ y)."""
+    """Compute (x + y) / 2 without overflow, from x + y = 2 (x & y) + (x ^ y) = 2 (x | y) - (x ^ y)."""
     x, y = s.binary_op_type_checking_impl(x, y)
-    half = (s.ashr if x.dtype.is_int_signed() else s.lshr)(s.xor_(x, y), _as(s, 1, x.dtype))
-    return s.sub(s.or_(x, y), half, False) if round_up else s.add(s.and_(x, y), half, False)
+    shift_right = s.ashr if x.dtype.is_int_signed() else s.lshr
+    half = shift_right(s.xor_(x, y), _as(s, 1, x.dtype))
+    if round_up:
+        return s.sub(s.or_(x, y), half, sanitize_overflow=False)
+    return s.add(s.and_(x, y), half, sanitize_overflow=False)
 
 
 def _norm(s: Any, *operands: Any) -> Any:
@@ -127,7 +140,8 @@ def _reciprocal_norm(s: Any, first: Any, *rest: Any) -> Any:
 
 
 def _half_of_double(s: Any, x: Any, shift: int) -> Any:
-    return s.cast(s.lshr(s.bitcast(_as(s, x, core.float64), core.uint64), _as(s, shift, core.uint64)), core.int32)
+    bits = s.bitcast(_as(s, x, core.float64), core.uint64)
+    return s.cast(s.lshr(bits, _as(s, shift, core.uint64)), core.int32)
 
 
 def _double_of_halves(s: Any, *halves: Any) -> Any:
@@ -160,37 +174,55 @@ _PLAIN: dict[str, Function] = {
 
 
 # Directed rounding: round to nearest, find the sign of the exact error, and step to the neighbour if it lies that way.
-# Each function below gives the nearest result, and a number with the sign of the exact result less that one.
+# Each function in `_ARITHMETIC` returns the nearest result and an error, which has the sign of `exact - nearest`.
+
+
+def _rounded_arithmetic(arithmetic: Function, rounding: str) -> Function:
+    def compute(s: Any, *operands: Any) -> Any:
+        nearest, error = arithmetic(s, *_floats(s, *operands))
+        return _directed(s, rounding, nearest, error)
+
+    return compute
 
 
 def _directed(s: Any, rounding: str, nearest: Any, error: Any) -> Any:
     if rounding == "rn":
         return nearest
     zero = _as(s, 0, error.dtype)
-    low, high = s.greater_than(error, zero), s.less_than(error, zero)
+    too_low, too_high = s.greater_than(error, zero), s.less_than(error, zero)
     if rounding == "rz":
-        wrong, toward = s.where(_extern(s, "signbit", [nearest], core.int1), low, high), 0.0
+        is_negative = _extern(s, "signbit", [nearest], core.int1)
+        must_step, toward = s.where(is_negative, too_low, too_high), 0.0
+    elif rounding == "rd":
+        must_step, toward = too_high, float("-inf")
     else:
-        wrong, toward = (high, float("-inf")) if rounding == "rd" else (low, float("inf"))
-    return s.where(wrong, _from_table("nextafter", s, nearest, toward), nearest)
+        must_step, toward = too_low, float("inf")
+    return s.where(must_step, _from_table("nextafter", s, nearest, toward), nearest)
 
 
 def _sum(s: Any, x: Any, y: Any) -> tuple[Any, Any]:
-    """Dekker's error term, which needs the larger operand first."""
-    swap = s.less_than(math.abs(x, _semantic=s), math.abs(y, _semantic=s))
+    """The error is Dekker's term, `smaller - (total - larger)`."""
+    x_is_smaller = s.less_than(math.abs(x, _semantic=s), math.abs(y, _semantic=s))
     total = _fma(s, x, 1.0, y)  # unlike an addition, this can't be fused with a multiplication before it
-    return total, s.sub(s.where(swap, x, y), s.sub(total, s.where(swap, y, x), False), False)
+    smaller, larger = s.where(x_is_smaller, x, y), s.where(x_is_smaller, y, x)
+    added = s.sub(total, larger, sanitize_overflow=False)
+    return total, s.sub(smaller, added, sanitize_overflow=False)
+
+
+def _difference(s: Any, x: Any, y: Any) -> tuple[Any, Any]:
+    return _sum(s, x, s.mul(y, _as(s, -1, y.dtype), sanitize_overflow=False))
 
 
 def _product(s: Any, x: Any, y: Any) -> tuple[Any, Any]:
-    product = s.mul(x, y, False)
+    product = s.mul(x, y, sanitize_overflow=False)
     return product, _fma(s, x, y, s.minus(product))
 
 
 def _quotient(s: Any, x: Any, y: Any) -> tuple[Any, Any]:
     quotient = core.tensor(s.builder.create_precise_divf(x.handle, y.handle), x.type)
-    rest = _fma(s, s.minus(quotient), y, x)
-    return quotient, s.where(_extern(s, "signbit", [y], core.int1), s.minus(rest), rest)
+    remainder = _fma(s, s.minus(quotient), y, x)
+    y_is_negative = _extern(s, "signbit", [y], core.int1)
+    return quotient, s.where(y_is_negative, s.minus(remainder), remainder)
 
 
 def _root(s: Any, x: Any) -> tuple[Any, Any]:
@@ -200,7 +232,7 @@ def _root(s: Any, x: Any) -> tuple[Any, Any]:
 
 _ARITHMETIC: dict[str, Function] = {
     "add": _sum,
-    "sub": lambda s, x, y: _sum(s, x, s.mul(y, _as(s, -1, y.dtype), False)),
+    "sub": _difference,
     "mul": _product,
     "div": _quotient,
     "rcp": lambda s, x: _quotient(s, *_floats(s, 1.0, x)),
@@ -220,6 +252,7 @@ def _conversion(source: Any, result: Any, rounding: str) -> Function | None:
     def narrow(s: Any, x: Any) -> Any:
         exact = s.cast(_as(s, x, source), core.float64)
         nearest = s.cast(exact, result)
-        return _directed(s, rounding, nearest, s.sub(exact, s.cast(nearest, core.float64), False))
+        error = s.sub(exact, s.cast(nearest, core.float64), sanitize_overflow=False)
+        return _directed(s, rounding, nearest, error)
 
     return narrow

@@ -1,8 +1,8 @@
 """Gives a `range` the meaning that it has in Python, where Triton would lose it before our compiler sees the loop.
 
 - Triton's passes take every step to be positive, so they would delete `for i in range(20, 2, step)` as empty. Where the
-  step is not a constexpr, it and the start pass through a function that those passes can't see into. Our front end
-  reads that function as the identity.
+  step is not a constexpr, we send the step and the start through a function that those passes can't see into. Our
+  front end reads that function as the identity.
 - Triton's loops compare their bounds as signed. If a bound is unsigned, the loop counts in int64, and its body starts
   by converting the counter back.
 """
@@ -24,7 +24,7 @@ class Evaluated(ast.expr):
 
 
 def with_python_meaning(generator: Any, loop: ast.For) -> ast.For:
-    """The loop, or a copy in which the arguments of `range` have been evaluated, and changed if need be."""
+    """Return a copy of a `range` loop, with its bounds evaluated and changed if need be. Others stay as they are."""
     call, semantic = loop.iter, generator.semantic
     if not isinstance(call, ast.Call) or any(isinstance(argument, ast.Starred) for argument in call.args):
         return loop
@@ -38,9 +38,7 @@ def with_python_meaning(generator: Any, loop: ast.For) -> ast.For:
     types = [_type_of(semantic, bound) for bound in bounds.values() if tl.core._unwrap_if_constexpr(bound) is not None]
     if all(dtype and dtype.is_int() for dtype in types):  # Triton will refuse any other loop
         if any(dtype.is_int_unsigned() and dtype.int_bitwidth > 1 for dtype in types):
-            implied = [tl.int32] * (len(types) < len(_BOUNDS))
-            result.body = [_conversion(loop.target, functools.reduce(semantic.integer_promote_impl, types + implied))]
-            result.body += loop.body
+            result.body = [_conversion(loop.target, _counter_type(semantic, types)), *loop.body]
             bounds = {name: _widened(semantic, bound) for name, bound in bounds.items()}
         if isinstance(bounds.get("step"), tl.tensor):
             bounds |= {name: _hidden(semantic, bounds[name]) for name in ("arg1", "step")}
@@ -52,8 +50,15 @@ def with_python_meaning(generator: Any, loop: ast.For) -> ast.For:
     return result
 
 
-def _evaluated(value: Any, place: ast.AST) -> ast.expr:
-    node = ast.copy_location(Evaluated(), place)
+def _counter_type(semantic: Any, bound_types: list[Any]) -> Any:
+    """Return the type that Triton gives a loop's counter. A bound that is left out counts as an int32."""
+    if len(bound_types) < len(_BOUNDS):
+        bound_types = [*bound_types, tl.int32]
+    return functools.reduce(semantic.integer_promote_impl, bound_types)
+
+
+def _evaluated(value: Any, original: ast.AST) -> ast.expr:
+    node = ast.copy_location(Evaluated(), original)
     node.value = value
     return node
 
@@ -68,13 +73,16 @@ def _widened(semantic: Any, bound: Any) -> Any:
 
 
 def _conversion(counter: ast.Name, dtype: Any) -> ast.stmt:
-    """The statement `counter = tl.cast(counter, dtype)`."""
+    """Build the statement `counter = tl.cast(counter, dtype)`."""
     call = ast.Call(_evaluated(tl.cast, counter), [ast.Name(counter.id, ast.Load()), _evaluated(dtype, counter)], [])
     return ast.fix_missing_locations(ast.copy_location(ast.Assign([counter], call), counter))
 
 
 def _hidden(semantic: Any, bound: Any) -> Any:
+    """Send a bound through an external function, so that Triton's passes know nothing of its value."""
     bound = semantic.to_tensor(bound)
     builder = semantic.builder
-    handle = builder.create_extern_elementwise("", "", "identity", [bound.handle], bound.type.to_ir(builder), True)
+    library, path, is_pure = "", "", True
+    type_ = bound.type.to_ir(builder)
+    handle = builder.create_extern_elementwise(library, path, "identity", [bound.handle], type_, is_pure)
     return tl.tensor(handle, bound.type)

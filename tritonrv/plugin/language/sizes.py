@@ -40,7 +40,8 @@ def allowing_any_size(original: Callable[[Sequence[int]], int]) -> Callable[[Seq
         elements = math.prod(shape)
         if elements > MAX_TILE_ELEMENTS:
             raise ValueError(f"a tile of shape {list(shape)} is over the limit of {MAX_TILE_ELEMENTS:,} elements")
-        if elements > tl.TRITON_MAX_TENSOR_NUMEL or elements.bit_count() > 1:
+        is_power_of_two = elements.bit_count() == 1
+        if elements > tl.TRITON_MAX_TENSOR_NUMEL or not is_power_of_two:
             irregular.append(list(shape))
         return elements
 
@@ -48,7 +49,10 @@ def allowing_any_size(original: Callable[[Sequence[int]], int]) -> Callable[[Seq
 
 
 def _unverified(method: Callable[..., Any], create: str) -> Callable[..., Any]:
-    """Wrap a method of the semantic that verifies, at once, the op from the builder's method `create`."""
+    """Wrap a method of the semantic that verifies its op as soon as the builder's method `create` has made it.
+
+    Once the kernel has an irregular shape, the wrapped method sees an op that always passes.
+    """
 
     def build(semantic: Any, *args: Any, **keywords: Any) -> Any:
         if not _irregular.get():

@@ -24,7 +24,7 @@ def do_bench(
     quantiles: Sequence[float] | None = None,
     return_mode: str = "mean",
 ) -> float | list[float]:
-    """Run `fn` once, and give the cycles of its launches in millions. They are modelled, except on a board."""
+    """Run `fn` once, and return the cycles of its launches in millions. They are modelled, except on a board."""
     for tensor in grad_to_none or ():
         tensor.grad = None
     with current_device().trials() as trials:
@@ -35,8 +35,8 @@ def do_bench(
     return [time] if return_mode == "all" and quantiles is None else time
 
 
-class _Winners(dict[Any, Any]):
-    """An autotuner's cache, in which a device sees only the winners on machines like itself, and a GPU none of them."""
+class _CacheByTarget(dict[Any, Any]):
+    """An autotuner's cache in which each RISC-V target has its own best configs. A GPU sees none of them."""
 
     @staticmethod
     def _qualified(key: Any) -> Any:
@@ -56,11 +56,13 @@ class _Winners(dict[Any, Any]):
 
 
 def tuning_for_each_device(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Let an autotuner take numpy arrays, serve several threads, and keep a best config for each target."""
+
     def run(tuner: Any, /, *args: Any, **keywords: Any) -> Any:
         # An autotuner keeps the current launch's arguments in itself, so threads must take turns.
         with vars(tuner).setdefault("_tritonrv_lock", forks.Lock()):
             if type(tuner.cache) is dict:
-                tuner.cache = _Winners(tuner.cache)
+                tuner.cache = _CacheByTarget(tuner.cache)
             return call_adapted(original, tuner, *args, **keywords)
 
     return run
@@ -70,34 +72,50 @@ def tuning_for_each_device(original: Callable[..., Any]) -> Callable[..., Any]:
 class _Round:
     """The trials of one autotuner for one key."""
 
-    configs: list[Any]  # the very list that the autotuner is going through, so one added to it is tried too
-    spare: list[Any]  # left out to save time
+    configs: list[Any]  # the very list that the autotuner is going through, so a config added to it is tried too
+    spare: list[Any]  # the configs that were left out to save time
     any_ran: bool = False
     failures: list[tuple[Any, KernelFault | KernelTimeout]] = field(default_factory=list)  # not yet reported
 
+    def error_for_all(self, kernel: str) -> KernelFault | KernelTimeout:
+        """Return the error for a round in which no config ran. It quotes the first failure."""
+        config, failure = self.failures[0]
+        summary = f"All {len(self.configs)} configs of {kernel} failed. This was {config.kwargs}."
+        kind = KernelFault if isinstance(failure, KernelFault) else KernelTimeout
+        return kind(f"{failure}\n    {summary}")
+
 
 def pruning_alike_configs(original: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    """Drop the configs that differ only in settings for a GPU, and keep at most `MAX_TRIALS` of the rest."""
+
     def prune_configs(tuner: Any, keywords: dict[str, Any]) -> list[Any]:
         distinct: dict[str, Any] = {}
         for config in original(tuner, keywords):
             settings = config.all_kwargs()
-            distinct.setdefault(repr([settings.get(name) for name in (*tuner.arg_names, "enable_fp_fusion")]), config)
+            effective = [settings.get(name) for name in (*tuner.arg_names, "enable_fp_fusion")]
+            distinct.setdefault(repr(effective), config)
         chosen = configs = list(distinct.values())
         if len(configs) > MAX_TRIALS:
             name = tuner.base_fn.__name__
             warnings.warn(f"trying {MAX_TRIALS} of the {len(configs)} configs of {name}, evenly spaced", stacklevel=2)
-            chosen = [configs[trial * (len(configs) - 1) // (MAX_TRIALS - 1)] for trial in range(MAX_TRIALS)]
-        tuner._tritonrv_round = _Round(chosen, [config for config in configs if config not in chosen])
+            chosen = _evenly_spaced(configs, MAX_TRIALS)
+        tuner._tritonrv_round = _Round(chosen, spare=[config for config in configs if config not in chosen])
         return chosen
 
     return prune_configs
+
+
+def _evenly_spaced(configs: list[Any], count: int) -> list[Any]:
+    last = len(configs) - 1
+    return [configs[index * last // (count - 1)] for index in range(count)]
 
 
 def passing_over_faults(original: Callable[..., list[float]]) -> Callable[..., list[float]]:
     """A trial that faults or hangs has written nothing back, so it just loses. The launch fails only if all do."""
 
     def _bench(tuner: Any, /, *args: Any, config: Any, **keywords: Any) -> list[float]:
-        name, trials = tuner.base_fn.__name__, getattr(tuner, "_tritonrv_round", None) or _Round([config], [])
+        name = tuner.base_fn.__name__
+        trials = getattr(tuner, "_tritonrv_round", None) or _Round([config], spare=[])
         try:
             times = original(tuner, *args, config=config, **keywords)
         except (KernelFault, KernelTimeout) as failure:
@@ -110,10 +128,7 @@ def passing_over_faults(original: Callable[..., list[float]]) -> Callable[..., l
                 warnings.warn(f"passing over the config {failed.kwargs} of {name}: {reason}", stacklevel=2)
         elif trials.failures and config is trials.configs[-1]:
             if not trials.spare:
-                failed, reason = trials.failures[0]
-                summary = f"All {len(trials.configs)} configs of {name} failed. This was {failed.kwargs}."
-                kind = KernelFault if isinstance(reason, KernelFault) else KernelTimeout
-                raise kind(f"{reason}\n    {summary}")
+                raise trials.error_for_all(name)
             trials.configs.append(trials.spare.pop(0))
         return times
 
@@ -121,7 +136,7 @@ def passing_over_faults(original: Callable[..., list[float]]) -> Callable[..., l
 
 
 def skipping_disk_cache(_: object) -> Callable[..., bool]:
-    """Triton's saved results don't say which RISC-V target they were for."""
+    """Ignore the results that Triton saves on disk, because they don't say which RISC-V target they were for."""
 
     def check_disk_cache(tuner: Any, key: Any, configs: Any, benchmark: Callable[[], None]) -> bool:
         benchmark()

@@ -24,14 +24,15 @@ from tritonrv.errors import Error, KernelFault, KernelTimeout, ToolError
 from tritonrv.machine.files import suggest
 from tritonrv.plugin.arrays import adapt
 from tritonrv.plugin.current import current_device
-from tritonrv.plugin.tuning.winners_file import ADVICE, Winner, read_winners
+from tritonrv.plugin.tuning.winners_file import ADVICE, Winner, read_winners, same_but_for_source
 
 FILE_NAME = "tritonrv-tuning.json"
+_HASH_DIGITS = 16
 
 
 @dataclass(frozen=True)
 class Call:
-    """`kernel[grid](*args, **keywords)`. The kernel may be wrapped in an autotuner and heuristics."""
+    """One launch, `kernel[grid](*args, **keywords)`. The kernel may be wrapped in an autotuner and heuristics."""
 
     kernel: Any
     grid: Any
@@ -40,7 +41,7 @@ class Call:
 
     @property
     def layers(self) -> list[Any]:
-        """From the outermost wrapper to the `@triton.jit` function."""
+        """The kernel's wrappers, outermost first, and then the `@triton.jit` function itself."""
         layers = [self.kernel]
         while not isinstance(layers[-1], JITFunction) and hasattr(layers[-1], "fn"):
             layers.append(layers[-1].fn)
@@ -51,20 +52,26 @@ class Call:
         return self.layers[-1]
 
     @property
+    def autotuner_configs(self) -> list[Any]:
+        return [config for layer in self.layers if isinstance(layer, Autotuner) for config in layer.configs]
+
+    @property
     def given(self) -> dict[str, Any]:
-        """The kernel's parameters that the call names, and those that have a default."""
+        """The value of each parameter that the call passes or that has a default, in the kernel's order."""
         defaults = {param.name: param.default for param in self.function.params if param.has_default}
-        named = defaults | dict(zip(self.function.arg_names, self.args, strict=False)) | self.keywords
+        positional = dict(zip(self.function.arg_names, self.args, strict=False))
+        named = defaults | positional | self.keywords
         return {name: named[name] for name in self.function.arg_names if name in named}
 
     def describe(self) -> dict[str, Any]:
-        """All that a winner depends on."""
+        """Return everything that a winner depends on. Tuning files hold this, so it must stay as it is."""
         target = current_device().target
-        configs = [config.kwargs for layer in self.layers if isinstance(layer, Autotuner) for config in layer.configs]
-        text = repr([*_sources(self.function, set()), *(_describe(tuple(each.items())) for each in configs)])
+        sources = list(_sources(self.function, seen=set()))
+        configs = [_describe(tuple(config.kwargs.items())) for config in self.autotuner_configs]
+        digest = hashlib.sha256(repr(sources + configs).encode()).hexdigest()
         return {
             "kernel": self.function.__name__,
-            "source": hashlib.sha256(text.encode()).hexdigest()[:16],
+            "source": digest[:_HASH_DIGITS],
             "target": target.name,
             "vlen": target.vlen,
             "grid": "a function" if callable(self.grid) else _describe(self.grid),
@@ -72,47 +79,60 @@ class Call:
         }
 
     def _arguments(self) -> Iterator[tuple[str, str]]:
-        """Blocks that overlap are harmless out of place, but not in place, so say which arrays are the same."""
-        firsts: dict[int, str] = {}
+        """Describe each argument, and say which arrays start at the same address.
+
+        Blocks that overlap are harmless when a kernel works out of place, but not when it works in place.
+        """
+        first_name_at: dict[int, str] = {}
         for name, value in self.given.items():
-            pointer = adapt(value)
-            first = firsts.setdefault(pointer.data_ptr(), name) if hasattr(pointer, "data_ptr") else name
-            yield name, _describe(value) + f" at {first}" * (first != name)
+            description, pointer = _describe(value), adapt(value)
+            if hasattr(pointer, "data_ptr"):
+                first = first_name_at.setdefault(pointer.data_ptr(), name)
+                if first != name:
+                    description += f" at {first}"
+            yield name, description
 
     def run(self, values: Mapping[str, Any] | None = None, grid: Sequence[int] | None = None) -> Any:
-        """Launch it, with other values for some constexprs, and another grid if its own is not a function."""
+        """Make the launch. `values` replace some constexprs, and `grid` replaces a grid that is not a function."""
         if values is None:
             return self.kernel.run(*self.args, grid=self.grid, warmup=False, **self.keywords)
-        keywords = dict(values)
-        kernel = _pinned(self.kernel, keywords)
-        args = [keywords.pop(name, arg) for name, arg in zip(self.function.arg_names, self.args, strict=False)]
+        overrides = dict(values)
+        kernel = _pinned(self.kernel, overrides)
+        args = [overrides.pop(name, arg) for name, arg in zip(self.function.arg_names, self.args, strict=False)]
         grid = self.grid if grid is None or callable(self.grid) else tuple(grid)
-        return kernel.run(*args, grid=grid, warmup=False, **self.keywords | keywords)
+        return kernel.run(*args, grid=grid, warmup=False, **self.keywords | overrides)
 
 
 def storable(value: Any) -> Any:
-    """A constexpr as JSON can hold it."""
+    """Return a constexpr in a form that JSON can hold."""
     return value if isinstance(value, int | float | str | None) else _describe(value)
 
 
 def _describe(value: Any) -> str:
+    """Return a text for a value that is the same in every run. An array is described by its dtype and shape."""
     if isinstance(value, tuple | list):
         return f"({', '.join(map(_describe, value))})"
     if hasattr(value, "block_shape"):  # a tensor descriptor, whose block a config's hook may set
         return f"descriptor of {_describe(value.base)}"
     if getattr(value, "shape", ()) != () or hasattr(value, "data_ptr"):
         return f"{value.dtype}{list(getattr(value, 'shape', ()))}"
-    return text if " at 0x" not in (text := repr(value)) else type(value).__name__
+    text = repr(value)
+    shows_address = " at 0x" in text
+    return type(value).__name__ if shows_address else text
 
 
 def _sources(function: Any, seen: set[int]) -> Iterator[str]:
-    """Its text, and that of what it uses. Triton's own key would change whenever a line is added above."""
+    """Yield the text of a `@triton.jit` function, and of the functions and global constexprs that it uses.
+
+    Triton's own cache key won't do, because it changes whenever a line is added above the function.
+    """
     seen.add(id(function))
     yield function.src
     names = function.fn.__code__.co_names
     used = [function.fn.__globals__.get(name) for name in names]
     modules = [each for each in used if isinstance(each, ModuleType) and each.__name__.split(".")[0] != "triton"]
-    for value in [*used, *(vars(module).get(name) for module in modules for name in names)]:
+    used_through_modules = [vars(module).get(name) for module in modules for name in names]
+    for value in used + used_through_modules:
         if isinstance(value, constexpr):
             yield _describe(value.value)
         elif isinstance(value, JITFunction) and id(value) not in seen:
@@ -120,7 +140,10 @@ def _sources(function: Any, seen: set[int]) -> Iterator[str]:
 
 
 def _pinned(kernel: Any, values: dict[str, Any]) -> Any:
-    """A copy of the wrappers that leaves these values alone. Those that an autotuner will pass leave `values`."""
+    """Return a copy of a kernel's wrappers in which no heuristic or autotuner chooses other values than these.
+
+    An autotuner passes its config's values itself, so those are removed from `values`.
+    """
     if isinstance(kernel, JITFunction):
         return kernel
     pinned = copy.copy(kernel)
@@ -128,21 +151,28 @@ def _pinned(kernel: Any, values: dict[str, Any]) -> Any:
         pinned.values = {name: rule for name, rule in kernel.values.items() if name not in values}
     pinned.fn = _pinned(kernel.fn, values)
     if isinstance(kernel, Autotuner):
-
-        def agreeing(config: Any) -> set[str]:
-            return {name for name, own in config.kwargs.items() if storable(own) == values.get(name, storable(own))}
-
-        config = copy.copy(max(kernel.configs, key=lambda config: len(agreeing(config))))
-        same = agreeing(config)
-        config.kwargs = {name: own if name in same else values[name] for name, own in config.kwargs.items()}
+        config = _config_with(values, kernel.configs)
         for name in config.kwargs:
             values.pop(name, None)
-        pinned.configs, kernel.best_config = [config], config
+        pinned.configs = [config]
+        kernel.best_config = config
     return pinned
 
 
+def _config_with(values: Mapping[str, Any], configs: list[Any]) -> Any:
+    """Return a copy of the config that is closest to `values`, changed where it differs from them."""
+
+    def agreeing(config: Any) -> set[str]:
+        return {name for name, own in config.kwargs.items() if storable(own) == values.get(name, storable(own))}
+
+    closest = copy.copy(max(configs, key=lambda config: len(agreeing(config))))
+    kept = agreeing(closest)
+    closest.kwargs = {name: own if name in kept else values[name] for name, own in closest.kwargs.items()}
+    return closest
+
+
 def file_for(call: Call) -> Path | None:
-    """Beside the kernel's source, unless TRITONRV_TUNING names another file or is `off`."""
+    """Return the tuning file. It lies beside the kernel's source, unless TRITONRV_TUNING names another or is `off`."""
     if chosen := os.environ.get("TRITONRV_TUNING"):
         return None if chosen == "off" else Path(chosen)
     return Path(call.function.fn.__code__.co_filename).with_name(FILE_NAME)
@@ -155,14 +185,17 @@ def _say_once(notice: str) -> None:
 
 def _saved_winner(call: Call) -> Winner | None:
     path, name = file_for(call), call.function.__name__
-    winners = [each for each in (read_winners(path) if path else ()) if each["launch"]["kernel"] == name]
-    launch = call.describe() if winners else {}
+    saved = read_winners(path) if path else []
+    winners = [winner for winner in saved if winner["launch"]["kernel"] == name]
+    if not winners:
+        return None
+    launch = call.describe()
     for winner in winners:
         if winner["launch"] == launch:
             _check_names(call, winner, path)
             _say_once(f"{name} runs with {_listed(winner)}, as saved in {path}")
             return winner
-    if any(winner["launch"] | {"source": launch["source"]} == launch for winner in winners):
+    if any(same_but_for_source(winner["launch"], launch) for winner in winners):
         _say_once(f"{name} has changed since it was tuned, so it runs as written")
     return None
 
@@ -172,9 +205,12 @@ def _listed(winner: Winner) -> str:
 
 
 def _check_names(call: Call, winner: Winner, path: Path | None) -> None:
-    """A winner may set constexprs and whatever an autotuner sets. Its grid is right only with all of its values."""
+    """Refuse a winner that sets anything but constexprs and the values of an autotuner's configs.
+
+    An unknown name can't just be skipped, because the saved grid is right only with all of the winner's values.
+    """
     name = call.function.__name__
-    configs = [config for layer in call.layers if isinstance(layer, Autotuner) for config in layer.configs]
+    configs = call.autotuner_configs
     constexprs = [param.name for param in call.function.params if param.is_constexpr]
     known = dict.fromkeys([*constexprs, *(key for config in configs for key in config.kwargs)])
     for key in winner["values"]:
@@ -185,7 +221,11 @@ def _check_names(call: Call, winner: Winner, path: Path | None) -> None:
 
 
 def _run_winner(call: Call, winner: Winner) -> Any:
-    """It ran when it was saved. If Triton or a grid's function now refuses a value, that value has been edited."""
+    """Launch with a winner's values.
+
+    The winner ran when it was saved. So if Triton or the grid's function now refuses a value, the file has been edited,
+    and the error names it.
+    """
     try:
         return call.run(winner["values"], winner["grid"])
     except (KernelFault, KernelTimeout, ToolError, OSError):
@@ -200,7 +240,7 @@ _choosers: list[Callable[[Call], Winner | None]] = [_saved_winner]
 
 @contextlib.contextmanager
 def choosing_with(chooser: Callable[[Call], Winner | None]) -> Iterator[None]:
-    """Ask this for each launch's winner, in place of the saved ones."""
+    """Ask `chooser` for each launch's winner, in place of reading the tuning file."""
     _choosers.append(chooser)
     try:
         yield
@@ -209,6 +249,8 @@ def choosing_with(chooser: Callable[[Call], Winner | None]) -> Iterator[None]:
 
 
 def launching_winners(_: object) -> Callable[..., Any]:
+    """Replace `kernel[grid]`, so that every launch first looks for its winner."""
+
     def __getitem__(kernel: Any, grid: Any) -> Any:
         def launch(*args: Any, **keywords: Any) -> Any:
             call = Call(kernel, grid, args, keywords)

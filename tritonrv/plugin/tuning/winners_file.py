@@ -1,4 +1,7 @@
-"""Reading and writing the JSON file that holds the winners of `tritonrv tune`. People edit it, so all is checked."""
+"""Reading and writing the JSON file that holds the winners of `tritonrv tune`.
+
+People edit that file, so every value in it is checked.
+"""
 
 import functools
 import json
@@ -20,18 +23,23 @@ def read_winners(path: Path) -> list[Winner]:
         status = path.stat()
     except OSError:
         return []
-    return _read(path, (status.st_ino, status.st_mtime_ns, status.st_size))
+    return _read(path, stamp=(status.st_ino, status.st_mtime_ns, status.st_size))
 
 
 def save_winner(path: Path, winner: Winner) -> None:
-    """It replaces any for the same launch, also from an earlier text of the kernel."""
-    launch = winner["launch"] | {"source": None}
-    others = [each for each in read_winners(path) if each["launch"] | {"source": None} != launch]
-    write_files({path: (json.dumps({"version": VERSION, "winners": [*others, winner]}, indent=1) + "\n").encode()})
+    """Add a winner to the file. It replaces any for the same launch, even one for an earlier text of the kernel."""
+    others = [saved for saved in read_winners(path) if not same_but_for_source(saved["launch"], winner["launch"])]
+    text = json.dumps({"version": VERSION, "winners": [*others, winner]}, indent=1) + "\n"
+    write_files({path: text.encode()})
+
+
+def same_but_for_source(launch: dict[str, Any], other: dict[str, Any]) -> bool:
+    return launch | {"source": None} == other | {"source": None}
 
 
 @functools.lru_cache(maxsize=16)
 def _read(path: Path, stamp: object) -> list[Winner]:
+    """Read and check the file. `stamp` is only a key for the cache, and changes whenever the file does."""
     try:
         saved = json.loads(read_bytes(path))
     except (ValueError, RecursionError) as error:
@@ -58,17 +66,19 @@ def _check_winner(winner: Table) -> None:
     for name, value in values.values.items():
         if isinstance(value, list | dict):
             raise values.error(name, f"must be a number, a string, true, false or null, not {value!r}")
-    if winner.values.get("grid", ...) is not None:
+    grid_is_null = "grid" in winner.values and winner.values["grid"] is None
+    if not grid_is_null:
         grid = winner.get("grid", list[int])
         if not 1 <= len(grid) <= 3 or min(grid) < 0:
             raise winner.error("grid", f"must hold one to three counts of programs, not {grid}")
 
 
 def _check_launch(launch: Table) -> None:
-    """With a key too many or too few, or a value of the wrong type, it would silently match no launch."""
+    """Check every key. A launch with a key too many or too few, or of the wrong type, would silently never match."""
     kinds = {"kernel": str, "source": str, "target": str, "vlen": int, "grid": str, "arguments": dict}
+    launch.only(*kinds)
     for key, kind in kinds.items():
-        launch.only(*kinds).get(key, kind)
+        launch.get(key, kind)
     arguments = launch.table("arguments")
     for name in arguments.values:
         arguments.get(name, str)
