@@ -56,7 +56,7 @@ _CONFIG = {
     "pick_loop_orders": False,
     "triton.autotune_pointwise": False,
     "compile_threads": 1,  # a worker process would have no device
-    # Their keys don't say which RISC-V target an entry was for, and a hit would pass over our hooks.
+    # The keys of these caches don't say which RISC-V target an entry was for, and a hit would skip our hooks.
     "fx_graph_cache": False,
     "autotune_local_cache": False,
 }
@@ -66,11 +66,12 @@ _compiling = forks.Lock(recover=_patches.close)
 
 
 def backend(graph: Any, inputs: Sequence[Any], mode: str | None = None, options: Any = None) -> Callable[..., Any]:
-    """`options` are Inductor's. A `mode` chooses among ways to use a GPU, so it has no effect."""
+    """Compile one graph. `options` are Inductor's. A `mode` chooses among ways to use a GPU, so it has no effect."""
     config = _CONFIG | dict(options or {})
     if config["cpu_backend"] != "triton":
         raise Error(f"the option cpu_backend={config['cpu_backend']!r} would run the model on the host: leave it out")
-    names = [_input_name(node, value) for node, value in zip(graph.graph.find_nodes(op="placeholder"), inputs)]  # noqa: B905
+    placeholders = graph.graph.find_nodes(op="placeholder")
+    names = [_input_name(node, value) for node, value in zip(placeholders, inputs, strict=False)]
     with _as_cpu_backend(), sdpa_kernel(SDPBackend.MATH), torch._functorch.config.patch(enable_autograd_cache=False):
         compiled = compile_fx.compile_fx(graph, inputs, _compile_graph, config, decompositions())
 
@@ -84,29 +85,33 @@ def backend(graph: Any, inputs: Sequence[Any], mode: str | None = None, options:
 
 
 def _input_name(node: Any, value: object) -> str | None:
-    """What the model's code calls this argument, or None for one of its weights."""
+    """Return what the model's code calls this argument, or None for one of its weights."""
     if isinstance(value, torch.nn.Parameter) or re.search(r"_(buffers|parameters)_|^l_self_", node.name):
         return None
+    # Dynamo calls a local `x` "l_x_", and starts the name of a global with "g_".
     return re.sub(r"^[lg]_(kwargs_)?", "", node.name).strip("_")
 
 
 def _compile_graph(*args: Any, **keywords: Any) -> Any:
     """Inductor calls this for the forward graph, and for the backward graph when that is first needed."""
-    left: list[HostOp] = []
+    left_on_host: list[HostOp] = []
 
-    def find_host_ops(nodes: list[Any]) -> list[Any]:
-        left.extend(filter(None, (_host_op(part.node) for node in nodes for part in node.get_nodes())))
-        return nodes
+    def find_host_ops(fused_nodes: list[Any]) -> list[Any]:
+        for fused in fused_nodes:
+            for part in fused.get_nodes():
+                if op := _host_op(part.node):
+                    left_on_host.append(op)
+        return fused_nodes
 
     with _as_cpu_backend(), torch._inductor.config.patch(_post_fusion_custom_pass=find_host_ops):
         graph = compile_fx.compile_fx_inner(*args, **keywords)
-    for op in dict.fromkeys(left):
+    for op in dict.fromkeys(left_on_host):
         print(f"tritonrv: {op} stays on the host", file=sys.stderr)
     if call := getattr(graph, "current_callable", None):  # a graph that computes nothing has none
 
         def run(inputs: list[Any]) -> Any:
             with _as_cpu_backend(), _device() as device:
-                host_ops(device).update(left)
+                host_ops(device).update(left_on_host)
                 return call(inputs)
 
         graph.current_callable = run
@@ -114,15 +119,21 @@ def _compile_graph(*args: Any, **keywords: Any) -> Any:
 
 
 def _host_op(node: Any) -> HostOp | None:
+    """Return the op that torch's own library computes for a node of Inductor's IR, or None if it computes nothing."""
     if not isinstance(node, ir.ExternKernel) or isinstance(node, ir.MultiOutput | ir.UserDefinedTritonKernel):
         return None
     origins = [origin for origin in (node.origin_node, node.fx_node, *node.origins) if origin is not None]
     name = str(node.op_overload or (origins[0].target if origins else type(node).__name__))
     if name in _VIEWS or isinstance(node, ir.AssertScalar):
         return None
-    traces = "".join(origin.meta.get("stack_trace") or "" for origin in origins[:1])
-    places = [place for place in re.findall(r'File "(.*)", line (\d+)', traces) if is_in_model(place[0])]
-    return HostOp(name, ":".join(places[-1]) if places else "")
+    return HostOp(name, _line_of_model(origins[0]) if origins else "")
+
+
+def _line_of_model(origin: Any) -> str:
+    """Return the innermost "FILE:LINE" of the model in an FX node's stack trace, or an empty string."""
+    frames = re.findall(r'File "(.*)", line (\d+)', origin.meta.get("stack_trace") or "")
+    in_model = [f"{file}:{line}" for file, line in frames if is_in_model(file)]
+    return in_model[-1] if in_model else ""
 
 
 @functools.cache
@@ -133,7 +144,10 @@ def _default_device() -> Device:
 
 
 def _find_device() -> Device:
-    """The open device. Naming the back end is consent enough to open one, with settings from the environment."""
+    """Return the open device, or else open one with settings from the environment.
+
+    A user who names this back end has asked for a device.
+    """
     return current_device() if any_device_open() else _default_device()
 
 
@@ -144,7 +158,10 @@ def _device() -> Iterator[Device]:
 
 
 class _CpuBackend(RiscvBackend):
-    """For the target that Inductor makes up. Triton refuses two back ends for one target, so it leaves ours alone."""
+    """The back end for the CPU target that Inductor makes up.
+
+    It leaves our own target to `RiscvBackend`, because Triton refuses two back ends for one target.
+    """
 
     @staticmethod
     def supports_target(target: Any) -> bool:
@@ -153,27 +170,43 @@ class _CpuBackend(RiscvBackend):
 
 @contextmanager
 def _as_cpu_backend() -> Iterator[None]:
+    """Be Triton's "cpu" back end for a while. Blocks may nest, and only the outermost one patches anything."""
     with forks.postponed(), _compiling, unwatched(), _device(), ExitStack() as outermost:
-        backends = triton.backends.backends
-        if getattr(backends.get("cpu"), "compiler", None) is not _CpuBackend:
-            undo, before = outermost.enter_context(_patches), dict(backends)
-            undo.callback(lambda: (backends.pop("cpu"), backends.update(before)))
-            backends["cpu"] = triton.backends.Backend(_CpuBackend, RiscvDriver)
-            _forget_backends()
-            undo.callback(_forget_backends)
+        is_registered = getattr(triton.backends.backends.get("cpu"), "compiler", None) is _CpuBackend
+        if not is_registered:
+            undo = outermost.enter_context(_patches)
+            _register_cpu_backend(undo)
             replace(undo, benchmarking.Benchmarker, "benchmark_cpu", lambda _, function, **__: do_bench(function))
             inductor_choices.prefer_triton(undo)
         yield
 
 
+def _register_cpu_backend(undo: ExitStack) -> None:
+    backends = triton.backends.backends
+    before = dict(backends)
+
+    def restore() -> None:
+        del backends["cpu"]
+        backends.update(before)
+
+    undo.callback(restore)
+    backends["cpu"] = triton.backends.Backend(_CpuBackend, RiscvDriver)
+    _forget_backends()
+    undo.callback(_forget_backends)
+
+
 def _forget_backends() -> None:
-    for fact in (has_triton, triton_backend, triton_hash_with_backend):
-        fact.cache_clear()
+    """Clear what torch has cached about Triton's back ends."""
+    for cached in (has_triton, triton_backend, triton_hash_with_backend):
+        cached.cache_clear()
 
 
 @functools.wraps(has_triton)
 def _has_triton() -> bool:
-    """Dynamo asks this before it will take a launch into a graph, and traces the model before it calls `backend`."""
+    """Say yes while a model is traced for our back end.
+
+    Dynamo asks this before it takes a launch into a graph, and it traces the model before it calls `backend`.
+    """
     try:
         compiler = InstructionTranslator.current_tx().output.compiler_fn
     except AttributeError:  # nothing is being traced
@@ -185,7 +218,10 @@ _optimize = OptimizeContext.__call__
 
 
 def _optimize_and_watch(context: Any, model: Any) -> Any:
-    """`torch.compile` wraps a function with this. For a module or a class, Dynamo comes back with the method."""
+    """Wrap a function for `torch.compile`, and watch for ops that it leaves outside its graphs.
+
+    For a module or a class, Dynamo calls this again with the method.
+    """
     compiled = _optimize(context, model)
     chosen = innermost_backend(context.callback)
     is_ours = getattr(chosen, "compiler_fn", chosen) is backend
@@ -194,7 +230,8 @@ def _optimize_and_watch(context: Any, model: Any) -> Any:
     return compiled
 
 
-# Dynamo needs these two before it calls `backend`, so they stay. For any other back end they change nothing.
+# Dynamo needs these two patches before it calls `backend`, so they are never undone. They change nothing for any other
+# back end.
 _for_process = ExitStack()
 vars(_has_triton)["cache_clear"] = has_triton.cache_clear
 replace(_for_process, torch.utils._triton, "has_triton", _has_triton)

@@ -14,19 +14,22 @@ from tritonrv.plugin.tuning import autotune
 
 # Libraries use bf16 from 8.0 on. From 9.0 on they choose kernels that hold PTX.
 _CAPABILITY = (8, 0)
+_SEED_BYTES = _OFFSET_BYTES = 8  # the two halves of a GPU generator's state
 
 
-def _giving(value: object) -> Callable[..., Any]:
+def _returning(value: object) -> Callable[..., Any]:
     return lambda *_, **__: value
 
 
-is_available = is_initialized = is_bf16_supported = _giving(True)
-is_current_stream_capturing = _giving(False)
-device_count = _giving(1)
-current_device = memory_allocated = max_memory_allocated = memory_reserved = max_memory_reserved = _giving(0)
-init = synchronize = set_device = set_stream = empty_cache = reset_peak_memory_stats = _giving(None)
-get_device_capability = _giving(_CAPABILITY)
-nvtx = SimpleNamespace(range_push=_giving(0), range_pop=_giving(0), mark=_giving(None), range=_giving(nullcontext()))
+is_available = is_initialized = is_bf16_supported = _returning(True)
+is_current_stream_capturing = _returning(False)
+device_count = _returning(1)
+current_device = memory_allocated = max_memory_allocated = memory_reserved = max_memory_reserved = _returning(0)
+init = synchronize = set_device = set_stream = empty_cache = reset_peak_memory_stats = _returning(None)
+get_device_capability = _returning(_CAPABILITY)
+nvtx = SimpleNamespace(
+    range_push=_returning(0), range_pop=_returning(0), mark=_returning(None), range=_returning(nullcontext())
+)
 
 
 def get_device_name(device: object = None) -> str:
@@ -61,6 +64,8 @@ def get_device_properties(device: object = None) -> SimpleNamespace:
 
 
 class device(nullcontext[None]):
+    """A context manager that does nothing, since there is only one device to choose."""
+
     def __init__(self, *_: object) -> None:
         super().__init__()
 
@@ -69,7 +74,7 @@ device_of = stream = device
 
 
 class Event:
-    """A place in the device's list of launches."""
+    """A position in the device's list of launches."""
 
     def __init__(self, *_: object, **__: object) -> None:
         self._position = 0
@@ -78,13 +83,13 @@ class Event:
         self._position = len(current.current_device().launches)
 
     def elapsed_time(self, end: Self) -> float:
-        """Milliseconds at 1 GHz, from counted cycles, or else modelled ones, or else instructions."""
+        """Return milliseconds at 1 GHz, from counted cycles, or else modelled ones, or else instructions."""
         launches = current.current_device().launches[self._position : end._position]
         cycles = sum(launch.cycles or launch.estimated_cycles or launch.instructions for launch in launches)
         return cycles / autotune.CYCLES_A_MILLISECOND or math.nan
 
-    synchronize = wait = _giving(None)
-    query = _giving(True)
+    synchronize = wait = _returning(None)
+    query = _returning(True)
 
 
 class Stream(device):
@@ -100,11 +105,11 @@ class Stream(device):
         event.record()
         return event
 
-    synchronize = wait_stream = wait_event = _giving(None)
-    query = _giving(True)
+    synchronize = wait_stream = wait_event = _returning(None)
+    query = _returning(True)
 
 
-current_stream = default_stream = _giving(Stream())
+current_stream = default_stream = _returning(Stream())
 
 
 class _Philox:
@@ -114,10 +119,11 @@ class _Philox:
         self.manual_seed(0)
 
     def manual_seed(self, seed: int) -> None:
-        self._state = list((seed % 2**64).to_bytes(16, "little"))
+        seed_bytes = (seed % 2**64).to_bytes(_SEED_BYTES, "little")
+        self._state = list(seed_bytes + bytes(_OFFSET_BYTES))
 
     def initial_seed(self) -> int:
-        return int.from_bytes(self._state[:8], "little")
+        return int.from_bytes(self._state[:_SEED_BYTES], "little")
 
     def get_state(self) -> Any:
         return torch.frombuffer(bytearray(self._state), dtype=torch.uint8)
@@ -130,7 +136,7 @@ default_generators = (_Philox(),)
 
 
 def manual_seed_all(seed: int) -> None:
-    """Tensors for "cuda" are filled by the CPU's generator."""
+    """Seed the CPU's generator as well, because it is the one that fills tensors for "cuda"."""
     default_generators[0].manual_seed(int(seed))
     torch.default_generator.manual_seed(int(seed))
 

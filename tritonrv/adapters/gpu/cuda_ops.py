@@ -10,7 +10,7 @@ MATRIX_PRODUCTS = (torch.mm, torch.bmm, torch.addmm, torch.baddbmm)
 
 
 def without_out_dtype(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The arguments of a matrix product, with the operands widened in place of the result."""
+    """Rewrite the arguments of a matrix product, so that the operands are widened in place of the result."""
     dtype = keywords["out_dtype"]
 
     def widened(value: Any) -> Any:
@@ -20,7 +20,7 @@ def without_out_dtype(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[
 
 
 def is_custom(function: object) -> bool:
-    """Whether it is an operator that a library has registered with torch."""
+    """Whether `function` is an operator that a library has registered with torch."""
     if isinstance(function, OpOverloadPacket):
         return not function._qualified_op_name.startswith(("aten::", "prim"))
     return isinstance(function, OpOverload) and is_custom(function.overloadpacket)
@@ -29,7 +29,8 @@ def is_custom(function: object) -> bool:
 def admit_cpu_tensors(undo: ExitStack, custom: Any) -> None:
     """If a library has registered its operator for CUDA alone, let CPU tensors go to the same Python function."""
     is_packet = isinstance(custom, OpOverloadPacket)
-    for op in [getattr(custom, name) for name in custom.overloads()] if is_packet else [custom]:
+    overloads = [getattr(custom, name) for name in custom.overloads()] if is_packet else [custom]
+    for op in overloads:
         has_python_for_cuda = f"{op.name().replace('::', '/')}/CUDA" in torch.library._impls
         if has_python_for_cuda and not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"):
             library = torch.library.Library(op.namespace, "IMPL")

@@ -1,7 +1,9 @@
-"""Tensors on "cuda". They are ordinary CPU tensors, whose storage we remember as being the GPU's.
+"""Tensors on "cuda". They are ordinary CPU tensors, whose storage we mark as being the GPU's.
 
-That memory makes `.cuda()` and `.cpu()` copy exactly when they would on a GPU, so a kernel that works in place leaves
-the script's host tensor alone. Scripts and libraries see `cuda:0` as such a tensor's device, and torch sees `cpu`.
+A mark on the storage makes `.cuda()` and `.cpu()` copy exactly when they would on a GPU, so a kernel that works in
+place leaves the script's host tensor alone. Scripts and libraries see `cuda:0` as such a tensor's device, and torch
+sees `cpu`.
+
 A function mode does all this. torch switches a mode off while it handles a call, so ours is switched on again wherever
 torch calls back into a library: in a backward pass, and in a custom op.
 """
@@ -34,11 +36,13 @@ _CUDA, _CPU, _TO, _PIN = torch.Tensor.cuda, torch.Tensor.cpu, torch.Tensor.to, t
 def is_gpu(device: object) -> bool:
     if isinstance(device, str):
         return device.partition(":")[0] == "cuda"
-    return device.type == "cuda" if isinstance(device, torch.device) else type(device) is int
+    if isinstance(device, torch.device):
+        return bool(device.type == "cuda")
+    return type(device) is int  # torch takes a bare number for a GPU's index
 
 
 def _storage(value: Any) -> Any:
-    """None unless it is a tensor with memory of its own."""
+    """Return the storage of a tensor that has memory of its own, or None for any other value."""
     kind = type(value)
     is_real = issubclass(kind, torch.Tensor) and kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     if is_real and torch._C._has_storage(value):
@@ -63,7 +67,10 @@ def mark_on_gpu(value: Any) -> Any:
 
 
 def _on_cpu(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Any, Any, object]:
-    """The same call with the CPU for the GPU, and the device that it had named, if any."""
+    """Rewrite a call to use the CPU in place of the GPU.
+
+    The result is the function, its arguments, its keywords, and the device that the call had named, if any.
+    """
     named = keywords.get("device")
     keywords = {name: value for name, value in keywords.items() if name != "pin_memory"}
     if is_gpu(named):
@@ -80,7 +87,7 @@ def _on_cpu(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> t
 
 
 def _caller() -> Any:
-    """The frame that asked torch, beyond the handlers of any modes."""
+    """Return the frame that called torch, skipping the handlers of any modes."""
     frame: Any = sys._getframe(1)
     while frame.f_code.co_name == "__torch_function__":
         frame = frame.f_back
@@ -88,8 +95,8 @@ def _caller() -> Any:
 
 
 class _Redirection(TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, tell: Callable[[], None], undo: ExitStack) -> None:
-        self.tell, self.undo = tell, undo
+    def __init__(self, announce: Callable[[], None], undo: ExitStack) -> None:
+        self.announce, self.undo = announce, undo
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
         if function in _ABOUT_DEVICES:
@@ -102,9 +109,10 @@ class _Redirection(TorchFunctionMode):  # type: ignore[misc]
             return function(*args, **keywords)
         if function in _ANSWERS_ON_GPU and on_gpu(args[0]) and sees_gpu(_caller()):
             return _ANSWERS_ON_GPU[function]
-        return self._call(types, *call)
+        return self._run_and_mark(types, *call)
 
     def _run(self, types: Any, function: Any, args: Any, keywords: Any) -> Any:
+        """Call the function. A custom op calls back into its library, so it runs with this mode switched on again."""
         if not cuda_ops.is_custom(function) or torch.compiler.is_compiling():
             return function(*args, **keywords)
         cuda_ops.admit_cpu_tensors(self.undo, function)
@@ -113,7 +121,8 @@ class _Redirection(TorchFunctionMode):  # type: ignore[misc]
         with self:
             return torch.overrides.redispatch_function(function, types, args, keywords)
 
-    def _call(self, types: Any, function: Any, args: Any, keywords: Any, device: object) -> Any:
+    def _run_and_mark(self, types: Any, function: Any, args: Any, keywords: Any, device: object) -> Any:
+        """Call the function, and put its result on `device`. With no device, the result follows the arguments."""
         result = self._run(types, function, args, keywords)
         if function is _TO and len(args) > 1 and isinstance(args[1], torch.Tensor):
             device = GPU if on_gpu(args[1]) else "cpu"
@@ -124,18 +133,23 @@ class _Redirection(TorchFunctionMode):  # type: ignore[misc]
                 mark_on_gpu([item for item in _items(result) if _storage(item) not in sources])
             return result
         if is_gpu(device):
-            self.tell()
-        if (storage := _storage(result)) is not None and is_gpu(device) != hasattr(storage, _MARK):
-            # Memory that can't be resized is borrowed, as from a numpy array.
-            if storage in sources or not storage.resizable():
-                result = result.clone()
-            if is_gpu(device):
-                mark_on_gpu(result)
+            self.announce()
+        return _moved(result, is_gpu(device), sources)
+
+
+def _moved(result: Any, to_gpu: bool, sources: list[Any]) -> Any:
+    """Return a result on the GPU or off it. It is copied if it has to change sides and its memory is not its own."""
+    storage = _storage(result)
+    if storage is None or hasattr(storage, _MARK) == to_gpu:
         return result
+    # Memory that can't be resized is borrowed, as from a numpy array.
+    if storage in sources or not storage.resizable():
+        result = result.clone()
+    return mark_on_gpu(result) if to_gpu else result
 
 
 def _mark_gradients(undo: ExitStack) -> None:
-    """torch makes gradients in C++, where no mode sees them. They lie where the backward pass started."""
+    """Mark the gradients of a backward pass that started on the GPU. torch makes them in C++, unseen by modes."""
     started_on_gpu = ContextVar("started_on_gpu", default=False)
     run_backward, apply = torch.autograd._engine_run_backward, BackwardCFunction.apply
 
@@ -153,12 +167,30 @@ def _mark_gradients(undo: ExitStack) -> None:
     replace(undo, BackwardCFunction, "apply", apply_to_marked)
 
 
-def redirect(undo: ExitStack, tell: Callable[[], None]) -> None:
-    mode = _Redirection(tell, undo)
+def redirect(undo: ExitStack, announce: Callable[[], None]) -> None:
+    """Make tensors for "cuda" work. `announce` is called whenever a call names that device."""
+    mode = _Redirection(announce, undo)
     undo.enter_context(mode)
     # Between the graphs of a compiled model, torch would take our handler for more of the model.
     skip = eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP)
     eval_frame.set_code_exec_strategy(_Redirection.__torch_function__.__code__, skip)
+    _mark_gradients(undo)
+    _keep_mode_on(undo, mode)
+    _redirect_default_device(undo, mode)
+
+    def active_device(_: object) -> Any:
+        return GPU if sees_gpu(sys._getframe(1)) and not triton_cpu.cpu_is_chosen() else torch.device("cpu")
+
+    replace(undo, RiscvDriver, "get_active_torch_device", active_device)
+    # A kernel can take any tensor here, but libraries refuse a tensor whose `is_cuda` is false.
+    replace(undo, torch.Tensor, "is_cuda", property(lambda _: is_outsider(sys._getframe(1))))
+
+
+def _keep_mode_on(undo: ExitStack, mode: _Redirection) -> None:
+    """Switch the mode on in new threads and in backward passes.
+
+    A mode belongs to one thread, and it is off while it handles a call, as it does `backward()`.
+    """
 
     @contextmanager
     def in_force() -> Iterator[None]:
@@ -167,23 +199,17 @@ def redirect(undo: ExitStack, tell: Callable[[], None]) -> None:
                 stack.enter_context(mode)
             yield
 
-    _mark_gradients(undo)
-    # A mode belongs to one thread, and is off while it handles a call, as it does `backward()`.
     for owner, name in ((threading.Thread, "_bootstrap_inner"), (torch.autograd, "_engine_run_backward")):
         replace(undo, owner, name, in_force()(getattr(owner, name)))
 
-    # `torch.set_default_device` puts its own mode below ours, so it names its device after we have looked.
-    with_default = DeviceContext.__torch_function__
+
+def _redirect_default_device(undo: ExitStack, mode: _Redirection) -> None:
+    """Handle `torch.set_default_device("cuda")`. Its mode lies below ours, and adds the device after we have looked."""
+    original = DeviceContext.__torch_function__
 
     def __torch_function__(context: Any, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
         if is_gpu(context.device) and function in _device_constructors() and (keywords or {}).get("device") is None:
             return mode.__torch_function__(function, types, args, {**(keywords or {}), "device": GPU})
-        return with_default(context, function, types, args, keywords)
-
-    def active_device(_: object) -> Any:
-        return GPU if sees_gpu(sys._getframe(1)) and not triton_cpu.cpu_is_chosen() else torch.device("cpu")
+        return original(context, function, types, args, keywords)
 
     replace(undo, DeviceContext, "__torch_function__", __torch_function__)
-    replace(undo, RiscvDriver, "get_active_torch_device", active_device)
-    # A kernel can take any tensor here, and libraries refuse those that say no to this.
-    replace(undo, torch.Tensor, "is_cuda", property(lambda _: is_outsider(sys._getframe(1))))

@@ -1,7 +1,7 @@
 """What tensors say of their device while `torch.compile` traces a function.
 
 Dynamo answers such questions itself, from tensors that have no memory, so it can't tell which of them are the GPU's.
-We take all to be, if any input of the graph is.
+We say that every tensor is on the GPU if any input of the graph is.
 """
 
 from collections.abc import Callable

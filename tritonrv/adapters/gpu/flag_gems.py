@@ -1,7 +1,8 @@
 """Setting FlagGems up as it is imported.
 
 It keeps a record for each vendor of accelerators. We take NVIDIA's, whose kernels are the library's general ones, and
-point it at CPU tensors. With its own dispatch key, torch would never call it, and would silently run its own ops.
+point it at CPU tensors. Under NVIDIA's dispatch key, torch would never call FlagGems, and would silently run its own
+ops.
 """
 
 import os
@@ -32,7 +33,7 @@ def _choose_vendor(undo: ExitStack, backend: Any) -> None:
 
 
 def _admit_cpu_tensors(undo: ExitStack, module: Any) -> None:
-    """The Python around the kernel of `where` stops if it finds no tensor off the CPU. The kernel stays as it is."""
+    """Replace the Python wrapper of `where`, which stops if all its tensors are on the CPU. Its kernel stays."""
     import torch
 
     def where_self_out(condition: Any, first: Any, second: Any, out: Any = None) -> Any:
@@ -46,7 +47,7 @@ def _admit_cpu_tensors(undo: ExitStack, module: Any) -> None:
 
 
 def _disable(library: Any) -> None:
-    """`flag_gems.enable()` has no opposite, and would leave torch's CPU ops launching kernels."""
+    """Undo `flag_gems.enable()`, which has no opposite and would leave torch's CPU ops launching kernels."""
     registry = library.aten_lib
     registry._destroy()
     registry.__init__("aten", "IMPL")

@@ -57,6 +57,7 @@ def _choose_triton_back_end(undo: ExitStack) -> None:
 
 
 def _by_device(in_triton: Callable[..., Any], on_host: Any) -> Callable[..., Any]:
+    """Return a kernel that sends tensors on "cuda" to Triton, and others to the host's kernel if there is one."""
     from tritonrv.adapters.gpu.cuda_tensors import on_gpu
 
     def kernel(keys: Any, *args: Any, **keywords: Any) -> Any:

@@ -29,10 +29,10 @@ def redirect_gpu() -> Iterator[None]:
 
     with ExitStack() as undo:
         undo.enter_context(extended_triton())
-        tell = _once(_NOTICE)
+        announce = _once(_NOTICE)
         for name in ("do_bench", "do_bench_cudagraph"):
             replace(undo, triton.testing, name, _without_zeros(getattr(triton.testing, name)))
-        after_import(undo, "torch", lambda _: _redirect_torch(undo, tell))
+        after_import(undo, "torch", lambda _: _redirect_torch(undo, announce))
         triton_cpu.add_driver_switches(undo)
         flag_gems.configure_on_import(undo)
         quantisers.configure_on_import(undo)
@@ -43,30 +43,35 @@ def redirect_gpu() -> Iterator[None]:
             _redirecting = False
 
 
-def _redirect_torch(undo: ExitStack, tell: Callable[[], None]) -> None:
+def _redirect_torch(undo: ExitStack, announce: Callable[[], None]) -> None:
     check_torch()
     from tritonrv.adapters.gpu import cuda_module, cuda_tensors, cuda_tracing
 
-    cuda_module.redirect(undo, tell)
-    cuda_tensors.redirect(undo, tell)
+    cuda_module.redirect(undo, announce)
+    cuda_tensors.redirect(undo, announce)
     cuda_tracing.redirect(undo)
 
 
 def _once(notice: str) -> Callable[[], None]:
     unsaid = [notice]
 
-    def tell() -> None:
+    def announce() -> None:
         if unsaid:
             print(unsaid.pop(), file=sys.stderr)
 
-    return tell
+    return announce
 
 
 def _without_zeros(do_bench: Callable[..., Any]) -> Callable[..., Any]:
-    """A script times torch's own op beside its kernel, and divides by the result. That op took no time on RISC-V."""
+    """Turn a time of zero into NaN.
+
+    A script may time torch's own op beside its kernel, and divide by the result. That op takes no time on RISC-V.
+    """
 
     def timed(*args: Any, **keywords: Any) -> Any:
         result = do_bench(*args, **keywords)
-        return [time or math.nan for time in result] if isinstance(result, list) else result or math.nan
+        if isinstance(result, list):
+            return [time or math.nan for time in result]
+        return result or math.nan
 
     return timed

@@ -52,7 +52,7 @@ def watched(model: Callable[..., Any], find_device: Callable[[], Device]) -> Cal
 
 
 def unwatched() -> AbstractContextManager[None]:
-    """Surround the compiling or running of a graph. It has its own list of what it leaves to the host."""
+    """Stop watching while a graph is compiled or run. A graph has its own list of what it leaves to the host."""
     return _watch(False)
 
 
@@ -74,14 +74,15 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
-        """Under any other kind of mode, Dynamo compiles nothing."""
+        """Dynamo compiles nothing under a mode for which this is false."""
         return True
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
-        launches = len(self.device.launches)
+        launches_before = len(self.device.launches)
         result = function(*args, **(keywords or {}))
         # An operator library may have given the op a Triton kernel.
-        if _watching.get() and _does_work(function) and len(self.device.launches) == launches:
+        ran_on_device = len(self.device.launches) != launches_before
+        if _watching.get() and _does_work(function) and not ran_on_device:
             op = HostOp(str(function), _line_of_model())
             host_ops(self.device)[op] += 1
             if op not in self.announced:

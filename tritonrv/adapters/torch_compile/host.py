@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from tritonrv.image.process import package_folder
 from tritonrv.runtime.device import Device
 
-_PASSING_ON = tuple(folder + os.sep for folder in map(package_folder, ("torch", "tritonrv")) if folder)
+_FOLDERS_OUTSIDE_MODEL = tuple(folder + os.sep for folder in map(package_folder, ("torch", "tritonrv")) if folder)
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class HostOp:
 
 def is_in_model(file: str) -> bool:
     """Whether a line of this file can be an op's source. torch's files and ours only pass ops on."""
-    return not file.startswith(_PASSING_ON)
+    return not file.startswith(_FOLDERS_OUTSIDE_MODEL)
 
 
 _calls: WeakKeyDictionary[Device, Counter[HostOp]] = WeakKeyDictionary()

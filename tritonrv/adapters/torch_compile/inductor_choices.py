@@ -16,7 +16,7 @@ from tritonrv.plugin.patching import replace, require
 
 require(InductorChoices, "get_ktc")
 
-_MOST = {"BLOCK_M": 64, "BLOCK_N": 128, "BLOCK_K": 128}
+_LARGEST_BLOCKS = {"BLOCK_M": 64, "BLOCK_N": 128, "BLOCK_K": 128}
 
 
 def prefer_triton(undo: ExitStack) -> None:
@@ -33,7 +33,7 @@ def _first_in_triton(choices: list[Any]) -> list[Any]:
 
 class _Choices(InductorChoices):  # type: ignore[misc]
     def get_ktc(self, inputs: Any, template: Any, name: str, overrides: Any = None) -> Any:
-        """The configs of one template."""
+        """Return only the first of a template's configs. A matmul's gets blocks that suit its matrices."""
         if template in (mm_template, bmm_template):
             overrides = {**(overrides or {}), **_blocks(inputs.mnk_symbolic())}
         first = next(iter(super().get_ktc(inputs, template, name, overrides)), None)
@@ -41,10 +41,21 @@ class _Choices(InductorChoices):  # type: ignore[misc]
 
 
 def _blocks(lengths: tuple[Any, Any, Any]) -> dict[str, object]:
-    """Blocks need not be powers of two here, so they divide the matrices where they can, and no work is wasted."""
-    blocks = {}
-    for (name, most), length in zip(_MOST.items(), lengths, strict=True):
-        known = int(length) if isinstance(length, int) or length.is_number else 0
-        divisors = [block for block in range(most // 4, most + 1) if known % block == 0]
-        blocks[name] = known if 0 < known <= most else max(divisors, default=most) if known else most // 2
-    return {**blocks, "EVEN_K": bool(lengths[2] % blocks["BLOCK_K"] == 0)}
+    """Choose a matmul's constexprs from its M, N and K."""
+    blocks = {
+        name: _block(length, largest) for (name, largest), length in zip(_LARGEST_BLOCKS.items(), lengths, strict=True)
+    }
+    _, _, k = lengths
+    return {**blocks, "EVEN_K": bool(k % blocks["BLOCK_K"] == 0)}
+
+
+def _block(length: Any, largest: int) -> int:
+    """Choose a block that divides the length if one can, so that no work is wasted. It need not be a power of two."""
+    is_static = isinstance(length, int) or length.is_number
+    known = int(length) if is_static else 0
+    if not known:
+        return largest // 2
+    if known <= largest:
+        return known
+    divisors = [block for block in range(largest // 4, largest + 1) if known % block == 0]
+    return max(divisors, default=largest)

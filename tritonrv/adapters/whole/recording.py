@@ -36,42 +36,60 @@ class ScriptRecording(Recording):
         return frame and Location(frame.f_code.co_filename, frame.f_lineno or 1)
 
     def model(self, variables: Mapping[str, object], inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> Model:
-        """`variables` are the script's globals."""
+        """Assemble the recorded launches into one program. `variables` are the script's globals."""
         if left := host_ops(self):
             listed = "".join(f"\n    {op}" for op in left)
             raise Error(f"a whole program has no host, but torch.compile left these to it:{listed}")
-        arguments = [(None, a.extent.owner) for step in self.steps for a in step.job.snapshot.arguments if a.extent]
-        weights = [label for label in _labels(arguments) if label.is_weight]
-        members = [
-            Member(each.root, each.path, *labels)
-            for each in self._modules.tensors(variables)
-            if len(labels := _labels([(None, each.first), (None, each.tensor)])) == 2
-        ]
+        arguments = [argument for step in self.steps for argument in step.job.snapshot.arguments]
+        arrays = [(None, argument.extent.owner) for argument in arguments if argument.extent]
+        weights = [label for label in _labels(arrays) if label.is_weight]
+        members = list(self._members(variables))
         return assemble(self, [*_labels(list(variables.items())), *weights], inputs, outputs, members)
+
+    def _members(self, variables: Mapping[str, object]) -> Iterator[Member]:
+        for named in self._modules.tensors(variables):
+            if _is_array(named.first) and _is_array(named.tensor):
+                yield Member(named.root, named.path, _label(None, named.first), _label(None, named.tensor))
 
 
 @contextmanager
 def note_model_call(device: Device, arguments: Sequence[tuple[str | None, object]]) -> Iterator[list[object]]:
-    """Surround a call of a compiled model, and put its results in the list. An argument with no name is a weight."""
+    """Tell a recording that the launches inside the block are one call of a compiled model.
+
+    The caller adds the model's results to the list that this yields. An argument with no name is a weight.
+    """
     results: list[object] = []
     if not isinstance(device, Recording):
         yield results
         return
     first = len(device.steps) + 1
     yield results
-    named = [("result", result) for result in results]
-    device.calls.append(Call(range(first, len(device.steps) + 1), _labels(arguments, True), _labels(named)))
+    numbers = range(first, len(device.steps) + 1)
+    argument_labels = _labels(arguments, unnamed_are_weights=True)
+    result_labels = _labels([("result", result) for result in results])
+    device.calls.append(Call(numbers, argument_labels, result_labels))
 
 
 def _labels(values: Sequence[tuple[str | None, Any]], unnamed_are_weights: bool = False) -> list[Label]:
-    labels = []
-    for name, value in values:
-        kinds = [kind.__name__ for kind in type(value).__mro__]
-        if isinstance(value, np.ndarray) or ("TensorBase" in kinds and str(value.layout) == "torch.strided"):
-            tensor = adapt(value)
-            dense = value.flags.c_contiguous if isinstance(value, np.ndarray) else value.is_contiguous()
-            layout = f"shape {tuple(tensor.shape)}" + ("" if dense else f", strides {tuple(tensor.stride())}")
-            is_parameter = any(type(each).__name__ == "Parameter" for each in (value, getattr(value, "_base", None)))
-            is_weight = is_parameter or (unnamed_are_weights and name is None)
-            labels.append(Label(name, tensor.data_ptr(), layout, is_weight, value, value.nbytes if dense else None))
-    return labels
+    """Label the arrays among some named values, and skip the rest."""
+    return [_label(name, value, unnamed_are_weights and name is None) for name, value in values if _is_array(value)]
+
+
+def _is_array(value: Any) -> bool:
+    """Whether a value is a numpy array or a strided tensor. Classes are told by name, as torch may not be imported."""
+    if isinstance(value, np.ndarray):
+        return True
+    is_tensor = any(kind.__name__ == "TensorBase" for kind in type(value).__mro__)
+    return is_tensor and str(value.layout) == "torch.strided"
+
+
+def _label(name: str | None, array: Any, is_weight: bool = False) -> Label:
+    """Describe an array. A torch `Parameter`, or a view of one, always counts as a weight."""
+    tensor = adapt(array)
+    is_dense = array.flags.c_contiguous if isinstance(array, np.ndarray) else array.is_contiguous()
+    layout = f"shape {tuple(tensor.shape)}"
+    if not is_dense:
+        layout += f", strides {tuple(tensor.stride())}"
+    is_parameter = any(type(each).__name__ == "Parameter" for each in (array, getattr(array, "_base", None)))
+    dense_bytes = array.nbytes if is_dense else None
+    return Label(name, tensor.data_ptr(), layout, is_parameter or is_weight, array, dense_bytes)
