@@ -20,6 +20,7 @@ from tritonrv.runtime.settings import Choices, read_choice
 from tritonrv.workbench.labels import describe_settings
 
 WORKS, MISSING, FAILS = "works", "missing", "fails"
+_PROBE_ELEMENTS, _PROBE_BLOCK = 500, 512
 
 
 @dataclass(frozen=True)
@@ -31,37 +32,41 @@ class Finding:
 
 @triton.jit  # type: ignore[untyped-decorator]
 def probe(x, out, total, n, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
-    """An add, a mask, a conversion and a reduction: old compilers get one of them wrong."""
+    """Use an add, a mask, a conversion and a reduction. Old compilers get one of them wrong."""
     i = tl.arange(0, BLOCK)
     v = tl.load(x + i, mask=i < n, other=0.0).to(tl.float32) * 2 + 1
     tl.store(out + i, v, mask=i < n)
     tl.store(total, tl.sum(v, 0))
 
 
-def _prove(name: str, version: str | None, choices: Choices) -> Finding:
-    x = np.arange(500, dtype=np.float16)
+def _run_probe(name: str, version: str | None, choices: Choices) -> Finding:
+    x = np.arange(_PROBE_ELEMENTS, dtype=np.float16)
     out, total = np.zeros(x.size, np.float32), np.zeros(1, np.float32)
     notices = io.StringIO()
     try:
         with contextlib.redirect_stderr(notices), Device(**choices) as device, activate(device):
-            probe[(1,)](x, out, total, x.size, BLOCK=512)
+            probe[(1,)](x, out, total, x.size, BLOCK=_PROBE_BLOCK)
     except Error as error:
         return Finding(name, FAILS, str(error))
     detail = version or describe_settings(device.settings)
-    if not np.array_equal(out, x * 2 + 1) or total[0] != out.sum() + 512 - x.size:
+    masked_off = _PROBE_BLOCK - _PROBE_ELEMENTS  # each of these lanes adds 1 to the total
+    if not np.array_equal(out, x * 2 + 1) or total[0] != out.sum() + masked_off:
         return Finding(name, FAILS, f"{detail} gave wrong results for a small kernel")
     return Finding(name, WORKS, detail)
 
 
 def toolchains(choices: Choices) -> Iterator[Finding]:
     own = read_choice("toolchain", choices.get("toolchain"))
-    for name in dict.fromkeys([*built_in("toolchain"), *([str(own)] if own else [])]):
+    names = built_in("toolchain")
+    if own and str(own) not in names:
+        names = [*names, str(own)]
+    for name in names:
         try:
             tools = find_tools(name)
         except Error as error:
             yield Finding(name, MISSING, str(error).removeprefix(f"the toolchain {name} can't be used: "))
         else:
-            yield _prove(name, f"{tools.compiler_version}; {tools.linker_version}", choices | {"toolchain": name})
+            yield _run_probe(name, f"{tools.compiler_version}; {tools.linker_version}", choices | {"toolchain": name})
 
 
 def runners(choices: Choices) -> Iterator[Finding]:
@@ -74,11 +79,11 @@ def runners(choices: Choices) -> Iterator[Finding]:
             continue
         if isinstance(runner, Simulator):
             plain: Choices = {"target": "rv64gcv", "vlen": 128, "runner": name, "board": runner.default_board}
-            yield _prove(name, runner.version, choices | plain)
+            yield _run_probe(name, runner.version, choices | plain)
         else:
             yield Finding(name, "found", runner.version)
 
 
 def in_effect(choices: Choices) -> Finding:
-    """The settings that the other commands would use with these flags."""
-    return _prove("these settings", None, choices)
+    """Try the settings that the other commands would use with these flags."""
+    return _run_probe("these settings", None, choices)

@@ -15,15 +15,17 @@ D = TypeVar("D", bound=Device)
 
 @contextlib.contextmanager
 def hosting(make: Callable[[Choices], D], flags: Choices) -> Iterator[list[D]]:
-    """Open a device, and list it. If the script calls `tritonrv.device()` itself, `make` makes that one too.
+    """Open a device with `make`, and yield a list that holds it.
 
-    The command's flags win over the script's own settings.
+    If the script calls `tritonrv.device()` itself, `make` makes that device too, and it joins the list. The command's
+    flags win over the script's own settings.
     """
     devices: list[D] = []
 
     @contextlib.contextmanager
     def device(**choices: Unpack[Choices]) -> Iterator[D]:
-        devices.append(opened := make(choices | flags))
+        opened = make(choices | flags)
+        devices.append(opened)
         with opened, activate(opened):
             yield opened
 

@@ -9,6 +9,7 @@ from typing import Any
 from tritonrv.machine.files import data_folder
 
 REPORT_VERSION = 1  # of the JSON and CSV that `bench` writes, and of the pages
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def versions() -> dict[str, str]:
@@ -16,13 +17,14 @@ def versions() -> dict[str, str]:
 
 
 def csv_text(rows: Sequence[Sequence[object]]) -> str:
-    """Text that a spreadsheet would take for a formula gets a quote in front."""
     text = io.StringIO()
-    csv.writer(text).writerows(
-        [f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell for cell in row]
-        for row in rows
-    )
+    csv.writer(text).writerows(map(_not_a_formula, row) for row in rows)
     return text.getvalue()
+
+
+def _not_a_formula(cell: object) -> object:
+    """Put a quote in front of text that a spreadsheet would take for a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
 
 
 def render_page(template: str, **values: Any) -> str:

@@ -13,11 +13,12 @@ from typing import Any
 from tritonrv.errors import Error
 
 _PACKAGE = str(Path(__file__).parent.parent) + os.sep
+_ELF_MAGIC = b"\x7fELF"
 
 
 def is_elf(path: Path) -> bool:
-    """By its first bytes, or else its name, so that a damaged ELF isn't taken for Python."""
-    return _read(path, 4) == b"\x7fELF" or path.suffix == ".elf"
+    """Whether a file is an ELF. Its suffix counts too, so that a damaged ELF isn't taken for Python."""
+    return _read(path, len(_ELF_MAGIC)) == _ELF_MAGIC or path.suffix == ".elf"
 
 
 def _read(path: Path, size: int = -1) -> bytes:
@@ -29,7 +30,7 @@ def _read(path: Path, size: int = -1) -> bytes:
 
 
 def run_script(path: Path, arguments: Sequence[str] = ()) -> dict[str, Any]:
-    """Run it as `python` would, and give its globals. If it exits with a failure, so does this."""
+    """Run a script as `python` would, and return its globals. If it exits with a failure, so does this process."""
     module = types.ModuleType("__main__")
     before = sys.argv, sys.modules["__main__"]
     sys.argv, sys.modules["__main__"] = [str(path), *arguments], module
@@ -44,7 +45,10 @@ def run_script(path: Path, arguments: Sequence[str] = ()) -> dict[str, Any]:
 
 
 def import_script(path: Path) -> dict[str, Any]:
-    """Its globals, without running its `if __name__ == "__main__"` part. Unchanged, it is imported only once."""
+    """Return a script's globals, without running its `if __name__ == "__main__"` part.
+
+    The script is imported only once, unless its text changes.
+    """
     name = "script_" + hashlib.sha256(os.fsencode(path.absolute()) + _read(path)).hexdigest()[:16]
     if name not in sys.modules:
         sys.modules[name] = types.ModuleType(name)
@@ -75,16 +79,16 @@ def users_code() -> Iterator[None]:
     except (Error, BrokenPipeError):
         raise
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
+        raised_in = traceback.extract_tb(error.__traceback__)[-1].filename
         # An adapter only passes calls on to torch, and a TypeError is a wrong call of one of our functions.
-        ours = frames[-1].filename.startswith(_PACKAGE) and not frames[-1].filename.startswith(_PACKAGE + "adapters")
+        ours = raised_in.startswith(_PACKAGE) and not raised_in.startswith(_PACKAGE + "adapters")
         if ours and not isinstance(error, SyntaxError | TypeError):
             raise
         raise Error(_users_frames(error)) from error
 
 
 def _users_frames(error: BaseException) -> str:
-    hidden = (_PACKAGE, contextlib.__file__, "<frozen", *(p + os.sep for p in _triton_folders()))
+    hidden = (_PACKAGE, contextlib.__file__, "<frozen", *(folder + os.sep for folder in _triton_folders()))
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(hidden)]
     what = "".join(traceback.format_exception_only(error))
     return ("the script failed\n" + "".join(traceback.format_list(frames)) + what).rstrip()

@@ -22,7 +22,7 @@ _CONNECT_SECONDS = 10
 def sweep(
     title: str, work: Callable[[Task], Result], tasks: Sequence[Task], executor: Executor | None
 ) -> list[Result | None]:
-    """Each task's result, in order. After Ctrl-C, those that had not finished are None."""
+    """Run `work` on each task, and return the results in order. After Ctrl-C, those that had not finished are None."""
     results: list[Result | None] = [None] * len(tasks)
     futures = {}
     try:
@@ -41,14 +41,16 @@ def sweep(
     except BrokenExecutor:
         raise Error("a worker process died. If memory ran out, try fewer --jobs.") from None
     finally:
-        # A process pool cancels its own when it shuts down, and complains if that was done for it.
-        for future in () if isinstance(executor, _Pool) else futures:
-            future.cancel()
+        # A process pool cancels its futures when it shuts down, and complains if that was done for it.
+        if not isinstance(executor, _Pool):
+            for future in futures:
+                future.cancel()
     return results
 
 
 @contextlib.contextmanager
 def _progress(title: str, total: int) -> Iterator[Callable[[], None]]:
+    """Show a progress bar if there is a terminal, and yield the function that advances it."""
     if not sys.stderr.isatty():
         yield lambda: None
         return
@@ -63,7 +65,7 @@ def _progress(title: str, total: int) -> Iterator[Callable[[], None]]:
 
 
 def for_workers(choices: Choices) -> Choices:
-    """The same settings for a process with other variables and another working directory."""
+    """Spell settings out for a worker, which may have other environment variables and another working directory."""
     chosen: dict[str, Any] = {name: read_choice(name, choices.get(name)) for name in Choices.__annotations__}
     for name in ("target", "board", "toolchain"):
         if chosen[name] is not None and os.path.isfile(chosen[name]):
@@ -73,7 +75,7 @@ def for_workers(choices: Choices) -> Choices:
 
 @contextlib.contextmanager
 def open_executor(choices: Choices, jobs: int | None, cluster: str | None) -> Iterator[Executor | None]:
-    """A Dask cluster, or else processes for every core. None stands for this process alone."""
+    """Yield an executor on a Dask cluster or on local processes, or None if the work is to run in this process."""
     settings = resolve(choices)
     jobs = jobs or len(os.sched_getaffinity(0))
     if settings.runner.remote:
@@ -105,15 +107,15 @@ def _dask_client(address: str) -> Any:
 
 
 class _Pool(ProcessPoolExecutor):
-    """Its workers are forked at once, before there are threads, and end as soon as it is left.
+    """A process pool that forks its workers at once, before there are threads, and kills them as soon as it is left.
 
-    Spawned workers would import the user's script again, and with it make its launches.
+    Spawned workers won't do, because they would import the user's script again, and with it make its launches.
     """
 
     def __init__(self, jobs: int) -> None:
         earlier = multiprocessing.active_children()
         super().__init__(jobs, multiprocessing.get_context("fork"), _start_worker)
-        self.submit(int).result()
+        self.submit(int).result()  # the first task, however trivial, starts all the workers
         self._workers = [child for child in multiprocessing.active_children() if child not in earlier]
 
     def __exit__(self, *exception: object) -> None:
@@ -123,7 +125,7 @@ class _Pool(ProcessPoolExecutor):
 
 
 def _start_worker() -> None:
-    """It leaves Ctrl-C to its parent, and doesn't outlive it."""
+    """Make a worker leave Ctrl-C to its parent, and exit when its parent does."""
 
     def watch() -> None:
         if parent := multiprocessing.parent_process():

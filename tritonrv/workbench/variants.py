@@ -43,7 +43,7 @@ class Variant:
 
 
 class _CountingRecorder(Recorder):
-    """Pairs each recorded launch with its counts."""
+    """A recorder that pairs each launch that it keeps with the instruction counts of its run."""
 
     variants: list[Variant]
 
@@ -64,12 +64,13 @@ class _CountingRecorder(Recorder):
 def record_variants(
     script: Path, run: Callable[[], object], choices: Choices, kernel: str | None, launch: int | None
 ) -> list[Variant]:
-    """The launches that `run` makes, or those of them that `kernel` and `launch` pick. There is at least one."""
+    """Return the launches that `run` makes, or those that `kernel` and `launch` pick. There is at least one."""
     recorders: list[_CountingRecorder] = []
     variants: list[Variant] = []
 
     def make(chosen: Choices) -> _CountingRecorder:
-        recorders.append(recorder := _CountingRecorder(kernel, launch, **chosen))
+        recorder = _CountingRecorder(kernel, launch, **chosen)
+        recorders.append(recorder)
         recorder.variants = variants
         recorder.continue_from(recorders[0])
         return recorder
@@ -87,7 +88,7 @@ def record_variants(
 
 
 def find_kernel(script: Path, kernel: str | None, choices: Choices) -> tuple[str, Any]:
-    """The named kernel of a file, or its only one, and its name."""
+    """Return a kernel of a file, with its name. With no name given, the file must have just one."""
     with hosting(lambda chosen: Recorder(**chosen), choices):  # for a file that launches when it is imported
         kernels = {name: value for name, value in import_script(script).items() if isinstance(value, KernelInterface)}
     if not kernels:
@@ -101,7 +102,7 @@ def find_kernel(script: Path, kernel: str | None, choices: Choices) -> tuple[str
 
 
 def variant_from_signature(script: Path, kernel: str | None, signature: str, choices: Choices) -> Variant:
-    """Its pointers are taken not to overlap, and its symbol is the kernel's name."""
+    """Compile a kernel with no launch. Its pointers are taken not to overlap, and its symbol is its name."""
     settings, target, _ = settings_for_build(choices)
     name, function = find_kernel(script, kernel, choices)
     program = parse(compile_signature(function, signature)[0])

@@ -1,4 +1,4 @@
-"""Compiling a user's C function, and dressing a call of it as a launch."""
+"""Compiling a user's C function, and running a call of it as if it were a kernel's launch."""
 
 import numbers
 import re
@@ -27,25 +27,26 @@ from tritonrv.runtime.settings import Settings
 from tritonrv.workbench.benchmarking.definitions import Baseline
 from tritonrv.workbench.checking import as_array
 
-# These follow the harness's flags, which turn the vectorisers off. Nothing has an `errno` to set.
+# These come after the harness's flags, and turn the vectorisers back on. On bare metal there is no `errno` to set.
 _FLAGS = ("-O3", "-fvectorize", "-fslp-vectorize", "-fno-math-errno", "-gdwarf-4", "-gline-tables-only", "-S")
 _INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">\n\0]+)[">]', re.MULTILINE)
 
 
 class CDevice(Device):
-    """Also runs C functions, with the same guards and counters as kernels."""
+    """A device that also runs C functions, with the same guards and counters as kernels."""
 
     def call(self, baseline: Baseline, values: Sequence[Any]) -> Launch:
         arguments = [_argument(number, value) for number, value in enumerate(values, 1)]
         binary = _compile(baseline, arguments, self.settings)
         params = [Value(Type(PTR if each.extent else each.dtype), name=each.name) for each in arguments]
         kernel = Kernel(binary.name, Block(params), Location(str(baseline.source), 1))
-        sizes = {index: each.dtype.size for index, each in enumerate(arguments) if each.extent}
+        # We can't see into the function, so it may store through any pointer.
+        element_sizes = {index: each.dtype.size for index, each in enumerate(arguments) if each.extent}
         use = PointerUse(
             makes_pointers=False,
             shows_addresses=False,
-            stored_to=frozenset(sizes),
-            alignments=sizes,
+            stored_to=frozenset(element_sizes),
+            alignments=element_sizes,
             keeps_alignment=True,
         )
         program = Program("", kernel, use)
@@ -63,8 +64,11 @@ def _argument(number: int, value: Any) -> Argument:
         raise Error(f"{name} of the C function is a {type(value).__name__}: pass an array, an integer or a float")
     array = as_array(value)
     start, end = byte_bounds(array)
-    dtype = (FLOATS if array.dtype.char in "efd" else INTEGERS)[min(8 * array.itemsize, 64)]
-    return Argument(name, dtype, True, array.ctypes.data, Extent(start, end - start, array.flags.writeable, array))
+    is_float = array.dtype.char in "efd"  # fp16, fp32 or fp64
+    bits = min(8 * array.itemsize, 64)
+    dtype = FLOATS[bits] if is_float else INTEGERS[bits]
+    extent = Extent(start, end - start, array.flags.writeable, array)
+    return Argument(name, dtype, True, array.ctypes.data, extent)
 
 
 def _compile(baseline: Baseline, arguments: Sequence[Argument], settings: Settings) -> Binary:
@@ -73,16 +77,17 @@ def _compile(baseline: Baseline, arguments: Sequence[Argument], settings: Settin
         raise Error(f"`{name}` is not the name of a C function")
     flags = [*_FLAGS, "-Qunused-arguments", "-include", str(source), f"-working-directory={source.parent}"]
     # `zig clang` doesn't know where its own headers are.
-    if (headers := Path(tools.compiler[0]).parent / "lib/include").joinpath("riscv_vector.h").is_file():
+    headers = Path(tools.compiler[0]).parent / "lib/include"
+    if (headers / "riscv_vector.h").is_file():
         flags += ["-isystem", str(headers)]
-    folders = [source.parent / flag[2:] for flag in baseline.flags if flag.startswith("-I")]
+    include_folders = [source.parent / flag.removeprefix("-I") for flag in baseline.flags if flag.startswith("-I")]
     symbol = Options().symbol
     caller = render(
         "workbench/call.c.j2",
         symbol=symbol,
         function=name,
-        members=["pointer" if each.extent else "real" if each.dtype.is_float else "integer" for each in arguments],
-        digest=cache.digest_of(*_with_includes(source, folders, {}).values()),
+        members=[_slot_member(argument) for argument in arguments],
+        digest=cache.digest_of(*_with_includes(source, include_folders, found={}).values()),
     )
     binary = Binary(name, symbol, Compiled("", 0, (), ()), target, tools)
     try:
@@ -94,8 +99,15 @@ def _compile(baseline: Baseline, arguments: Sequence[Argument], settings: Settin
     return binary
 
 
+def _slot_member(argument: Argument) -> str:
+    """Return the member of the union in `call.c.j2` that holds this argument."""
+    if argument.extent:
+        return "pointer"
+    return "real" if argument.dtype.is_float else "integer"
+
+
 def _with_includes(path: Path, folders: list[Path], found: dict[Path, bytes]) -> dict[Path, bytes]:
-    """The text of a file, and of the user's headers that it reaches."""
+    """Add the text of a file to `found`, and that of every header of the user's that it includes."""
     found[path.resolve()] = text = read_bytes(path)
     for name in _INCLUDE.findall(text):
         for header in (folder / name.decode(errors="surrogateescape") for folder in (path.parent, *folders)):

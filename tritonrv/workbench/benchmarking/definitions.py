@@ -1,4 +1,4 @@
-"""How a user writes a benchmark, and how we find those in a file."""
+"""How a user writes a benchmark, and how we find the benchmarks in a file."""
 
 import inspect
 import os
@@ -75,22 +75,26 @@ def benchmark(
 
     def decorate(function: Callable[..., Case]) -> Benchmark:
         folder = Path(function.__code__.co_filename).absolute().parent
-        placed = {}
-        for label, given in (baselines or {}).items():
-            baseline = given if isinstance(given, Baseline) else Baseline(given)
-            if isinstance(baseline.flags, str):
-                raise Error(f"the flags of the baseline `{label}` must be a list, such as {baseline.flags.split()}")
-            own_file = baseline.toolchain is not None and os.path.isfile(folder / baseline.toolchain)
-            placed[label] = replace(
-                baseline,
-                source=folder / baseline.source,
-                function=baseline.function or function.__name__,
-                toolchain=folder / str(baseline.toolchain) if own_file else baseline.toolchain,
-            )
+        resolved = {
+            label: _resolve_baseline(label, given, folder, function.__name__)
+            for label, given in (baselines or {}).items()
+        }
         tuples = tuple(tuple(shape) if isinstance(shape, tuple | list) else (shape,) for shape in shapes)
-        return Benchmark(function.__name__, function, tuples, placed)
+        return Benchmark(function.__name__, function, tuples, resolved)
 
     return decorate
+
+
+def _resolve_baseline(label: str, given: Baseline | NameOrPath, folder: Path, default_function: str) -> Baseline:
+    """Fill in a baseline's function, and make its paths absolute. They are relative to the benchmark's folder."""
+    baseline = given if isinstance(given, Baseline) else Baseline(given)
+    if isinstance(baseline.flags, str):
+        raise Error(f"the flags of the baseline `{label}` must be a list, such as {baseline.flags.split()}")
+    toolchain = baseline.toolchain
+    if toolchain is not None and os.path.isfile(folder / toolchain):
+        toolchain = folder / toolchain
+    function = baseline.function or default_function
+    return replace(baseline, source=folder / baseline.source, function=function, toolchain=toolchain)
 
 
 def shape_label(shape: Shape) -> str:
@@ -98,7 +102,7 @@ def shape_label(shape: Shape) -> str:
 
 
 def benchmarks_among(names: Mapping[str, Any]) -> dict[str, Benchmark]:
-    """Those that a module defines itself."""
+    """Return the benchmarks among a module's globals, leaving out those that it only imports."""
     found = [value for value in names.values() if isinstance(value, Benchmark)]
     return {each.name: each for each in found if each.make_case.__module__ == names["__name__"]}
 

@@ -1,6 +1,7 @@
 """One benchmark at one shape: Triton and each C baseline, run on the same inputs and checked."""
 
 import statistics
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,15 +32,17 @@ from tritonrv.workbench.explaining.explanation import Explanation, explain
 from tritonrv.workbench.scripts import users_code
 
 RUNS_ON_HARDWARE = 10
+_LARGEST_LMUL = 8
+_FLOPS_A_MULTIPLY_ADD = 2
 
 
 @dataclass(frozen=True)
 class Task:
-    """All that a worker needs, given that it sees the same files."""
+    """One benchmark at one shape on one machine. A worker that sees the same files needs nothing more."""
 
     script: Path
     benchmark: str
-    shape: int | Shape  # an index into the benchmark's own
+    shape: int | Shape  # an int is an index into the benchmark's own shapes
     choices: Choices
     c_toolchain: NameOrPath | None = None
     runs: int | None = None
@@ -48,7 +51,10 @@ class Task:
 
 @dataclass
 class Result:
-    """One side's figures, for one run. Rates are by `cycles` if there are any, and else by `estimated_cycles`."""
+    """The figures of one side, Triton or a baseline, for one run.
+
+    Rates are per cycle of `cycles` if the machine counts those, and else of `estimated_cycles`.
+    """
 
     benchmark: str
     shape: str
@@ -67,7 +73,7 @@ class Result:
     bytes_per_cycle: float | None = None
     peak_flops_per_cycle: float | None = None
     peak_bytes_per_cycle: float | None = None
-    share_of_peak: float | None = None  # the larger of the two shares
+    share_of_peak: float | None = None  # of the peak in FLOPs or in bytes, whichever is larger
     features: str = ""
     cost_table: str = ""
     tools: dict[str, str] = field(default_factory=dict)
@@ -80,7 +86,7 @@ class Result:
 
 
 def measure(task: Task) -> list[Result]:
-    """Triton's result, then each baseline's. A side that fails has its `error`, and the others go on."""
+    """Return Triton's result, then each baseline's. A side that fails has its `error`, and the others go on."""
     settings = resolve(task.choices | {"profile": True})
     # This device takes the launches that are not measured: those of the import, and of making the inputs.
     with CDevice(settings) as device, activate(device), redirect_gpu():
@@ -94,23 +100,24 @@ def _measure_sides(task: Task, benchmark: Benchmark, settings: Settings) -> list
         for side in (TRITON, *benchmark.baselines)
     ]
     try:
-        sitting = _Sitting(benchmark(*shape), task)
+        measurer = _Measurer(benchmark(*shape), task)
     except Error as error:
         results[0].error = str(error)
         return results[:1]
-    for_c = task.choices | {"runner": settings.runner.name, "profile": True, "check": False}
+    c_choices = task.choices | {"runner": settings.runner.name, "profile": True, "check": False}
     for result in results:
         try:
             if baseline := benchmark.baselines.get(result.side):
                 toolchain = task.c_toolchain or baseline.toolchain or task.choices.get("toolchain")
-                sitting.measure_c(result, resolve(for_c | {"toolchain": toolchain}), baseline)
+                measurer.measure_c(result, resolve(c_choices | {"toolchain": toolchain}), baseline)
             else:
-                sitting.measure_triton(result, settings)
+                measurer.measure_triton(result, settings)
         except Error as error:
             result.error = str(error)
-    if len(results) > 1 and (reference := results[1].cost):
+    first_baseline_cost = results[1].cost if len(results) > 1 else None
+    if first_baseline_cost:
         for result in results:
-            result.percent_of_c = 100 * result.cost / reference if result.cost else None
+            result.percent_of_c = 100 * result.cost / first_baseline_cost if result.cost else None
     return results
 
 
@@ -118,8 +125,8 @@ def _arrays(value: Any) -> list[Array]:
     return [as_array(each) for each in (value if isinstance(value, tuple | list) else [value])]
 
 
-class _Sitting:
-    """A case's arrays, put back as they were before each run."""
+class _Measurer:
+    """Runs and checks each side of one case. Before every run, it puts the case's arrays back as they were."""
 
     def __init__(self, case: Case, task: Task) -> None:
         self.case, self.task = case, task
@@ -128,7 +135,9 @@ class _Sitting:
         if self.expected is not None and len(self.expected) != len(self.outputs):
             raise Error(f"the case has {len(self.outputs)} outputs, but expects {len(self.expected)}")
         passed = [as_array(value) for value in case.arguments if getattr(value, "ndim", 0)]
-        arrays = {(array.ctypes.data, array.nbytes): array for array in [*passed, *self.outputs]}.values()
+        # An output is usually an argument too, and must count only once.
+        by_memory = {(array.ctypes.data, array.nbytes): array for array in [*passed, *self.outputs]}
+        arrays = by_memory.values()
         self.bytes = sum(array.nbytes for array in arrays) if case.bytes is None else case.bytes
         self.saved = [(array, array.copy()) for array in arrays if array.flags.writeable]
 
@@ -140,7 +149,8 @@ class _Sitting:
             if not device.launches:
                 raise Error("the case's `triton` launched no kernel")
             first = returned[0] if isinstance(returned, tuple | list) and returned else returned
-            return list(device.launches), _arrays(returned) if hasattr(first, "ndim") else self.outputs
+            returned_arrays = hasattr(first, "ndim")
+            return list(device.launches), _arrays(returned) if returned_arrays else self.outputs
 
         self._measure(result, settings, run)
 
@@ -162,9 +172,10 @@ class _Sitting:
                 launches, outputs = run(device)
                 self._check(outputs)
                 runs.append(launches)
-        self._fill_in(result, runs[1:] or runs, settings)
+        self._fill_in(result, runs[1:] or runs, settings)  # the first run is a warm-up, unless it is the only one
 
     def _check(self, outputs: Sequence[Array]) -> None:
+        """Compare outputs with what the case expects. If it expects nothing, the first run sets the standard."""
         if self.expected is None:
             self.expected = [array.copy() for array in outputs]
         if len(outputs) != len(self.expected):
@@ -175,33 +186,57 @@ class _Sitting:
                 raise Error(problem)
 
     def _fill_in(self, result: Result, runs: list[Sequence[Launch]], settings: Settings) -> None:
+        """Fill in a side's figures. Cycles are the mean of the runs, and the other counts are those of the last."""
         launches, target = runs[-1], settings.target
-        result.runs, result.flops, result.bytes = len(runs), float(self.case.flops), float(self.bytes)
+        result.runs = len(runs)
+        result.flops = float(self.case.flops)
+        result.bytes = float(self.bytes)
         result.instructions = sum(launch.instructions for launch in launches)
         result.estimated_cycles = round(sum(launch.estimated_cycles or 0 for launch in launches), 1)
-        result.cycles = statistics.fmean(sum(launch.cycles or 0 for launch in run) for run in runs) or None
-        result.features, result.cost_table, result.tools = target.isa, target.costs.core, settings.versions
-        mix: dict[tuple[str, str], int] = {}
-        for launch in launches:
-            mix |= {key: mix.get(key, 0) + count for key, count in (launch.mix or {}).items()}
-        result.mix = [(*key, count) for key, count in mix.items()]
-        flops_peak, bytes_peak = _peaks(target, np.dtype(self.case.arithmetic or self.outputs[0].dtype))
-        result.peak_flops_per_cycle, result.peak_bytes_per_cycle = flops_peak, bytes_peak
-        if cost := result.cost:
-            result.flops_per_cycle, result.bytes_per_cycle = result.flops / cost, result.bytes / cost
-            result.share_of_peak = max(result.flops_per_cycle / flops_peak, result.bytes_per_cycle / bytes_peak)
+        cycles_of_runs = [sum(launch.cycles or 0 for launch in run) for run in runs]
+        result.cycles = statistics.fmean(cycles_of_runs) or None
+        result.mix = _total_mix(launches)
+        result.features = target.isa
+        result.cost_table = target.costs.core
+        result.tools = settings.versions
+        _fill_in_rates(result, target, np.dtype(self.case.arithmetic or self.outputs[0].dtype))
         if self.task.explained:
-            for launch in {launch.asm: launch for launch in launches}.values():
+            one_for_each_code = {launch.asm: launch for launch in launches}
+            for launch in one_for_each_code.values():
                 title = f"{result.side}: {launch.kernel} at {result.shape}"
                 result.explanations.append(explain(title, launch.binary, launch.executed))
 
 
-def _peaks(target: Target, dtype: np.dtype[Any]) -> tuple[float, float]:
-    """FLOPs and bytes a cycle, by the cost table: nothing but multiply-adds, and nothing but loads or stores."""
+def _total_mix(launches: Sequence[Launch]) -> list[tuple[str, str, int]]:
+    mix: Counter[tuple[str, str]] = Counter()
+    for launch in launches:
+        mix.update(launch.mix or {})
+    return [(mnemonic, vtype, count) for (mnemonic, vtype), count in mix.items()]
+
+
+def _fill_in_rates(result: Result, target: Target, dtype: np.dtype[Any]) -> None:
+    flops_peak, bytes_peak = _peak_flops_per_cycle(target, dtype), _peak_bytes_per_cycle(target)
+    result.peak_flops_per_cycle = flops_peak
+    result.peak_bytes_per_cycle = bytes_peak
+    if cost := result.cost:
+        result.flops_per_cycle = result.flops / cost
+        result.bytes_per_cycle = result.bytes / cost
+        result.share_of_peak = max(result.flops_per_cycle / flops_peak, result.bytes_per_cycle / bytes_peak)
+
+
+def _peak_flops_per_cycle(target: Target, dtype: np.dtype[Any]) -> float:
+    """Return the rate of a loop of nothing but multiply-adds, by the cost table."""
     bits, is_integer = min(8 * dtype.itemsize, 64), dtype.kind in "iub"
-    if not is_integer and bits < 32 and not (dtype == np.float16 and target.has("zvfh")):
-        bits = 32
-    group = 8 * target.vlen
-    multiply_add = target.costs.cost("vmacc.vv" if is_integer else "vfmacc.vv", f"e{bits}m8")
-    access = min(target.costs.cost(mnemonic, "e32m8") for mnemonic in ("vle32.v", "vse32.v"))
-    return 2 * group / bits / multiply_add, group / 8 / access
+    is_native_half = dtype == np.float16 and target.has("zvfh")
+    if not is_integer and bits < 32 and not is_native_half:
+        bits = 32  # other narrow floats are computed in fp32
+    elements = _LARGEST_LMUL * target.vlen / bits
+    cycles = target.costs.cost("vmacc.vv" if is_integer else "vfmacc.vv", f"e{bits}m{_LARGEST_LMUL}")
+    return _FLOPS_A_MULTIPLY_ADD * elements / cycles
+
+
+def _peak_bytes_per_cycle(target: Target) -> float:
+    """Return the rate of a loop of nothing but loads or nothing but stores, whichever the cost table makes faster."""
+    group_bytes = _LARGEST_LMUL * target.vlen / 8
+    cycles = min(target.costs.cost(mnemonic, f"e32m{_LARGEST_LMUL}") for mnemonic in ("vle32.v", "vse32.v"))
+    return group_bytes / cycles

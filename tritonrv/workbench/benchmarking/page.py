@@ -8,10 +8,10 @@ from tritonrv.workbench.benchmarking.measuring import Result
 from tritonrv.workbench.benchmarking.report import Report
 from tritonrv.workbench.reporting import render_page
 
-_WHOLE, _HALF = 1000, 540  # widths of charts
+_FULL_WIDTH, _HALF_WIDTH = 1000, 540  # of a chart, in pixels
 
 
-def _by(name: str, results: Sequence[Result]) -> dict[Any, list[Result]]:
+def _grouped_by(name: str, results: Sequence[Result]) -> dict[Any, list[Result]]:
     groups: dict[Any, list[Result]] = {}
     for result in results:
         groups.setdefault(getattr(result, name), []).append(result)
@@ -19,31 +19,26 @@ def _by(name: str, results: Sequence[Result]) -> dict[Any, list[Result]]:
 
 
 def _summaries(report: Report) -> list[Chart]:
-    title = "{} at VLEN {}: {}, C = 100%, geometric mean of the shapes (lower is better)"
-    return [
-        chart
-        for vlen, results in _by("vlen", report.results).items()
-        if (chart := bar_chart(title.format(results[0].target, vlen, report.unit), results, "benchmark", _WHOLE))
-    ]
+    """Return a chart of all the benchmarks for each VLEN."""
+    charts = []
+    for vlen, results in _grouped_by("vlen", report.results).items():
+        machine = f"{results[0].target} at VLEN {vlen}"
+        title = f"{machine}: {report.unit}, C = 100%, geometric mean of the shapes (lower is better)"
+        if chart := bar_chart(title, results, "benchmark", _FULL_WIDTH):
+            charts.append(chart)
+    return charts
 
 
 def summary_svg(report: Report) -> str:
-    return render_page("summary.svg.j2", charts=_summaries(report), width=_WHOLE)
+    return render_page("summary.svg.j2", charts=_summaries(report), width=_FULL_WIDTH)
 
 
 def report_page(report: Report) -> str:
-    sections = []
-    for name, results in _by("benchmark", report.results).items():
-        by_vlen = _by("vlen", results)
-        charts = [bar_chart(f"VLEN {vlen}: {report.unit}", some, "shape", _HALF) for vlen, some in by_vlen.items()]
-        # Triton beside the baseline that it is measured against.
-        listings = {
-            vlen: [each.explanations for each in some if each.explanations][:2] for vlen, some in by_vlen.items()
-        }
-        sections.append({"name": name, "charts": list(filter(None, charts)), "results": results, "listings": listings})
+    by_benchmark = _grouped_by("benchmark", report.results)
+    sections = [_section(name, results, report.unit) for name, results in by_benchmark.items()]
     rooflines = [
-        roofline(f"VLEN {vlen}: FLOPs a {report.unit.removesuffix('s')}", results, _HALF)
-        for vlen, results in _by("vlen", report.results).items()
+        roofline(f"VLEN {vlen}: FLOPs a {report.unit.removesuffix('s')}", results, _HALF_WIDTH)
+        for vlen, results in _grouped_by("vlen", report.results).items()
     ]
     return render_page(
         "report.html.j2",
@@ -52,3 +47,14 @@ def report_page(report: Report) -> str:
         rooflines=list(filter(None, rooflines)),
         sections=sections,
     )
+
+
+def _section(name: str, results: list[Result], unit: str) -> dict[str, Any]:
+    """Return what the page shows of one benchmark."""
+    charts, listings = [], {}
+    for vlen, at_vlen in _grouped_by("vlen", results).items():
+        if chart := bar_chart(f"VLEN {vlen}: {unit}", at_vlen, "shape", _HALF_WIDTH):
+            charts.append(chart)
+        explained = [result.explanations for result in at_vlen if result.explanations]
+        listings[vlen] = explained[:2]  # Triton, and the baseline that it is measured against
+    return {"name": name, "charts": charts, "results": results, "listings": listings}

@@ -26,7 +26,7 @@ class Report:
         return "cycles" if any(result.cycles for result in self.results) else "modelled cycles"
 
     def percentages(self) -> dict[int, list[float]]:
-        """Triton's, for each VLEN."""
+        """Return Triton's costs as percentages of C's, by VLEN."""
         found: dict[int, list[float]] = {}
         for result in self.results:
             if result.side == TRITON and result.percent_of_c:
@@ -34,20 +34,25 @@ class Report:
         return found
 
     def conclusions(self) -> list[str]:
-        return [
-            f"At VLEN {vlen}, Triton takes {statistics.geometric_mean(shares):.1f}% of the {self.unit} of C in "
-            f"geometric mean over {len(shares)} shape{'s' * (len(shares) > 1)}, and {max(shares):.1f}% at most."
-            for vlen, shares in self.percentages().items()
-        ]
+        sentences = []
+        for vlen, percentages in self.percentages().items():
+            mean = statistics.geometric_mean(percentages)
+            shapes = "1 shape" if len(percentages) == 1 else f"{len(percentages)} shapes"
+            sentences.append(
+                f"At VLEN {vlen}, Triton takes {mean:.1f}% of the {self.unit} of C in "
+                f"geometric mean over {shapes}, and {max(percentages):.1f}% at most."
+            )
+        return sentences
 
     def method(self) -> list[str]:
-        """How the figures came about, and by which tools."""
+        """Return sentences that say how the figures were measured, and with which tools."""
         measured = [result for result in self.results if result.cost]
         lines = [describe_model(each.cost_table) for each in measured if not each.cycles]
         lines += [f"Cycles are the mean of {each.runs} runs after a warm-up." for each in measured if each.cycles]
         lines += [f"{each.target} at VLEN {each.vlen}: {each.features}; {each.tools['runner']}." for each in measured]
         lines += [f"{each.side}: {each.tools['compiler']}." for each in measured]
-        return [*dict.fromkeys(lines), ", ".join(f"{name} {number}" for name, number in versions().items()) + "."]
+        packages = ", ".join(f"{name} {number}" for name, number in versions().items())
+        return [*dict.fromkeys(lines), f"{packages}."]
 
     def as_json(self) -> dict[str, Any]:
         results = [{name: getattr(result, name) for name in _STORED} for result in self.results]
@@ -83,14 +88,16 @@ def read_report(path: Path) -> Report:
 
 
 def changes(old: Report, new: Report) -> list[tuple[Result, float | None]]:
-    """Each of Triton's new results, and by how many percent its cost rose: None if there is no like one to compare."""
+    """Pair each of Triton's new results with the percentage by which its cost rose, or None if `old` has no match."""
 
     def key(result: Result) -> tuple[object, ...]:
-        return result.benchmark, result.shape, result.target, result.vlen, result.side, result.cycles is None
+        is_modelled = result.cycles is None
+        return result.benchmark, result.shape, result.target, result.vlen, result.side, is_modelled
 
-    before = {key(result): result.cost for result in old.results}
-    return [
-        (result, 100 * (result.cost / cost - 1) if (cost := before.get(key(result))) else None)
-        for result in new.results
-        if result.side == TRITON and result.cost
-    ]
+    old_costs = {key(result): result.cost for result in old.results}
+    compared = []
+    for result in new.results:
+        if result.side == TRITON and result.cost:
+            old_cost = old_costs.get(key(result))
+            compared.append((result, 100 * (result.cost / old_cost - 1) if old_cost else None))
+    return compared

@@ -33,20 +33,25 @@ def bench(
     if c_toolchain is not None:
         c_toolchain = for_workers({"toolchain": c_toolchain})["toolchain"]
         resolve(machines[0] | {"toolchain": c_toolchain})
-    first, *_ = [resolve(machine) for machine in machines]  # so that a wrong setting is one error, and at once
-    with Device(first) as device, activate(device), redirect_gpu():  # for a file that launches when it is imported
+    # Resolving every machine here makes a wrong setting one error, before any work starts.
+    first, *_ = [resolve(machine) for machine in machines]
+    # A file may launch kernels when it is imported, so even finding the benchmarks needs a device.
+    with Device(first) as device, activate(device), redirect_gpu():
         found = _find(paths, only)
     tasks = []
     for machine in machines:
         for script, benchmark in found:
             chosen: Sequence[int | Shape] = shapes or range(len(benchmark.shapes))
-            tasks += [Task(script, benchmark.name, at, machine, c_toolchain, runs, at == chosen[-1]) for at in chosen]
+            for shape in chosen:
+                is_last = shape == chosen[-1]  # the page shows the assembly of only this one
+                tasks.append(Task(script, benchmark.name, shape, machine, c_toolchain, runs, explained=is_last))
     outcomes = sweep("measuring", measure, tasks, executor)
-    return Report([result for outcome in outcomes for result in outcome or ()], None not in outcomes)
+    results = [result for outcome in outcomes for result in outcome or ()]
+    return Report(results, complete=None not in outcomes)
 
 
 def _scripts(path: Path) -> Iterator[Path]:
-    """In a folder, only files that speak of benchmarks are imported."""
+    """Yield the files to import for a path. Of a folder's files, those are the ones that name `tritonrv.workbench`."""
     if not path.is_dir():
         yield path
         return
@@ -56,7 +61,7 @@ def _scripts(path: Path) -> Iterator[Path]:
 def _find(paths: Sequence[NameOrPath], only: Sequence[str]) -> list[tuple[Path, Benchmark]]:
     found: dict[str, tuple[Path, Benchmark]] = {}
     for path in map(Path, paths):
-        here = [(s.absolute(), each) for s in _scripts(path) for each in benchmarks_in(s).values()]
+        here = [(file.absolute(), each) for file in _scripts(path) for each in benchmarks_in(file).values()]
         if not here:
             raise Error(f"{path} has no benchmark. Write one with @benchmark, from tritonrv.workbench.")
         for script, benchmark in here:

@@ -19,7 +19,10 @@ def export_signatures(
     script: Path, name: str, described: Sequence[tuple[str | None, str, str | None]], overlaps: Sequence[str],
     choices: Choices,
 ) -> tuple[dict[str, bytes], list[str]]:  # fmt: skip
-    """The files, and the kernels' names. Each is described by NAME or NAME=C_NAME, a signature, and perhaps a grid."""
+    """Build a library from written signatures, and return its files and the names of its kernels.
+
+    Each entry of `described` holds NAME or NAME=C_NAME, a signature, and perhaps a grid.
+    """
     settings, target, board = settings_for_build(choices)
     exports = []
     for named, signature, grid in described:
@@ -38,7 +41,7 @@ def export_launches(
     script: Path, arguments: Sequence[str], name: str, kernel: str | None, launch: int | None, grid: str | None,
     overlaps: Sequence[str], choices: Choices,
 ) -> tuple[dict[str, bytes], list[str]]:  # fmt: skip
-    """The files, and the kernels' names. There is one for each different code that the script launches."""
+    """Build a library of each different code that a script launches. Return its files and the kernels' names."""
     variants = record_variants(script, lambda: run_script(script, arguments), choices, kernel, launch)
     launches = [variant.recorded for variant in variants if variant.recorded]
     exports = with_overlaps(exports_for_launches(launches, script.name, grid), overlaps)
@@ -48,12 +51,14 @@ def export_launches(
 
 
 def _constants(kernel: Any, signature: str) -> dict[str, int]:
+    """Return the integers that a signature fixes, by parameter. A grid's expression may use them."""
     while not hasattr(kernel, "arg_names"):
         kernel = kernel.fn
     constants = {}
     for name, entry in zip(kernel.arg_names, signature.split(","), strict=False):
         with contextlib.suppress(ValueError, SyntaxError):
-            value = 1 if entry.partition(":")[2].strip() == "1" else ast.literal_eval(entry.strip())
+            hint = entry.partition(":")[2].strip()
+            value = 1 if hint == "1" else ast.literal_eval(entry.strip())
             if isinstance(value, int):
                 constants[name] = int(value)
     return constants

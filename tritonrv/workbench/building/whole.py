@@ -23,7 +23,7 @@ def build_whole(
     rtol: float | None,
     atol: float | None,
 ) -> dict[str, dict[str, bytes]]:
-    """The files, by name and then by suffix."""
+    """Build one ELF of all the script's launches, and return the files by name and then by suffix."""
     name = re.sub(r"[^\w-]", "_", script.stem)
     files, summary = build_whole_elf(_record(script, arguments, choices, inputs, outputs), name, rtol, atol)
     print(summary)
@@ -33,7 +33,7 @@ def build_whole(
 def export_whole(
     script: Path, arguments: Names, choices: Choices, inputs: Names, outputs: Names, name: str | None
 ) -> dict[str, bytes]:
-    """The files, by name."""
+    """Build a library whose one function makes all the script's launches, and return the files by name."""
     files, summary = build_whole_library(_record(script, arguments, choices, inputs, outputs), name or script.stem)
     print(summary)
     return files
@@ -46,6 +46,6 @@ def _record(script: Path, arguments: Names, choices: Choices, inputs: Names, out
     if not used:
         raise Error(f"{script} launched no kernel")
     if len(used) > 1:
-        places = " and ".join(str(recording.steps[0].loc) for recording in used[:2])
-        raise Error(f"a whole program runs on one device, but the launches at {places} went to different ones")
+        locations = " and ".join(str(recording.steps[0].loc) for recording in used[:2])
+        raise Error(f"a whole program runs on one device, but the launches at {locations} went to different ones")
     return used[0].model(variables, inputs, outputs)

@@ -16,7 +16,7 @@ _SLOW_ACCESSES = {"strided": re.compile(r"v[ls]s(seg\d)?e\d+\.v"), "indexed": re
 @dataclass(frozen=True)
 class Annotation:
     instruction: Instruction
-    loops: tuple[str, ...]  # the labels of those around it, outermost first
+    loops: tuple[str, ...]  # the labels of the loops around it, outermost first
     executions: int | None  # None if the code was not run
     cost: float  # in modelled cycles, of all its executions
     vtypes: tuple[str, ...]
@@ -29,37 +29,58 @@ class Annotation:
 
 def annotate(binary: Binary, executed: Sequence[Executed] | None) -> list[Annotation]:
     lines = binary.asm.split("\n")
-    loops = _loops_at_each(lines)
-    counts: dict[int, list[Executed]] = {}
+    loops_by_line = _loops_around_each(lines)
+    counts_by_line: dict[int, list[Executed]] = {}
     for each in executed or ():
-        counts.setdefault(each.index, []).append(each)
-    annotations, last_set = [], ""
+        counts_by_line.setdefault(each.index, []).append(each)
+    annotations, last_vtype = [], ""
     for instruction in binary.listing:
-        mnemonic, ran = instruction.mnemonic, counts.get(instruction.index, [])
+        mnemonic, counts = instruction.mnemonic, counts_by_line.get(instruction.index, [])
         if mnemonic.startswith("vset"):
-            last_set = "".join(instruction.operands[2:4])
-        # For code that didn't run, the last `vsetvli` above it is the best guess.
-        guess = last_set if mnemonic[0] == "v" and not mnemonic.startswith("vset") else ""
-        vtypes = tuple(filter(None, dict.fromkeys(each.vtype for each in ran) if ran else [guess]))
-        vtypes = tuple(dict.fromkeys(_effective(mnemonic, vtype) for vtype in vtypes))
-        # A pseudo-instruction may be counted as two.
-        executions = None if executed is None else sum(each.count for each in ran if each.mnemonic == ran[0].mnemonic)
-        around = loops[instruction.index]
-        flag = _flag(mnemonic, lines[instruction.index], bool(around))
+            last_vtype = "".join(instruction.operands[2:4])  # its SEW and LMUL
+        loops = loops_by_line[instruction.index]
         annotations.append(
-            Annotation(instruction, around, executions, binary.target.costs.price(mix_of(ran)), vtypes, flag)
+            Annotation(
+                instruction,
+                loops,
+                executions=None if executed is None else _executions(counts),
+                cost=binary.target.costs.price(mix_of(counts)),
+                vtypes=_vtypes(mnemonic, counts, last_vtype),
+                flag=_flag(mnemonic, lines[instruction.index], in_loop=bool(loops)),
+            )
         )
     return annotations
 
 
-def _effective(mnemonic: str, vtype: str) -> str:
-    """A load or store has an element width of its own. LLVM may set any vtype that gives the same number of them."""
-    access = re.fullmatch(r"v[ls]s?(?:seg\d)?e(\d+)(?:ff)?\.v", mnemonic)
-    given = re.fullmatch(r"e(\d+)m(f?)(\d)", vtype)
+def _executions(counts: Sequence[Executed]) -> int:
+    """Return how often one line ran. A pseudo-instruction may be counted as two, so only the first is added up."""
+    return sum(each.count for each in counts if each.mnemonic == counts[0].mnemonic)
+
+
+def _vtypes(mnemonic: str, counts: Sequence[Executed], last_vtype: str) -> tuple[str, ...]:
+    """Return the vtypes under which an instruction ran. If it never did, the last `vsetvli` above it is the guess."""
+    if counts:
+        vtypes = [each.vtype for each in counts]
+    elif mnemonic.startswith("v") and not mnemonic.startswith("vset"):
+        vtypes = [last_vtype]
+    else:
+        vtypes = []
+    return tuple(dict.fromkeys(_effective_vtype(mnemonic, vtype) for vtype in vtypes if vtype))
+
+
+def _effective_vtype(mnemonic: str, vtype: str) -> str:
+    """Return the EEW and EMUL of a load or store, or the vtype itself for any other instruction.
+
+    A load or store has an element width of its own, so LLVM may set any vtype that gives the same number of elements.
+    """
+    access = re.fullmatch(r"v[ls]s?(?:seg\d)?e(?P<eew>\d+)(?:ff)?\.v", mnemonic)
+    given = re.fullmatch(r"e(?P<sew>\d+)m(?P<fractional>f?)(?P<factor>\d)", vtype)
     if not (access and given):
         return vtype
-    lmul = Fraction(int(given[3])) ** (-1 if given[2] else 1) * int(access[1]) / int(given[1])
-    return f"e{access[1]}m{lmul if lmul >= 1 else f'f{1 / lmul}'}"
+    eew, sew, factor = int(access["eew"]), int(given["sew"]), int(given["factor"])
+    lmul = Fraction(1, factor) if given["fractional"] else Fraction(factor)
+    emul = lmul * eew / sew
+    return f"e{eew}m{emul}" if emul >= 1 else f"e{eew}mf{1 / emul}"
 
 
 def _flag(mnemonic: str, line: str, in_loop: bool) -> str:
@@ -69,19 +90,24 @@ def _flag(mnemonic: str, line: str, in_loop: bool) -> str:
     return next((kind for kind, pattern in _SLOW_ACCESSES.items() if pattern.fullmatch(mnemonic)), "")
 
 
-def _loops_at_each(lines: list[str]) -> list[tuple[str, ...]]:
-    """From the comments with which LLVM starts each block. A jump backwards is not always a loop."""
-    nests: dict[str, tuple[str, ...]] = {"": ()}
-    innermost, label, loop, parents = [], "", "", list[str]()
+def _loops_around_each(lines: list[str]) -> list[tuple[str, ...]]:
+    """Return the labels of the loops around each line of assembly, outermost first.
+
+    They are read from the comments with which LLVM starts each block, because a jump backwards is not always a loop.
+    """
+    nests: dict[str, tuple[str, ...]] = {"": ()}  # by a loop's header: the headers of its parents, and its own
+    innermost_by_line = []
+    label, innermost, parents = "", "", list[str]()  # of the block that is being read
     for line in lines:
         if block := _BLOCK.match(line.strip()):
-            label, loop, parents = block[1], "", []
+            label, innermost, parents = block[1], "", []
         comment = line.partition("#")[2]
         if inside := re.search(r"in Loop: Header=(BB\d+_\d+)", comment):
-            loop = inside[1]
+            innermost = inside[1]
         elif parent := re.search(r"Parent Loop (BB\d+_\d+)", comment):
             parents.append(parent[1])
         elif label and re.search(r"This (Inner )?Loop Header", comment):
-            loop, nests[label] = label, (*parents, label)
-        innermost.append(loop)
-    return [tuple(f".L{header}" for header in nests.get(loop, ())) for loop in innermost]
+            innermost = label
+            nests[label] = (*parents, label)
+        innermost_by_line.append(innermost)
+    return [tuple(f".L{header}" for header in nests.get(loop, ())) for loop in innermost_by_line]

@@ -18,8 +18,9 @@ from tritonrv.workbench.labels import describe_target
 
 Position = tuple[str, int]  # a file and a line
 
-_MOST_LINES_BETWEEN = 4  # of source with no code, to show between two that have some
-_MOST_UNUSED = 8  # instructions in a row that never ran, to show
+_MOST_LINES_BETWEEN = 4  # a longer run of source lines that have no code is left out
+_MOST_UNUSED = 8  # a longer run of instructions that never ran is left out
+_MOST_VTYPES = 2  # to show for a source line or a loop
 _MEANINGS = {
     "spill": "registers ran out, so values go to the stack and back",
     "strided": "this access moves one element at a time",
@@ -38,9 +39,10 @@ class Line(NamedTuple):
 
     @property
     def figures(self) -> tuple[str, str, str]:
-        """Its executions, share and vtype, as text."""
+        """The line's executions, share and vtype, as text."""
+        executions = "" if self.executions is None else f"{self.executions:,}"
         share = f"{self.share:.1%}" if self.share else ""
-        return "" if self.executions is None else f"{self.executions:,}", share, self.vtype
+        return executions, share, self.vtype
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,13 @@ class Explanation:
         return cls(fields["title"], fields["summary"], *parts)
 
     def sections(self, everything: bool = False) -> dict[str, list[Line]]:
-        """Without `everything`, long stretches of assembly that never ran are folded."""
-        assembly = self.assembly if everything else list(_folded(self.assembly))
+        """Return the lines by heading. Without `everything`, long runs of assembly that never ran are left out."""
+        assembly = self.assembly if everything else list(_without_unused(self.assembly))
         return {"Source": self.source, "Loops": self.loops, "Assembly": assembly}
 
 
 def explain(title: str, binary: Binary, executed: Sequence[Executed] | None) -> Explanation:
-    """Without counts, it has the flags and the vtypes alone."""
+    """Explain a compiled kernel. If it was not run, `executed` is None, and only flags and vtypes are shown."""
     annotations = annotate(binary, executed)
     writer = _Writer(binary, annotations)
     summary = f"{describe_target(binary.target)}; {binary.tools.compiler_version}"
@@ -87,18 +89,26 @@ def _source_text(position: Position) -> str:
     return linecache.getline(*position).rstrip().expandtabs(4)
 
 
-def _vtypes(annotations: Sequence[Annotation]) -> str:
-    """The two that cost most."""
-    costs: Counter[str] = Counter()
+def _weight(annotation: Annotation) -> int:
+    """Rank instructions by their cost. Each weighs at least 1, so that code which was not run can be ranked too."""
+    return round(annotation.cost) + 1
+
+
+def _costliest_vtypes(annotations: Sequence[Annotation]) -> str:
+    weights: Counter[str] = Counter()
     for annotation in annotations:
-        for vtype in annotation.vtypes if annotation.executions != 0 else ():
-            costs[vtype] += round(annotation.cost) + 1
-    return " ".join(vtype for vtype, _ in costs.most_common(2))
+        if annotation.executions != 0:
+            for vtype in annotation.vtypes:
+                weights[vtype] += _weight(annotation)
+    return " ".join(vtype for vtype, _ in weights.most_common(_MOST_VTYPES))
 
 
 class _Writer:
+    """Groups a kernel's instructions by source line and by loop, and writes the lines of each section."""
+
     def __init__(self, binary: Binary, annotations: list[Annotation]) -> None:
-        self.annotations, self.total = annotations, sum(annotation.cost for annotation in annotations)
+        self.annotations = annotations
+        self.total = sum(annotation.cost for annotation in annotations)
         self.loops: dict[str, list[Annotation]] = {}
         self.lines: dict[Position, list[Annotation]] = {}
         for annotation in annotations:
@@ -106,6 +116,7 @@ class _Writer:
                 self.loops.setdefault(label, []).append(annotation)
             if position := _position(annotation):
                 self.lines.setdefault(position, []).append(annotation)
+        # These are the innermost loops that have no vector instruction.
         self.scalar_loops = {
             label
             for label, inside in self.loops.items()
@@ -116,47 +127,56 @@ class _Writer:
             loc = remark.loc.in_user_code
             self.reasons.setdefault((loc.file, loc.line), []).append((remark.kind, remark.reason))
 
-    def _sum_up(
+    def _line_for(
         self, kind: str, text: str, annotations: Sequence[Annotation], executions: int | None, flag: str = ""
     ) -> Line:
         share = sum(annotation.cost for annotation in annotations) / self.total if self.total else None
-        return Line(kind, text, executions, share, _vtypes(annotations), flag)
+        return Line(kind, text, executions, share, _costliest_vtypes(annotations), flag)
 
     def source(self) -> Iterator[Line]:
         positions = sorted({*self.lines, *self.reasons})
         for file, group in itertools.groupby(positions, key=lambda position: position[0]):
             yield Line("heading", os.path.basename(file))
             numbers = [number for _, number in group]
-            for last, number in zip([numbers[0] - 1, *numbers], numbers, strict=False):
-                if number - last - 1 > _MOST_LINES_BETWEEN:
+            next_to_show = numbers[0]
+            for number in numbers:
+                if number - next_to_show > _MOST_LINES_BETWEEN:
                     yield Line("gap", "     ...")
-                    last = number - 1
-                for shown in range(last + 1, number + 1):
+                    next_to_show = number
+                for shown in range(next_to_show, number + 1):
                     yield from self._source_line((file, shown))
+                next_to_show = number + 1
 
     def _source_line(self, position: Position) -> Iterator[Line]:
+        """Yield a line of source, and under it a remark for each slow form that it has."""
+        _, number = position
         annotations = self.lines.get(position, [])
         executions = max((each.executions for each in annotations if each.executions is not None), default=None)
-        yield self._sum_up("source", f"{position[1]:4} {_source_text(position)}", annotations, executions)
-        reasons = dict.fromkeys(self.reasons.get(position, []))
-        ran = {annotation.flag for annotation in annotations if annotation.flag and annotation.executions != 0}
-        ran |= {"scalar" for label in self.scalar_loops if self._is_scalar_loop_at(label, position)}
-        unexplained = sorted(ran - {kind for kind, _ in reasons})
-        for kind, reason in [*reasons, *((kind, _MEANINGS[kind]) for kind in unexplained)]:
+        yield self._line_for("source", f"{number:4} {_source_text(position)}", annotations, executions)
+
+        flags = {annotation.flag for annotation in annotations if annotation.flag and annotation.executions != 0}
+        if any(self._is_scalar_loop_at(label, position) for label in self.scalar_loops):
+            flags.add("scalar")
+        reasons = list(dict.fromkeys(self.reasons.get(position, [])))
+        unexplained = flags - {kind for kind, _ in reasons}
+        reasons += [(kind, _MEANINGS[kind]) for kind in sorted(unexplained)]
+        for kind, reason in reasons:
+            text = f"     ^ line {number}, {kind}: {reason}"
             # The compiler may add a slow path for a stride that turns out to be 1.
-            unused = executions is not None and kind in ("strided", "indexed") and kind not in ran
-            text = f"     ^ line {position[1]}, {kind}: {reason}" + " (but no such access ran)" * unused
-            yield Line("remark", text, flag="" if unused else kind)
+            if executions is not None and kind in ("strided", "indexed") and kind not in flags:
+                yield Line("remark", f"{text} (but no such access ran)")
+            else:
+                yield Line("remark", text, flag=kind)
 
     def _is_scalar_loop_at(self, label: str, position: Position) -> bool:
-        return self._dearest_line(label) == position and self._iterations(label) not in (0, 1)
+        return self._costliest_line(label) == position and self._iterations(label) not in (0, 1)
 
-    def _dearest_line(self, label: str) -> Position | None:
-        costs: Counter[Position] = Counter()
+    def _costliest_line(self, label: str) -> Position | None:
+        weights: Counter[Position] = Counter()
         for annotation in self.loops[label]:
             if position := _position(annotation):
-                costs[position] += round(annotation.cost) + 1
-        return max(costs, key=lambda position: costs[position], default=None)
+                weights[position] += _weight(annotation)
+        return max(weights, key=lambda position: weights[position], default=None)
 
     def _header(self, label: str) -> Annotation:
         inside = self.loops[label]
@@ -166,14 +186,19 @@ class _Writer:
         return self._header(label).executions
 
     def loop(self, label: str) -> Line:
-        inside, dearest = self.loops[label], self._dearest_line(label)
-        flags = {each.flag for each in inside if each.loops[-1] == label and each.executions != 0} - {""}
-        flags |= {"scalar"} if label in self.scalar_loops else set()
-        text = f"{'  ' * inside[0].loops.index(label)}{label}: loop of {len(inside)} instructions"
-        if dearest:
-            alone = all(file == dearest[0] for file, _ in self.lines)
-            text += f", mostly line {dearest[1]}" + ("" if alone else f" of {os.path.basename(dearest[0])}")
-        return self._sum_up("loop", text, inside, self._iterations(label), ", ".join(sorted(flags)))
+        inside = self.loops[label]
+        directly_inside = [annotation for annotation in inside if annotation.loops[-1] == label]
+        flags = {annotation.flag for annotation in directly_inside if annotation.flag and annotation.executions != 0}
+        if label in self.scalar_loops:
+            flags.add("scalar")
+        depth = inside[0].loops.index(label)
+        text = f"{'  ' * depth}{label}: loop of {len(inside)} instructions"
+        if costliest := self._costliest_line(label):
+            file, number = costliest
+            text += f", mostly line {number}"
+            if any(other_file != file for other_file, _ in self.lines):
+                text += f" of {os.path.basename(file)}"
+        return self._line_for("loop", text, inside, self._iterations(label), ", ".join(sorted(flags)))
 
     def assembly(self) -> Iterator[Line]:
         shown = None
@@ -182,17 +207,17 @@ class _Writer:
                 if label in self.loops:
                     loop = self.loop(label)
                     yield loop._replace(text=loop.text.lstrip())
-                elif label.startswith(".LBB") or not label.startswith(".L"):
+                elif label.startswith(".LBB") or not label.startswith(".L"):  # a block or a function
                     yield Line("label", f"{label}:")
             if (position := _position(annotation)) and position != shown:
                 shown = position
                 yield Line("source", f"  # {position[1]}: {_source_text(position).strip()}")
             text = f"    {annotation.instruction.mnemonic:<13} {', '.join(annotation.instruction.operands)}".rstrip()
-            line = self._sum_up("instruction", text, [annotation], annotation.executions, annotation.flag)
+            line = self._line_for("instruction", text, [annotation], annotation.executions, annotation.flag)
             yield line._replace(vtype=" ".join(annotation.vtypes))
 
 
-def _folded(assembly: list[Line]) -> Iterator[Line]:
+def _without_unused(assembly: list[Line]) -> Iterator[Line]:
     pieces: list[list[Line]] = [[]]  # each an instruction, with the labels and the source line above it
     for line in assembly:
         pieces[-1].append(line)

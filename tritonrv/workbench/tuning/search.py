@@ -7,7 +7,7 @@ the interpreter's run of the launch as written. The script then goes on with the
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -23,7 +23,7 @@ from tritonrv.plugin.tuning.winners_file import Winner, read_winners, save_winne
 from tritonrv.runtime.device import Device
 from tritonrv.runtime.request import Request
 from tritonrv.runtime.settings import Choices, Settings
-from tritonrv.workbench.benchmarking.definitions import benchmarks_among
+from tritonrv.workbench.benchmarking.definitions import Benchmark, benchmarks_among
 from tritonrv.workbench.hosting import hosting
 from tritonrv.workbench.reporting import csv_text, versions
 from tritonrv.workbench.scripts import run_script, users_code
@@ -48,8 +48,8 @@ class Search:
 
     @property
     def best(self) -> tuple[Values, Outcome] | None:
-        """Of equals, the first."""
-        right = [pair for pair in self.tried if pair[1].error is None]
+        """The cheapest configuration that gave the right results. The first one wins a tie."""
+        right = [(values, outcome) for values, outcome in self.tried if outcome.error is None]
         return min(right, key=lambda pair: pair[1].cost or 0, default=None)
 
     @property
@@ -100,22 +100,29 @@ def tune(
     **choices: Unpack[Choices],
 ) -> Tuning:
     """Try these values of constexprs; by default, an autotuner's configs or sizes around those in the script."""
-    searcher, complete = _Searcher(values or {}, kernel, launch, save, executor, show), True
+    searcher = _Searcher(values or {}, kernel, launch, save, executor, show)
+    complete = True
     try:
         with hosting(searcher.open_device, choices), winners.choosing_with(searcher.choose):
-            found = benchmarks_among(run_script(Path(script), arguments))
-            for benchmark in () if searcher.seen else found.values():
-                for shape in benchmark.shapes:
-                    with users_code():
-                        benchmark(*shape).triton()
+            benchmarks = benchmarks_among(run_script(Path(script), arguments))
+            if not searcher.seen:  # the script launched nothing itself
+                _launch_every_shape(benchmarks.values())
     except KeyboardInterrupt:
         complete = False
     if complete and not searcher.searches:
         raise Error(searcher.why_none(Path(script)))
-    for search in searcher.searches.values() if save else ():
-        if search.winner and search.file:
+    searches = list(searcher.searches.values())
+    for search in searches:
+        if save and search.winner and search.file:
             save_winner(search.file, search.winner)
-    return Tuning(list(searcher.searches.values()), complete)
+    return Tuning(searches, complete)
+
+
+def _launch_every_shape(benchmarks: Iterable[Benchmark]) -> None:
+    for benchmark in benchmarks:
+        for shape in benchmark.shapes:
+            with users_code():
+                benchmark(*shape).triton()
 
 
 @dataclass
@@ -131,9 +138,11 @@ class _Catcher:
 
 @dataclass
 class _Searcher:
+    """Chooses the winner of each launch while the script runs. It searches when it first meets a launch."""
+
     asked: Mapping[str, Sequence[Any]]
-    kernel: str | None
-    number: int | None
+    kernel: str | None  # tune only this kernel
+    number: int | None  # tune only this launch, counting from 1
     save: bool
     executor: Executor | None
     show: Callable[[Search], object]
@@ -143,17 +152,18 @@ class _Searcher:
     choices: dict[Device, Choices] = field(default_factory=dict)
 
     def open_device(self, choices: Choices) -> Device:
-        self.choices[device := Device(**choices)] = for_workers(choices)
+        device = Device(**choices)
+        self.choices[device] = for_workers(choices)
         return device
 
     def choose(self, call: Call) -> Winner | None:
         name, launch = call.function.__name__, call.describe()
         self.seen[name] += 1
         self.constexprs[name] = configs.constexprs(call)
-        number = self.seen[name] if self.kernel else self.seen.total()
-        picked = self.kernel in (None, name) and self.number in (None, number)
+        picked = self.kernel in (None, name) and self.number in (None, self._launches_so_far())
+        has_asked_constexprs = set(self.asked) <= set(self.constexprs[name])
         key = repr(launch)
-        if picked and key not in self.searches and set(self.asked) <= set(self.constexprs[name]):
+        if picked and has_asked_constexprs and key not in self.searches:
             if not (candidates := configs.candidates(call, self.asked)):
                 return None
             self.searches[key] = search = self._search(call, launch, candidates)
@@ -164,37 +174,45 @@ class _Searcher:
                 raise Error(f"no configuration of {name} ran with the right results")
         return self.searches[key].winner if key in self.searches else None
 
+    def _launches_so_far(self) -> int:
+        """Count the launches that `number` refers to: those of the chosen kernel, or else all."""
+        return self.seen[self.kernel] if self.kernel else self.seen.total()
+
     def _search(self, call: Call, launch: dict[str, Any], candidates: list[Values]) -> Search:
         device, file = current_device(), winners.file_for(call)
         if file and self.save:
             _check_usable(file)
-        caught = [_request(call, values, device.target) for values in candidates]
-        requests = {index: each for index, each in enumerate(caught) if isinstance(each, Request)}
+        requests: dict[int, Request] = {}  # by the candidate's index
+        outcomes: dict[int, Outcome | None] = {}  # None for a trial that Ctrl-C cut off
+        for index, values in enumerate(candidates):
+            request = _request(call, values, device.target)
+            if isinstance(request, Request):
+                requests[index] = request
+            else:
+                outcomes[index] = Outcome(error=request)
+
         own = configs.as_written(call)
         inputs = _inputs(call, own, list(requests.values()), device.settings)
         choices = self.choices.get(device, {})
-        trials = [
-            Trial(
-                inputs.moved(request),
-                configs.grids(call, candidates[index], request.grid),
-                inputs.memory,
-                inputs.expected,
-                choices,
-            )
-            for index, request in requests.items()
-        ]
-        ran = dict(zip(requests, sweep(f"tuning {launch['kernel']}", run_trial, trials, self.executor), strict=True))
-        outcomes = [ran[index] if index in ran else Outcome(str(each)) for index, each in enumerate(caught)]
-        tried = [(values, outcome) for values, outcome in zip(candidates, outcomes, strict=True) if outcome]
+        trials = []
+        for index, request in requests.items():
+            grids = configs.grids(call, candidates[index], request.grid)
+            trials.append(Trial(inputs.moved(request), grids, inputs.memory, inputs.expected, choices))
+        finished = sweep(f"tuning {launch['kernel']}", run_trial, trials, self.executor)
+        outcomes.update(zip(requests, finished, strict=True))
+
+        tried = [(values, outcome) for index, values in enumerate(candidates) if (outcome := outcomes[index])]
         written = candidates[0] if own == [{}] else None
-        return Search(launch, tried, written, None not in outcomes, file, device.settings.versions)
+        return Search(launch, tried, written, None not in finished, file, device.settings.versions)
 
     def why_none(self, script: Path) -> str:
+        """Say why no launch was tuned."""
         if not self.seen:
             return f"{script} launched no kernel"
         if self.kernel is not None and self.kernel not in self.seen:
             return f"{script} launched no kernel `{self.kernel}`. {suggest(self.kernel, self.seen)}"
-        if (self.number or 0) > (count := self.seen[self.kernel] if self.kernel else self.seen.total()):
+        count = self._launches_so_far()
+        if (self.number or 0) > count:
             return f"there is no launch {self.number}: {script} made {count}"
         have = "; ".join(f"{name} has {', '.join(names) or 'none'}" for name, names in self.constexprs.items())
         if self.asked:
@@ -203,14 +221,18 @@ class _Searcher:
 
 
 def _check_usable(file: Path) -> None:
-    """Better to stop before the search than after it."""
+    """Refuse a tuning file that is damaged or can't be written, before a search is wasted on it."""
     read_winners(file)
-    if not os.access(next(folder for folder in file.absolute().parents if folder.exists()), os.W_OK):
+    nearest_folder = next(folder for folder in file.absolute().parents if folder.exists())
+    if not os.access(nearest_folder, os.W_OK):
         raise Error(f"can't write {file}. Name another file in TRITONRV_TUNING, or give --no-save.")
 
 
 def _inputs(call: Call, own: list[Values], requests: list[Request], settings: Settings) -> Inputs:
-    """What is right is set by the launch as written, or by the first of an autotuner's own configs that runs."""
+    """Return the trials' memory and the results that they must give.
+
+    Those are the results of the launch as written, or of the first of an autotuner's own configs that runs.
+    """
     failures: list[Error] = []
     for values in own:
         reference = _request(call, values, settings.target)
@@ -227,7 +249,10 @@ def _inputs(call: Call, own: list[Values], requests: list[Request], settings: Se
 
 
 def _request(call: Call, values: Values, target: Target) -> Request | str:
-    """What the launch would ask of the device, or why it can't be made. That may be any fault in the user's hooks."""
+    """Return what a launch with these values would ask of the device, or the reason why it can't be made.
+
+    The user's hooks run on the way, so any exception at all counts as such a reason.
+    """
     catcher = _Catcher(target)
     try:
         with using(cast(Device, catcher)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +24,10 @@ Grid = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class Expected:
+    """What one output must hold after a trial."""
+
     name: str
-    offset: int  # in the memory
+    offset: int  # in the trial's `memory`
     values: Array
     rtol: float
     atol: float
@@ -53,56 +56,85 @@ class Outcome:
         return self.cycles or self.estimated_cycles
 
 
+class _Move(NamedTuple):
+    """How one block of the host's memory maps to the trials' memory."""
+
+    addresses: range  # on the host, including the one just past the block's end
+    distance: int  # added to such an address, it gives an offset in the trials' memory
+
+
 class Inputs:
-    """The memory of requests that differ only in their constexprs, and what the interpreter makes of the first."""
+    """The memory that all trials of a launch start from, and the results that they must give.
+
+    The requests differ only in their constexprs. The interpreter's run of the first one gives the results.
+    """
 
     def __init__(self, requests: Sequence[Request], settings: Settings) -> None:
         programs = [parse(request.ttir) for request in requests]
         if any(program.pointers.makes_pointers for program in programs):
             raise Error(f"can't tune {programs[0].kernel.name}: it makes pointers from numbers")
         snapshot = Snapshot(requests[0].arguments, programs[0].pointers, settings.board.ram_size)
-        self._moves, end = [], 0  # each block's host addresses, and how far it moves
-        for block in snapshot.blocks:
-            offset = end + PAGE + (block.start - end) % PAGE
-            self._moves.append((range(block.start, block.start + block.size + 1), offset - block.start))
-            end = offset + block.size
-        self.memory = np.zeros(end, np.uint8)
-        for (addresses, distance), data in zip(self._moves, snapshot.before, strict=True):
-            self.memory[addresses.start + distance :][: len(data)] = data
+        self.memory, self._moves = _packed(snapshot)
         first = self.moved(requests[0])
-        if not any(op.name in ATOMICS for program in programs for op in program.kernel.body.walk()):
-            self._add_noise([first.arguments[index] for index in programs[0].pointers.stored_to], first.arguments)
-        request, memory = _placed(first, self.memory)
-        job = prepare(request, settings)
-        reference = reference_for(job, settings.timeout)
-        self.expected = [
-            Expected(
-                f"`{output.buffer.argument.name}`",
-                job.snapshot.blocks[output.block].start + output.offset - memory.ctypes.data,
-                output.elements(reference.after),
-                output.rtol,
-                output.atol,
-            )
-            for output in reference.outputs
-        ]
+        has_atomics = any(op.name in ATOMICS for program in programs for op in program.kernel.body.walk())
+        if not has_atomics:
+            outputs = [first.arguments[index] for index in programs[0].pointers.stored_to]
+            self._add_noise(outputs, first.arguments)
+        self.expected = _interpret(first, self.memory, settings)
 
     def moved(self, request: Request) -> Request:
+        """Return the request with its pointers turned into offsets into `memory`."""
+
         def move(argument: Argument) -> Argument:
             if not (argument.extent and argument.extent.start):
                 return argument
             start = argument.extent.start
-            return _shifted(argument, next(by for addresses, by in reversed(self._moves) if start in addresses), None)
+            distance = next(each.distance for each in reversed(self._moves) if start in each.addresses)
+            return _shifted(argument, distance, owner=None)
 
         return replace(request, arguments=tuple(map(move, request.arguments)))
 
     def _add_noise(self, outputs: Sequence[Argument], arguments: Sequence[Argument]) -> None:
-        """An output that already holds the right values, such as zeros, would hide a config that skips some."""
+        """Fill the float outputs with random numbers.
+
+        An output that already holds the right values, such as zeros, would hide a config that skips some of them.
+        """
         for output in outputs:
             extent = output.extent
-            shared = sum(each.extent is not None and each.extent == extent for each in arguments) > 1
-            if extent and output.dtype.is_float and not shared and not extent.size % output.dtype.size:
+            if not (extent and output.dtype.is_float):
+                continue
+            is_shared = sum(argument.extent == extent for argument in arguments) > 1
+            holds_whole_elements = extent.size % output.dtype.size == 0
+            if holds_whole_elements and not is_shared:
                 elements = self.memory[extent.start : extent.end].view(numpy_type(output.dtype))
                 elements[:] = np.random.default_rng(0).uniform(1, 2, len(elements))
+
+
+def _packed(snapshot: Snapshot) -> tuple[Array, list[_Move]]:
+    """Copy a snapshot's blocks into one array. Each has a free page before it, and keeps its offset within a page."""
+    moves, end = [], 0
+    for block in snapshot.blocks:
+        offset = end + PAGE + (block.start - end) % PAGE
+        moves.append(_Move(range(block.start, block.start + block.size + 1), offset - block.start))
+        end = offset + block.size
+    memory = np.zeros(end, np.uint8)
+    for move, data in zip(moves, snapshot.before, strict=True):
+        offset = move.addresses.start + move.distance
+        memory[offset : offset + len(data)] = data
+    return memory, moves
+
+
+def _interpret(request: Request, contents: Array, settings: Settings) -> list[Expected]:
+    request, memory = _placed(request, contents)
+    job = prepare(request, settings)
+    reference = reference_for(job, settings.timeout)
+    expected = []
+    for output in reference.outputs:
+        name = f"`{output.buffer.argument.name}`"
+        address = job.snapshot.blocks[output.block].start + output.offset
+        values = output.elements(reference.after)
+        expected.append(Expected(name, address - memory.ctypes.data, values, output.rtol, output.atol))
+    return expected
 
 
 def _shifted(argument: Argument, distance: int, owner: object) -> Argument:
@@ -113,9 +145,13 @@ def _shifted(argument: Argument, distance: int, owner: object) -> Argument:
 
 
 def _placed(request: Request, contents: Array) -> tuple[Request, Array]:
-    """The request over a fresh copy of the memory, in which each buffer has its old alignment."""
+    """Copy `contents` to the start of a page, so that each buffer has its old alignment.
+
+    Return the request with its offsets turned into addresses in that copy, and the copy.
+    """
     room = np.empty(len(contents) + PAGE, np.uint8)
-    memory = room[-room.ctypes.data % PAGE :][: len(contents)]
+    padding = -room.ctypes.data % PAGE
+    memory = room[padding : padding + len(contents)]
     memory[:] = contents
     arguments = tuple(_shifted(argument, memory.ctypes.data, memory) for argument in request.arguments)
     return replace(request, arguments=arguments), memory
