@@ -1,4 +1,4 @@
-"""The `tritonrv` command: one file a command, for parsing and printing only.
+"""The `tritonrv` program. Each command has a file here, which only parses arguments and prints results.
 
 A command's file imports the rest of tritonrv inside its functions, so that `--help` is quick.
 """
@@ -13,7 +13,7 @@ import typer
 
 from tritonrv.errors import Error
 
-# Each is a function in the file of its name.
+# Each command is a function in the file of the same name. The function's docstring is its help.
 COMMANDS = ("run", "build", "asm", "bench", "tune", "export", "flash", "debug", "calibrate", "doctor")
 
 _HELP = """Run unmodified Triton kernels as bare-metal RISC-V vector code.
@@ -48,7 +48,8 @@ def _application() -> typer.Typer:
     )
     application.callback(help=_HELP)(_before_command)
     for name in COMMANDS:
-        application.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+        module = importlib.import_module(f"{__name__}.{name}")
+        application.command(name)(getattr(module, name))
     return application
 
 

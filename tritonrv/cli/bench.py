@@ -49,9 +49,7 @@ def bench(
     from tritonrv.workbench.benchmarking.report import read_report
     from tritonrv.workbench.sweeps import open_executor
 
-    if vlen is not None and not all(part.strip().isdecimal() for part in vlen.split(",")):
-        raise Error(f"--vlen takes numbers of bits, such as 256,1024,4096, and not {vlen!r}")
-    vlens = [int(part) for part in vlen.split(",")] if vlen else []
+    vlens = [] if vlen is None else _parse_vlens(vlen)
     shapes = [options.parse_shape(text) for text in shape or ()]
     json, csv, html, chart = map(output.destination, (json, csv, html, chart))
     old = read_report(against) if against else None
@@ -68,7 +66,7 @@ def bench(
             chart: lambda: page.summary_svg(report),
         }
         output.save({path: write() for path, write in writers.items() if path})
-        _print(report)
+        _print_report(report)
     if not report.complete:
         output.leave_interrupted()
     problems = [f"{_name(each)}, {each.side}: {each.error}" for each in report.results if each.error]
@@ -78,30 +76,37 @@ def bench(
         raise Error("\n".join(problems))
 
 
+def _parse_vlens(text: str) -> list[int]:
+    parts = text.split(",")
+    if not all(part.strip().isdecimal() for part in parts):
+        raise Error(f"--vlen takes numbers of bits, such as 256,1024,4096, and not {text!r}")
+    return [int(part) for part in parts]
+
+
 def _name(result: "Result") -> str:
     return f"{result.benchmark} {result.shape} at VLEN {result.vlen}"
 
 
-def _print(report: "Report") -> None:
-    def decimal(value: float | None, form: str = ".1f") -> str:
-        return format(value, form) if value else ""
+def _print_report(report: "Report") -> None:
+    def decimal(value: float | None, spec: str = ".1f") -> str:
+        return format(value, spec) if value else ""
 
     rows: list[list[object]] = []
-    for previous, each in zip([None, *report.results], report.results, strict=False):
-        names = (
-            ["", "", ""]
-            if previous and _name(previous) == _name(each)
-            else [each.benchmark, each.shape, str(each.vlen)]
-        )
-        rates = decimal(each.bytes_per_cycle), decimal(each.flops_per_cycle), decimal(each.share_of_peak, ".0%")
-        figures = each.instructions, "failed" if each.error else each.cost, decimal(each.percent_of_c)
-        rows.append([*names, each.side, *figures, *rates])
-    names = ["benchmark", "shape", ">VLEN", "side", ">instructions", f">{report.unit}", ">% of C"]
-    output.print_table([*names, ">bytes/cycle", ">FLOPs/cycle", ">of peak"], rows)
+    previous_name = None
+    for result in report.results:
+        # Only the first side of a case names it.
+        case = ["", "", ""] if _name(result) == previous_name else [result.benchmark, result.shape, str(result.vlen)]
+        previous_name = _name(result)
+        figures = result.instructions, "failed" if result.error else result.cost, decimal(result.percent_of_c)
+        rates = decimal(result.bytes_per_cycle), decimal(result.flops_per_cycle), decimal(result.share_of_peak, ".0%")
+        rows.append([*case, result.side, *figures, *rates])
+    headings = ["benchmark", "shape", ">VLEN", "side", ">instructions", f">{report.unit}", ">% of C"]
+    output.print_table([*headings, ">bytes/cycle", ">FLOPs/cycle", ">of peak"], rows)
     print("", *report.conclusions(), *report.method(), sep="\n")
 
 
 def _regressions(old: "Report", new: "Report", name: str, threshold: float) -> list[str]:
+    """Print how Triton's results differ from the old report's, and return a message for each problem."""
     from tritonrv.workbench.benchmarking.report import changes
 
     compared = changes(old, new)

@@ -42,7 +42,7 @@ def build(
     from tritonrv.image.atomic import write_files
     from tritonrv.workbench.building.standalone import build_script, build_signature
 
-    place = output.destination(folder, is_folder=True) or folder
+    destination = output.destination(folder, is_folder=True) or folder
     shown = os.path.normpath(folder)
     if whole:
         from tritonrv.workbench.building.whole import build_whole
@@ -58,6 +58,10 @@ def build(
         raise Error("--launch, --rtol, --atol and a script's arguments need a launch, and --signature makes none")
     else:
         built = build_signature(script, kernel, signature, choices)
-    write_files({place / (name + suffix): data for name, files in built.items() for suffix, data in files.items()})
-    for name, (main, *others) in built.items():
-        print(f"wrote {os.path.join(shown, name + main)}, with {' '.join(others)}")
+    contents: dict[Path, bytes] = {}
+    for name, files in built.items():
+        contents |= {destination / (name + suffix): data for suffix, data in files.items()}
+    write_files(contents)
+    for name, files in built.items():
+        main_suffix, *other_suffixes = files
+        print(f"wrote {os.path.join(shown, name + main_suffix)}, with {' '.join(other_suffixes)}")

@@ -28,9 +28,9 @@ def calibrate(
     from tritonrv.runtime.calibration import measure_costs
     from tritonrv.runtime.settings import resolve
 
-    place, settings = output.destination(file) or file, resolve(choices | {"harts": 1})
-    costs = measure_costs(settings)
-    output.save({place: costs.as_toml()})
+    destination = output.destination(file) or file
+    costs = measure_costs(resolve(choices | {"harts": 1}))
+    output.save({destination: costs.as_toml()})
     print(f"wrote {file}, with {len(costs.scalar)} scalar and {len(costs.vector)} vector instructions")
     if costs.refused:
         print(f"The core refused {', '.join(costs.refused)}.")

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tritonrv.runtime.settings import Choices
 
 _OPTIONAL = {"torch": 'pip install "torch<2.15", for tensors', "distributed": "pip install distributed, for --cluster"}
+_MIB = 1 << 20
 
 
 @options.with_settings("profile", "check")
@@ -25,16 +26,9 @@ def doctor(*, choices: "Choices") -> None:
       tritonrv doctor
       tritonrv doctor --toolchain my-zcc.toml
     """
-    print(
-        f"Python {platform.python_version()}",
-        *(f"{name} {_version(name)}" for name in ("tritonrv", "triton")),
-        sep=", ",
-    )
-    for name, advice in _OPTIONAL.items():
-        print(f"{name} {_version(name) or f'is not installed (optional: {advice})'}")
-    if (torch := _version("torch")) and (problem := problem_with("torch", torch)):
-        print(f"Scripts that import torch can't be run: {problem}")
-    from tritonrv.workbench import health  # this fails with a Triton that we don't support
+    _print_versions()
+    # This import fails with a Triton that we don't support, so it comes after the versions have been shown.
+    from tritonrv.workbench import health
 
     _print_machines()
     for heading, findings in (("toolchain", health.toolchains(choices)), ("runner", health.runners(choices))):
@@ -44,6 +38,14 @@ def doctor(*, choices: "Choices") -> None:
     if chosen.state != health.WORKS:
         raise Error(f"a kernel can't be run with these settings: {chosen.detail}")
     print(f"\nReady. A kernel was compiled and run for {chosen.detail}")
+
+
+def _print_versions() -> None:
+    print(f"Python {platform.python_version()}, tritonrv {_version('tritonrv')}, triton {_version('triton')}")
+    for name, advice in _OPTIONAL.items():
+        print(name, _version(name) or f"is not installed (optional: {advice})")
+    if (torch := _version("torch")) and (problem := problem_with("torch", torch)):
+        print(f"Scripts that import torch can't be run: {problem}")
 
 
 def _version(package: str) -> str | None:
@@ -70,7 +72,7 @@ def _print_machines() -> None:
     output.print_table(
         ["board", "kind", "RAM at", ">RAM (MiB)"],
         [
-            [board.name, "simulated" if board.simulated else "hardware", hex(board.ram_start), board.ram_size >> 20]
+            [board.name, "simulated" if board.simulated else "hardware", hex(board.ram_start), board.ram_size // _MIB]
             for board in map(load_board, built_in("board"))
         ],
     )

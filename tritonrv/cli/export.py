@@ -53,7 +53,7 @@ def export(
     from tritonrv.image.atomic import write_files
     from tritonrv.workbench.building.export import export_launches, export_signatures
 
-    place = output.destination(folder, is_folder=True) or folder
+    destination = output.destination(folder, is_folder=True) or folder
     kernels, signatures, grids, overlaps = (given or [] for given in (kernels, signatures, grids, overlaps))
     if whole:
         from tritonrv.workbench.building.whole import export_whole
@@ -65,7 +65,8 @@ def export(
     elif inputs or outputs:
         raise Error("--input and --result name the arrays of a whole program. Add --whole.")
     elif signatures:
-        if len(kernels) != len(signatures) and (kernels or len(signatures) > 1):
+        is_only_kernel = not kernels and len(signatures) == 1  # a file's only kernel needs no name
+        if len(kernels) != len(signatures) and not is_only_kernel:
             raise Error(f"each --kernel needs a --signature, but there are {len(kernels)} and {len(signatures)}")
         if len(grids) not in (0, len(signatures)):
             raise Error(f"give a --grid for each of the {len(signatures)} kernels, or for none")
@@ -76,9 +77,10 @@ def export(
     elif len(kernels) > 1 or len(grids) > 1:
         raise Error("several of --kernel or --grid need a --signature for each. With none, every launch is exported.")
     else:
-        kernel, grid = next(iter(kernels), None), next(iter(grids), None)
+        kernel = kernels[0] if kernels else None
+        grid = grids[0] if grids else None
         files, names = export_launches(
             script, arguments or [], name or "kernels", kernel, launch, grid, overlaps, choices
         )
-    write_files({place / file: data for file, data in files.items()})
+    write_files({destination / file: data for file, data in files.items()})
     print(f"wrote {', '.join(files)} in {os.path.normpath(folder)}, with {', '.join(names)}")

@@ -11,6 +11,8 @@ from tritonrv.cli import options, output
 from tritonrv.cli.run import conclude, show
 from tritonrv.errors import Error
 
+_TAIL_LETTERS = 5  # how much of the console's end must have come through the serial port: "PASS\n" or "FAIL\n"
+
 
 def flash(
     elf: Annotated[Path, typer.Argument(metavar="ELF", help="A program from `build`.")],
@@ -38,8 +40,10 @@ def flash(
         raise Error("flash needs the GDB server's address: give --gdb HOST:PORT, or set TRITONRV_GDB")
     with contextlib.ExitStack() as stack:
         heard = stack.enter_context(listening(serial, baud, show)) if serial else []
-        verdict = run_elf(elf, "gdb", timeout=timeout, show=(lambda text: None) if serial else show, gdb=gdb)
-    if serial and not "".join(heard).endswith(verdict.console[-5:]):
+        # With a serial port, the console is shown from there and not a second time from the board's memory.
+        show_from_memory = (lambda text: None) if serial else show
+        verdict = run_elf(elf, "gdb", timeout=timeout, show=show_from_memory, gdb=gdb)
+    if serial and not "".join(heard).endswith(verdict.console[-_TAIL_LETTERS:]):
         show(f"\nThe verdict did not come through {serial}. This is the console as the board's memory has it:\n")
         show(verdict.console)
     conclude(elf, verdict, json)

@@ -58,9 +58,11 @@ def with_settings(*left_out: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_choices(**given: Any) -> None:
-            choices = {name: value for name in names if (value := given.pop(name)) is not None}
+            settings = {name: given.pop(name) for name in names}
+            choices = {name: value for name, value in settings.items() if value is not None}
             command(choices=choices, **given)
 
+        # Typer reads a command's flags from its signature, so that must show the settings in place of `choices`.
         parameters = [each for each in inspect.signature(command).parameters.values() if each.name != "choices"]
         keyword = inspect.Parameter.KEYWORD_ONLY
         parameters += [inspect.Parameter(name, keyword, default=None, annotation=_SETTINGS[name]) for name in names]
@@ -72,7 +74,7 @@ def with_settings(*left_out: str) -> Callable[[Command], Command]:
 
 
 def parse_value(text: str) -> object:
-    """A number, True, False or None. Anything else is a string."""
+    """Read a number, True, False or None. Any other text is a string."""
     try:
         value = ast.literal_eval(text.strip())
     except (ValueError, SyntaxError):
@@ -81,5 +83,6 @@ def parse_value(text: str) -> object:
 
 
 def parse_shape(text: str) -> tuple[object, ...]:
-    """As the tables print it, such as 64x128, or with commas."""
-    return tuple(map(parse_value, text.split("," if "," in text else "x")))
+    """Read a shape that is written as the tables print it, such as 64x128, or with commas."""
+    separator = "," if "," in text else "x"
+    return tuple(map(parse_value, text.split(separator)))

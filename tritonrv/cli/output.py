@@ -17,7 +17,7 @@ _WIDTH_IN_A_FILE = 1000
 
 
 def console() -> "Console":
-    """One that takes all text as it is, and wraps nothing in a file or a pipe."""
+    """Return a console that prints all text literally, and wraps nothing in a file or a pipe."""
     from rich.console import Console
 
     width = None if sys.stdout.isatty() else _WIDTH_IN_A_FILE
@@ -25,7 +25,7 @@ def console() -> "Console":
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A heading that starts with `>` marks a column of numbers. Columns with nothing in them are left out."""
+    """Print a table without its empty columns. A heading that starts with `>` marks a column of numbers."""
     from rich import box
     from rich.table import Table
     from rich.text import Text
@@ -33,8 +33,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     cells = [[_cell(value) for value in row] for row in rows]
     used = [index for index in range(len(headings)) if any(row[index] for row in cells)]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in (headings[index] for index in used):
-        table.add_column(Text(heading.lstrip(">")), justify="right" if heading[:1] == ">" else "left", overflow="fold")
+    for index in used:
+        heading = headings[index]
+        is_numeric = heading.startswith(">")
+        table.add_column(Text(heading.lstrip(">")), justify="right" if is_numeric else "left", overflow="fold")
     for row in cells:
         table.add_row(*(Text(row[index]) for index in used))
     terminal = console()
@@ -44,7 +46,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def _cell(value: object) -> str:
-    return "" if value is None else f"{value:,.0f}" if isinstance(value, int | float) else str(value)
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if isinstance(value, int | float) else str(value)
 
 
 def as_json(report: object) -> str:
@@ -52,22 +56,30 @@ def as_json(report: object) -> str:
 
 
 def destination(path: Path | None, is_folder: bool = False) -> Path | None:
-    """An output's path, checked before the work starts, and fixed before a script can change the directory."""
+    """Check that an output can be written, before the work starts.
+
+    The path is made absolute, because a script may change the working directory.
+    """
     if path is None:
         return None
     if path.exists() and path.is_dir() != is_folder:
-        raise Error(f"can't write {path}: it is {'not ' * is_folder}a folder")
+        problem = "it is not a folder" if is_folder else "it is a folder"
+        raise Error(f"can't write {path}: {problem}")
     path = path.absolute()
     if _is_stream(path):
         return path
-    folder = next(parent for parent in (path / "_" if is_folder else path).parents if parent.exists())
+    enclosing = [path, *path.parents] if is_folder else path.parents
+    folder = next(each for each in enclosing if each.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise Error(f"can't write {path}: {folder} is not a folder that can be written to")
     return path
 
 
 def save(texts: Mapping[Path, str]) -> None:
-    """Each file appears whole or not at all. A link is followed, and a stream such as /dev/stdout is written to."""
+    """Write text files, each whole or not at all.
+
+    A link is followed, and a stream such as /dev/stdout gets the text.
+    """
     from tritonrv.image.atomic import write_files
 
     data = {path: text.encode(errors="backslashreplace") for path, text in texts.items()}
@@ -84,4 +96,4 @@ def _is_stream(path: Path) -> bool:
 
 def leave_interrupted() -> NoReturn:
     print("tritonrv: interrupted; the results up to then were kept", file=sys.stderr)
-    sys.exit(128 + signal.SIGINT)
+    sys.exit(128 + signal.SIGINT)  # the status that a shell gives a process which that signal has killed

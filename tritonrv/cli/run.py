@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 REPORT_VERSION = 1
 _MOST_ROWS = 40
+_SETTINGS_FOR_AN_ELF = ("runner", "vlen", "timeout", "gdb", "ssh")
 
 
 @options.with_settings()
@@ -73,44 +74,36 @@ def _print_launches(launches: Sequence["Launch"]) -> None:
     from tritonrv.workbench.labels import describe_settings
 
     # A script that launches in a loop gets a row for each kernel, and not thousands.
+    by_kernel = len(launches) > _MOST_ROWS
     groups: dict[object, list[Launch]] = {}
     for number, launch in enumerate(launches):
-        groups.setdefault(launch.kernel if len(launches) > _MOST_ROWS else number, []).append(launch)
-    rows = [
-        [
-            group[0].kernel,
-            len(group) if len(launches) > _MOST_ROWS else None,
-            "x".join(map(str, group[0].grid)) if len({launch.grid for launch in group}) == 1 else "various",
-            sum(launch.instructions for launch in group),
-            _each_hart(group),
-            sum(launch.cycles or 0 for launch in group) or None,
-            sum(launch.estimated_cycles or 0 for launch in group) or None,
-            max(launch.code_bytes for launch in group),
-            max(launch.scratch_bytes for launch in group),
-        ]
-        for group in groups.values()
-    ]
+        groups.setdefault(launch.kernel if by_kernel else number, []).append(launch)
+    rows = [_row(group, show_count=by_kernel) for group in groups.values()]
     print()
-    output.print_table(
-        [
-            "kernel",
-            ">launches",
-            "grid",
-            ">instructions",
-            ">on each hart",
-            ">cycles",
-            ">modelled cycles",
-            ">code bytes",
-            ">scratch bytes",
-        ],
-        rows,
-    )
+    output.print_table(list(rows[0]), [list(row.values()) for row in rows])
     print(*dict.fromkeys(describe_settings(launch.settings) for launch in launches), sep="\n")
 
 
+def _row(launches: Sequence["Launch"], show_count: bool) -> dict[str, object]:
+    """Sum up launches of one kernel, and return the cells by their headings."""
+    grids = {launch.grid for launch in launches}
+    return {
+        "kernel": launches[0].kernel,
+        ">launches": len(launches) if show_count else None,
+        "grid": "x".join(map(str, launches[0].grid)) if len(grids) == 1 else "various",
+        ">instructions": sum(launch.instructions for launch in launches),
+        ">on each hart": _each_hart(launches),
+        ">cycles": sum(launch.cycles or 0 for launch in launches) or None,
+        ">modelled cycles": sum(launch.estimated_cycles or 0 for launch in launches) or None,
+        ">code bytes": max(launch.code_bytes for launch in launches),
+        ">scratch bytes": max(launch.scratch_bytes for launch in launches),
+    }
+
+
 def _each_hart(launches: Sequence["Launch"]) -> str | None:
-    counts = [sum(each) for each in zip_longest(*(launch.hart_instructions for launch in launches), fillvalue=0)]
-    return " + ".join(f"{count:,}" for count in counts) if len(counts) > 1 else None
+    by_hart = zip_longest(*(launch.hart_instructions for launch in launches), fillvalue=0)
+    totals = [sum(counts) for counts in by_hart]
+    return " + ".join(f"{total:,}" for total in totals) if len(totals) > 1 else None
 
 
 def _run_elf(elf: Path, arguments: list[str], json: Path | None, choices: "Choices") -> None:
@@ -118,11 +111,12 @@ def _run_elf(elf: Path, arguments: list[str], json: Path | None, choices: "Choic
 
     if arguments:
         raise Error(f"{elf} holds its own inputs, and takes no arguments")
-    if fixed := [name for name in choices if name not in ("runner", "vlen", "timeout", "gdb", "ssh")]:
+    if fixed := [name for name in choices if name not in _SETTINGS_FOR_AN_ELF]:
         raise Error(f"--{fixed[0]} doesn't apply to a built ELF, whose settings come from its note. Build it again.")
 
     runner, vlen, timeout = choices.get("runner"), choices.get("vlen"), choices.get("timeout")
-    conclude(elf, run_elf(elf, runner, vlen, timeout, show, choices.get("gdb"), choices.get("ssh")), json)
+    verdict = run_elf(elf, runner, vlen, timeout, show, choices.get("gdb"), choices.get("ssh"))
+    conclude(elf, verdict, json)
 
 
 def show(text: str) -> None:
@@ -130,11 +124,19 @@ def show(text: str) -> None:
 
 
 def conclude(elf: Path, verdict: "Verdict", json: Path | None) -> None:
-    """Write the report of an ELF that has run, and fail if it did."""
+    """Write the report of an ELF that has run, and raise an error if the ELF failed."""
     if json:
-        note, tools = verdict.note, verdict.note.tools | {"runner": verdict.runner}
-        launch = {"kernel": note.kernel, "grid": note.grid, "passed": verdict.passed, "tools": tools}
-        launch |= {"instructions": verdict.instructions, "cycles": verdict.cycles, "features": note.target.isa}
+        note = verdict.note
+        tools = note.tools | {"runner": verdict.runner}
+        launch = {
+            "kernel": note.kernel,
+            "grid": note.grid,
+            "passed": verdict.passed,
+            "tools": tools,
+            "instructions": verdict.instructions,
+            "cycles": verdict.cycles,
+            "features": note.target.isa,
+        }
         output.save({json: output.as_json({"version": REPORT_VERSION, "tools": tools, "launches": [launch]})})
     if not verdict.passed:
         raise Error(f"{elf} failed on {verdict.runner}")

@@ -1,6 +1,7 @@
 """`tritonrv tune`."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -44,43 +45,68 @@ def tune(
     from tritonrv import workbench
     from tritonrv.workbench.sweeps import open_executor
 
-    values: dict[str, list[object]] = {}
-    for setting in settings or ():
-        name, _, listed = setting.partition("=")
-        if not name.strip().isidentifier() or not all(word.strip() for word in listed.split(",")):
-            raise Error(f"--set takes a constexpr and its values, such as BLOCK=256,1024, and not {setting!r}")
-        values.setdefault(name.strip(), []).extend(map(options.parse_value, listed.split(",")))
+    values = _parse_values(settings or [])
     json, csv = output.destination(json), output.destination(csv)
     with open_executor(choices, jobs, cluster) as executor:
         found = workbench.tune(
             script, values, arguments=arguments or (), kernel=kernel, launch=launch, save=not no_save,
-            executor=executor, show=_print, **choices,
+            executor=executor, show=_print_search, **choices,
         )  # fmt: skip
-    texts = {json: output.as_json(found.as_json()), csv: found.as_csv()}
-    output.save({path: text for path, text in texts.items() if path and found.searches})
-    for file in () if no_save else dict.fromkeys(search.file for search in found.searches if search.winner):
-        print(f"Saved in {file}, for later runs and builds." if file else "Not saved, since TRITONRV_TUNING is off.")
+    if found.searches:
+        texts = {json: output.as_json(found.as_json()), csv: found.as_csv()}
+        output.save({path: text for path, text in texts.items() if path})
+    if not no_save:
+        _print_where_saved(found.searches)
     if not found.complete:
         output.leave_interrupted()
 
 
-def _print(search: "Search") -> None:
-    launch, best = search.launch, search.best
+def _parse_values(settings: list[str]) -> dict[str, list[object]]:
+    """Read the arguments of --set, and return the values to try for each constexpr."""
+    values: dict[str, list[object]] = {}
+    for setting in settings:
+        name, _, listed = setting.partition("=")
+        name, words = name.strip(), listed.split(",")
+        if not name.isidentifier() or not all(word.strip() for word in words):
+            raise Error(f"--set takes a constexpr and its values, such as BLOCK=256,1024, and not {setting!r}")
+        values.setdefault(name, []).extend(map(options.parse_value, words))
+    return values
+
+
+def _print_where_saved(searches: list["Search"]) -> None:
+    for file in dict.fromkeys(search.file for search in searches if search.winner):
+        print(f"Saved in {file}, for later runs and builds." if file else "Not saved, since TRITONRV_TUNING is off.")
+
+
+def _print_search(search: "Search") -> None:
+    launch = search.launch
     names = list(dict.fromkeys(name for values, _ in search.tried for name in values))
     others = ", ".join(f"{name}={text}" for name, text in launch["arguments"].items() if name not in names)
     print(f"{launch['kernel']}({others}) on {launch['target']} at VLEN {launch['vlen']}")
-    least = best[1].cost if best else None
-    rows = []
-    for values, outcome in sorted(search.tried, key=lambda pair: (pair[1].error is not None, pair[1].cost or 0)):
-        notes = ["best"] * (best is not None and values is best[0]) + ["as written"] * (values is search.written)
-        notes += (outcome.error or "").splitlines()[:1]
-        grid = "x".join(map(str, outcome.grid or ()))
-        ratio = f"{outcome.cost / least:.1%}" if outcome.cost and least else None
-        figures = outcome.instructions, outcome.cycles, outcome.estimated_cycles, ratio, outcome.scratch_bytes
-        rows.append([*(str(values.get(name, "")) for name in names), grid, *figures, "; ".join(notes)])
     headings = ["grid", ">instructions", ">cycles", ">modelled cycles", ">of best", ">scratch bytes", ""]
-    output.print_table([*(f">{name}" for name in names), *headings], rows)
+    output.print_table([*(f">{name}" for name in names), *headings], _rows(search, names))
     print()
-    if best and (failed := sum(outcome.error is not None for _, outcome in search.tried)):
-        passed_over = f"passed over {failed} of the {len(search.tried)} configs of {launch['kernel']}"
+    failures = sum(outcome.error is not None for _, outcome in search.tried)
+    if failures and search.best:
+        passed_over = f"passed over {failures} of the {len(search.tried)} configs of {launch['kernel']}"
         print(f"tritonrv: {passed_over}; the table says how each failed", file=sys.stderr)
+
+
+def _rows(search: "Search", names: list[str]) -> Iterator[list[object]]:
+    """Yield a row for each configuration: the cheapest first, and those that failed last."""
+    best_values, best_outcome = search.best or (None, None)
+    least_cost = best_outcome.cost if best_outcome else None
+    ranked = sorted(search.tried, key=lambda pair: (pair[1].error is not None, pair[1].cost or 0))
+    for values, outcome in ranked:
+        notes = []
+        if values is best_values:
+            notes.append("best")
+        if values is search.written:
+            notes.append("as written")
+        if outcome.error:
+            notes.append(outcome.error.splitlines()[0])
+        constexprs = [str(values.get(name, "")) for name in names]
+        grid = "x".join(map(str, outcome.grid or ()))
+        ratio = f"{outcome.cost / least_cost:.1%}" if outcome.cost and least_cost else None
+        figures = outcome.instructions, outcome.cycles, outcome.estimated_cycles, ratio, outcome.scratch_bytes
+        yield [*constexprs, grid, *figures, "; ".join(notes)]
