@@ -1,4 +1,4 @@
-"""Write tritonrv/compiler/numerics/functions/coefficients.py: `python scripts/make_coefficients.py`.
+"""Write tritonrv/compiler/numerics/coefficients.py: `python scripts/make_coefficients.py`.
 
 Each polynomial is a weighted minimax fit (Lawson's algorithm). Its coefficients are rounded one at a time from the
 lowest, and the higher ones make up for each rounding. The error printed is the fit's own, in units of 2^-precision.
@@ -16,7 +16,7 @@ import mpmath as mp
 import numpy as np
 
 mp.mp.prec = 320
-OUTPUT = Path(__file__).parent.parent / "tritonrv/compiler/numerics/functions/coefficients.py"
+OUTPUT = Path(__file__).parent.parent / "tritonrv/compiler/numerics/coefficients.py"
 PRECISION = {32: 24, 64: 53}  # the significant bits of each float width
 NODES = 160  # the Chebyshev nodes at which a fit is measured
 LAWSON_STEPS = 60

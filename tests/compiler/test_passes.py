@@ -1,13 +1,12 @@
 """Each optimisation changes the cost and not the answer. The examples check their own results."""
 
-import sys
 from functools import partial
 
 import numpy as np
 import pytest
 import triton
 import triton.language as tl
-from compiler.frontend.interpreting import interpreting
+from compiler.frontend.interpreting import interpreting, kernel_of
 from operators import add, column_sum, convolution, matmul, softmax, transpose
 from speed import variants
 
@@ -173,7 +172,7 @@ def chain(x, LENGTH: tl.constexpr):
 
 
 def test_a_long_kernel_compiles_and_one_past_the_limit_is_refused(c908x):
-    x, limit = np.zeros(64, np.int32), sys.getrecursionlimit()
+    x = np.zeros(64, np.int32)
     want = x.copy()
     for _ in range(1000):
         want = (want ^ 5) + np.arange(64)
@@ -181,7 +180,6 @@ def test_a_long_kernel_compiles_and_one_past_the_limit_is_refused(c908x):
     np.testing.assert_array_equal(x, want)
     with pytest.raises(tritonrv.CompileError, match=r"test_passes\.py:\d+: this ends a chain of more than 10,000"):
         chain[(1,)](x, 5001)
-    assert sys.getrecursionlimit() == limit
 
 
 def test_nesting_past_the_limit_is_refused(c908x, tmp_path, monkeypatch):
@@ -193,3 +191,17 @@ def test_nesting_past_the_limit_is_refused(c908x, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(tritonrv.CompileError, match="nested"):
         __import__("deep").level8[(1,)](np.zeros(1, np.int32), 0)
+
+
+def test_nesting_just_within_the_limit_compiles(tmp_path, monkeypatch):
+    source = "import triton, triton.language as tl\n@triton.jit\ndef level0(v, n):\n    return v + 1\n"
+    for level in range(1, 8):
+        loops = "".join(f"{'    ' * depth}for _{depth} in range(n):\n" for depth in range(1, 10))
+        call = f"{'    ' * 10}v = level{level - 1}(v, n)\n"
+        source += f"@triton.jit\ndef level{level}(v, n):\n{loops}{call}    return v\n"
+    source += "@triton.jit\ndef top(x, n):\n    at = x + tl.arange(0, 8)\n    tl.store(at, level7(tl.load(at), n))\n"
+    (tmp_path / "nearly_too_deep.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    kernel = kernel_of(lambda: __import__("nearly_too_deep").top[(1,)](np.zeros(8, np.int32), 2))
+    compiled = pipeline.compile_kernel(kernel, load_target("c908x"), pipeline.Options(host_checks=True))
+    assert compiled.scratch_bytes == 0  # all 63 loops are lazy, which is what makes code generation recurse furthest

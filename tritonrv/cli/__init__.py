@@ -71,7 +71,7 @@ def _describe(error: Exception) -> str:
     if isinstance(error, Error):
         return f"error: {error}"
     if isinstance(error, OSError | MemoryError):
-        return f"error: {error or 'this computer is out of memory'}"
+        return f"error: {str(error) or 'this computer is out of memory'}"
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return (
         f"error: a bug in tritonrv: {type(error).__name__}: {error} ({frame.filename}:{frame.lineno})\n"

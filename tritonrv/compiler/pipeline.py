@@ -31,9 +31,7 @@ from tritonrv.compiler.ir.simplify import simplify
 from tritonrv.compiler.ir.text import print_kernel
 from tritonrv.compiler.ir.verifier import verify
 from tritonrv.compiler.options import Options
-from tritonrv.compiler.rvv.llvm import write_llvm
-from tritonrv.compiler.rvv.lmul import select_lmul
-from tritonrv.compiler.rvv.selection import select_instructions
+from tritonrv.compiler.rvv import select_instructions, select_lmul, write_llvm
 from tritonrv.compiler.schedule.carried_tiles import carry_in_scratch
 from tritonrv.compiler.schedule.fusion import form_nests
 from tritonrv.compiler.schedule.loops import schedule_nests

@@ -22,6 +22,8 @@ INDEXED_OVER_STRIDED = 1.5  # an indexed access also computes its vector of offs
 UNIT_STRIDE_ODDS = 0.5  # that a stride on a tile's last axis turns out to be 1 at run time
 REDUCTIONS_PER_ROW = 3  # a row that ends in a horizontal reduction costs about three such instructions on one register
 LOADS_TO_REPAY_A_BUFFER = 2.5  # a tile that is needed many times over gets a buffer if it costs more loads than this
+STRIPS_TO_REPAY_PEELING = 4
+MAX_INSTRUCTIONS_TO_PEEL = 8
 
 # Before a nest is scheduled, its code is priced as 32-bit elements at LMUL 4.
 TYPICAL_BITS = 32
@@ -96,7 +98,7 @@ class CostModel:
         load, store = (self.access(AccessPattern.CONTIGUOUS, writes) for writes in (False, True))
         if many_times_over:
             return computing > LOADS_TO_REPAY_A_BUFFER * load
-        return computing * uses > computing + store + load * uses
+        return uses > 1 and computing * (uses - 1) > store + load * uses
 
     def count_for(self, elements: int) -> int:
         """The count of the shortest vector that holds this many elements."""
@@ -109,6 +111,11 @@ class CostModel:
     def strips(self, elements: int, count: int) -> int:
         """How many strips it takes to cover this many elements."""
         return -(-elements // capacity(count, self.vlen))
+
+    def is_worth_peeling_last_strip(self, instructions: int, elements: int, count: int) -> bool:
+        """A second copy of a loop's body pays only if the loop is long and does little in each strip."""
+        is_long = elements >= STRIPS_TO_REPAY_PEELING * capacity(count, self.vlen)
+        return is_long and instructions <= MAX_INSTRUCTIONS_TO_PEEL
 
     def in_inner_loops(self, cost: float, depth: int = 1) -> float:
         """What something costs a strip when it stands in `depth` loops inside that strip."""

@@ -16,7 +16,7 @@ address.
 import contextlib
 
 from tritonrv.compiler.ir.interpreter import AccessFault
-from tritonrv.compiler.ir.interpreter.faults import Site
+from tritonrv.compiler.ir.interpreter.faults import ProgramPosition
 from tritonrv.errors import KernelFault, KernelTimeout, Location
 from tritonrv.machine.board import PAGE
 from tritonrv.runners.base import Connection
@@ -75,7 +75,7 @@ def explain(failure: Failure, plain: Execution, connection: Connection) -> Kerne
     """Return the error to raise for a failure. `plain` is the execution of the job's code without counters."""
     job = plain.job
     if isinstance(failure, FailedAssert):
-        site = Site(job.kernel.name, failure.program, failure.site.loc)
+        site = ProgramPosition(job.kernel.name, failure.program, failure.site.loc)
         return KernelFault(site.explain(f"assertion failed ({failure.site.text})"))
     if job.programs_wait:
         return _explain_waiting_programs(plain, connection)
@@ -88,7 +88,7 @@ def explain(failure: Failure, plain: Execution, connection: Connection) -> Kerne
     if is_bad_access and (fault := _replay(job, before, range(number, number + 1))):
         return fault
     loc = job.binary.source_at(first.offset) if isinstance(first, Trap) else None
-    site = Site(job.kernel.name, job.program_id(number), loc or job.kernel.loc)
+    site = ProgramPosition(job.kernel.name, job.program_id(number), loc or job.kernel.loc)
     return KernelFault(_describe(first or failure, site, plain))
 
 
@@ -106,7 +106,7 @@ def _explain_waiting_programs(plain: Execution, connection: Connection) -> Kerne
         what = f"store outside {_named(_suspects('store', failure.address, None, plain))} in {job.kernel.name}"
         return _replay(job, seconds=_PRECAUTION_SECONDS) or KernelFault(job.kernel.loc.explain(what))
     loc = job.binary.source_at(failure.offset) or job.kernel.loc
-    return KernelFault(_describe(failure, Site(job.kernel.name, job.program_id(failure.first), loc), plain))
+    return KernelFault(_describe(failure, ProgramPosition(job.kernel.name, job.program_id(failure.first), loc), plain))
 
 
 def _first_failure(plain: Execution, connection: Connection) -> tuple[int, Contents, Failure | None]:
@@ -127,7 +127,7 @@ def _first_failure(plain: Execution, connection: Connection) -> tuple[int, Conte
     return min(good, plain.job.programs - 1), before, failure
 
 
-def _describe(failure: Trap | StrayStore, site: Site, plain: Execution) -> str:
+def _describe(failure: Trap | StrayStore, site: ProgramPosition, plain: Execution) -> str:
     if isinstance(failure, StrayStore):
         return _describe_access("store", failure.address, False, site, plain)
     binary, board = plain.job.binary, plain.layout.board
@@ -178,7 +178,7 @@ def _named(suspects: _Suspects) -> str:
     return " or ".join(f"`{buffer.argument.name}`" for buffer, _ in suspects)
 
 
-def _describe_access(access: str, address: int, misaligned: bool, site: Site, plain: Execution) -> str:
+def _describe_access(access: str, address: int, misaligned: bool, site: ProgramPosition, plain: Execution) -> str:
     """Describe a bad load or store. Where the evidence leaves several buffers, name them all."""
     suspects = _suspects(access, address, site.loc, plain)
     if not suspects:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 
 from tritonrv.compiler import frontend, pipeline
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Kernel
-from tritonrv.compiler.ir.ops import ATOMICS
 from tritonrv.image import cache
 from tritonrv.image.binary import Binary
 from tritonrv.image.tools import Tools
@@ -24,9 +24,8 @@ class Program:
     @functools.cached_property
     def may_wait(self) -> bool:
         """Whether it has a loop that could be waiting for another program."""
-        loops = (op for op in self.kernel.body.walk() if op.name == "while")
-        inside = (op for loop in loops for region in loop.regions for op in region.walk())
-        return any(op.name in ATOMICS or op.attrs.get("volatile") for op in inside)
+        inside = (op for loop in self.kernel.body.find(ops.While) for op in loop.walk())
+        return any(isinstance(op, ops.Atomic) or (isinstance(op, ops.Load) and op.volatile) for op in inside)
 
 
 @functools.lru_cache(maxsize=256)

@@ -13,7 +13,7 @@ import numpy as np
 from tritonrv.artifacts.whole.recording import LaunchStep
 from tritonrv.compiler.ir import interpreter
 from tritonrv.compiler.ir.interpreter import Array
-from tritonrv.compiler.ir.interpreter.faults import Site
+from tritonrv.compiler.ir.interpreter.faults import ProgramPosition
 from tritonrv.compiler.ir.types import DType
 from tritonrv.errors import Error
 from tritonrv.runtime.memory.snapshot import Block
@@ -140,10 +140,10 @@ class _WatchedMemory(interpreter.Memory):
         super().__init__(buffers)
         self.allocations, self.step = allocations, step
 
-    def _locate(
-        self, lanes: Array, dtype: DType, site: Site, access: str
+    def locate(
+        self, lanes: Array, dtype: DType, site: ProgramPosition, access: str
     ) -> list[tuple[interpreter.Buffer, Array | slice]]:
-        found = super()._locate(lanes, dtype, site, access)
+        found = super().locate(lanes, dtype, site, access)
         for buffer, chosen in found:
             allocation, addresses = self.allocations.at(buffer.address), lanes["address"][chosen]
             # A buffer over the origins picks out the same bytes as the access does in the data.

@@ -48,9 +48,6 @@ class Value:
         """The op that defines this value, if it is of one of these kinds."""
         return self.op if isinstance(self.op, kinds) else None
 
-    def made_by(self, *names: str) -> "Op | None":
-        return self.op if self.op and self.op.name in names else None
-
 
 class Operand:
     """Names one of an op's operands by its position."""

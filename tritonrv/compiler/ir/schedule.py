@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tritonrv.compiler.ir.types import Shape
-from tritonrv.machine.registers import COUNTS
+from tritonrv.machine.registers import BITS_PER_COUNT, COUNTS
 
 ReductionMethod = Literal["in_lanes", "each_strip", "partial_totals", "tree", "log_steps"]
 
@@ -71,7 +71,7 @@ class Schedule:
     def _describe_loop(self, axis: int) -> str:
         tile = self.register_tile
         if axis == self.vector_axis:
-            return ": vector axis" + (f", {tile.count} lanes for each 64 bits of VLEN" if tile and tile.count else "")
+            return ": vector axis" + (f", VLEN / {BITS_PER_COUNT // tile.count} lanes" if tile and tile.count else "")
         if not tile or axis != tile.axis:
             return ""
         kind = "segments" if tile.segments else "register tile"

@@ -17,7 +17,7 @@ from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.builder import Builder
 from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.types import F32, FLOATS, INTEGERS, DType
-from tritonrv.compiler.numerics.functions.coefficients import TABLES
+from tritonrv.compiler.numerics.coefficients import TABLES
 
 Operand: TypeAlias = "Num | float"
 

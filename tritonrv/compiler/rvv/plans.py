@@ -14,16 +14,12 @@ from tritonrv.machine.cost_model import CostModel
 from tritonrv.machine.registers import capacity, count_at_lmul
 from tritonrv.machine.target import Target
 
-# A second copy of a loop's body pays only if the loop is long and does little in each strip.
-MAX_INSTRUCTIONS_TO_PEEL = 8
-MIN_STRIPS_TO_PEEL = 4
-
 
 def plan_strips_and_reductions(kernel: Kernel, target: Target, model: CostModel) -> None:
     for op in kernel.body.walk():
         match op:
             case ops.Strips():
-                op.layout = _strip_layout(op, target)
+                op.layout = _strip_layout(op, target, model)
             case ops.SetVl():
                 op.takes_all = _fits_one_strip(op.lanes, target)
             case ops.VReduce(whole=True):
@@ -34,22 +30,21 @@ def _fits_one_strip(lanes: Lanes, target: Target) -> bool:
     return lanes.longest_strip <= capacity(lanes.count, target.least_vlen)
 
 
-def _strip_layout(strips: ops.Strips, target: Target) -> ops.StripLayout:
+def _strip_layout(strips: ops.Strips, target: Target, model: CostModel) -> ops.StripLayout:
     if strips.runs:
         return "loop"  # Any strip may be a short one.
     if _fits_one_strip(strips.lanes, target):
         return "single"
-    return "peel_last" if _is_worth_peeling(strips, target) else "loop"
+    return "peel_last" if _is_worth_peeling(strips, model) else "loop"
 
 
-def _is_worth_peeling(strips: ops.Strips, target: Target) -> bool:
+def _is_worth_peeling(strips: ops.Strips, model: CostModel) -> bool:
     if any(op.regions for op in strips.body.ops):
         return False
     instructions = strips.body.find(ops.Instruction)
     if any(instruction.intrinsic in SPLATS for instruction in instructions):
         return False  # With a constant vl, LLVM would hoist the splats for which there is no room.
-    is_long = strips.lanes.longest_strip >= MIN_STRIPS_TO_PEEL * capacity(strips.lanes.count, target.vlen)
-    return is_long and len(instructions) <= MAX_INSTRUCTIONS_TO_PEEL
+    return model.is_worth_peeling_last_strip(len(instructions), strips.lanes.longest_strip, strips.lanes.count)
 
 
 def _reduction_steps(reduction: ops.VReduce, model: CostModel) -> tuple[ops.ReductionStep, ...]:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.interpreter import Array, numpy_type
-from tritonrv.compiler.ir.ops import ATOMICS
 from tritonrv.errors import Error, KernelFault
 from tritonrv.machine.board import PAGE
 from tritonrv.runtime.device import Device
@@ -76,7 +76,7 @@ class Inputs:
         snapshot = Snapshot(requests[0].arguments, programs[0].pointers, settings.board.ram_size)
         self.memory, self._moves = _packed(snapshot)
         first = self.moved(requests[0])
-        has_atomics = any(op.name in ATOMICS for program in programs for op in program.kernel.body.walk())
+        has_atomics = any(program.kernel.body.find(ops.Atomic) for program in programs)
         if not has_atomics:
             outputs = [first.arguments[index] for index in programs[0].pointers.stored_to]
             self._add_noise(outputs, first.arguments)

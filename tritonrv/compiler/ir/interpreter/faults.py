@@ -7,7 +7,7 @@ from tritonrv.errors import KernelFault, Location
 
 
 @dataclass(frozen=True)
-class Site:
+class ProgramPosition:
     """The program and the source position that a launch has reached."""
 
     kernel: str
@@ -22,7 +22,7 @@ class Site:
 class AccessFault(KernelFault):
     """The first element of an access that is misaligned, or outside the buffer that its pointer belongs to."""
 
-    site: Site
+    site: ProgramPosition
     access: str  # "load", "store" or "atomic"
     dtype: DType
     address: int
@@ -50,7 +50,7 @@ class AccessFault(KernelFault):
 
 @dataclass(eq=False)
 class AssertionFault(KernelFault):
-    site: Site
+    site: ProgramPosition
     message: str
     index: tuple[int, ...]  # the first element for which the condition is false
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tritonrv.compiler.ir.interpreter.arrays import NO_ORIGIN, Array, bits, numpy_type, pointers
-from tritonrv.compiler.ir.interpreter.faults import AccessFault, Site
+from tritonrv.compiler.ir.interpreter.faults import AccessFault, ProgramPosition
 from tritonrv.compiler.ir.types import I1, PTR, DType
 
 
@@ -54,24 +54,26 @@ class Memory:
         self._origins.append((name, largest))
         return pointers(np.array(PTR.wrap(address)), origin=len(self._origins) - 1)
 
-    def load(self, lanes: Array, dtype: DType, site: Site, access: str = "load") -> Array:
+    def load(self, lanes: Array, dtype: DType, site: ProgramPosition, access: str = "load") -> Array:
         """Reads one element for each lane. `access` is what a fault calls this read."""
         result = np.empty(len(lanes), f"u{dtype.size}")
-        for buffer, chosen in self._locate(lanes, dtype, site, access):
+        for buffer, chosen in self.locate(lanes, dtype, site, access):
             elements, index = buffer.elements(lanes["address"][chosen], dtype.size)
             result[chosen] = elements[index]
         if dtype is PTR:
             return pointers(result.view(np.int64))
         return result != 0 if dtype is I1 else result.view(numpy_type(dtype))
 
-    def store(self, lanes: Array, values: Array, dtype: DType, site: Site) -> None:
+    def store(self, lanes: Array, values: Array, dtype: DType, site: ProgramPosition) -> None:
         """Writes one element for each lane. Where lanes have the same address, the last one's value stays."""
-        for buffer, chosen in self._locate(lanes, dtype, site, "store"):
+        for buffer, chosen in self.locate(lanes, dtype, site, "store"):
             elements, index = buffer.elements(lanes["address"][chosen], dtype.size)
             elements[index] = bits(values[chosen])
             buffer.written = dtype
 
-    def _locate(self, lanes: Array, dtype: DType, site: Site, access: str) -> list[tuple[Buffer, Array | slice]]:
+    def locate(
+        self, lanes: Array, dtype: DType, site: ProgramPosition, access: str
+    ) -> list[tuple[Buffer, Array | slice]]:
         """Returns each buffer that the access reaches, with the lanes that go there, or raises an `AccessFault`."""
         addresses = lanes["address"]
         misaligned = (addresses & (dtype.size - 1)) != 0

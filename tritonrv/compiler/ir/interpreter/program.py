@@ -9,7 +9,7 @@ import numpy as np
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.interpreter.arrays import Array, bits, from_number, without_origin
 from tritonrv.compiler.ir.interpreter.evaluator import Evaluator
-from tritonrv.compiler.ir.interpreter.faults import AssertionFault, Site
+from tritonrv.compiler.ir.interpreter.faults import AssertionFault, ProgramPosition
 from tritonrv.compiler.ir.interpreter.floats import round_to
 from tritonrv.compiler.ir.interpreter.memory import Memory
 from tritonrv.compiler.ir.nodes import Kernel, Op, Value
@@ -50,7 +50,7 @@ def interpret(
             row, x = divmod(number, extents[0])
             z, y = divmod(row, extents[1])
             launch.program = (x, y, z)
-            launch.check_deadline(Site(kernel.name, launch.program, kernel.loc))
+            launch.check_deadline(ProgramPosition(kernel.name, launch.program, kernel.loc))
             launch.run(kernel.body, args)
 
 
@@ -90,10 +90,10 @@ class _Launch(Evaluator):
             ops.Assert: self._assert,
         }
 
-    def _site(self, op: Op) -> Site:
-        return Site(self.name, self.program, op.loc)
+    def _site(self, op: Op) -> ProgramPosition:
+        return ProgramPosition(self.name, self.program, op.loc)
 
-    def check_deadline(self, site: Site) -> None:
+    def check_deadline(self, site: ProgramPosition) -> None:
         if self.deadline is not None and time.monotonic() > self.deadline:
             raise KernelTimeout(site.explain("the interpreter ran out of time"))
 

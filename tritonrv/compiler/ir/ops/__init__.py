@@ -6,13 +6,7 @@
     vectors.py        what only the loop IR has
 """
 
-from tritonrv.compiler.ir.nodes import OPS_BY_NAME
 from tritonrv.compiler.ir.ops.control import *
 from tritonrv.compiler.ir.ops.elementwise import *
 from tritonrv.compiler.ir.ops.tiles import *
 from tritonrv.compiler.ir.ops.vectors import *
-
-INTEGER_BINARY, FLOAT_ARITHMETIC, CASTS, COMPARISONS, ELEMENTWISE, VIEWS, ATOMICS, CONTROL = (
-    frozenset(name for name, kind in OPS_BY_NAME.items() if issubclass(kind, group))
-    for group in (IntegerBinary, FloatArithmetic, Cast, Comparison, Elementwise, View, Atomic, Control)
-)
