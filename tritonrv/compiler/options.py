@@ -23,7 +23,7 @@ class Options:
     fp_fusion: bool = True
     concurrent: bool = False  # Other harts may run programs at the same time, so atomics must be real.
     host_checks: bool = False  # The caller makes `Compiled.launch_checks` before each launch, so the kernel need not.
-    may_wrap: tuple[str, ...] = ()  # the labels of the ops whose launch checks have failed
+    failed_checks: tuple[str, ...] = ()  # the labels of the ops that the host has found may wrap in this launch
     disabled: frozenset[str] = frozenset()  # optimisations to leave out, for tests
 
     def __post_init__(self) -> None:

@@ -41,10 +41,10 @@ from tritonrv.compiler.transforms.coalescing import coalesce_loops
 from tritonrv.compiler.transforms.expansion import expand
 from tritonrv.compiler.transforms.extremes import recognise_extremes
 from tritonrv.compiler.transforms.grid import loop_over_grid
-from tritonrv.compiler.transforms.induction import carry_offsets
 from tritonrv.compiler.transforms.invariant_loads import hoist_invariant_loads
 from tritonrv.compiler.transforms.lazy_loops import mark_lazy_loops
 from tritonrv.compiler.transforms.limits import check_limits
+from tritonrv.compiler.transforms.offsets import carry_offsets
 from tritonrv.compiler.transforms.overflow.launch_checks import LaunchChecks
 from tritonrv.compiler.transforms.overflow.marking import mark_no_wrap
 from tritonrv.compiler.transforms.separation import separate_reductions
@@ -124,7 +124,10 @@ RENAMED_STAGES = {"merge_passes": "coalesce", "keep": "materialise"}  # `asm --s
 
 
 def run_stages(kernel: Kernel, compilation: Compilation) -> Iterator[tuple[str, Kernel]]:
-    """Gives each stage's name and result. A later stage may change that result in place, but none changes `kernel`."""
+    """Gives each stage's name and result. A later stage may change that result in place.
+
+    The caller's kernel is never changed, since the first stage copies it.
+    """
     must_verify = bool(os.environ.get("TRITONRV_VERIFY_IR"))
     for stage in STAGES:
         if stage.name not in compilation.options.disabled:
@@ -146,9 +149,11 @@ def print_stage(kernel: Kernel, target: Target, options: Options, stage: str) ->
     """The IR as text after one of `STAGES`, such as "tile", "schedule" or "loop"; or "llvm"."""
     if stage == "llvm":
         return compile_kernel(kernel, target, options).llvm_ir
+    compilation = Compilation(target, options)
     with _compiling(kernel):
-        results = run_stages(kernel, Compilation(target, options))
-        return print_kernel(next(result for name, result in results if name == stage))
+        text = print_kernel(next(result for name, result in run_stages(kernel, compilation) if name == stage))
+    checked_by_host = dict.fromkeys(compilation.launch_checks.labels if stage == "overflow" else ())
+    return "".join(f"; the host checks the {label!r}\n" for label in checked_by_host) + text
 
 
 @contextmanager

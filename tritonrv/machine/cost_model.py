@@ -1,8 +1,10 @@
 """The one cost model by which the compiler chooses between ways to write the same code. All costs are modelled cycles.
 
 Instructions are priced by the target's measured cost table. What the table can't know, such as the scalar work round a
-strip or how often a loop runs, is assumed, and every such assumption is a constant below. No pass has weights of its
-own. A vector's length is a `count`, as `registers.py` explains.
+strip or how often a loop runs, is assumed, and every such assumption is a constant below. So is each break-even
+point, for the choices that are made before there are instructions to price. No pass has weights of its own.
+
+A vector's length is a `count`, as `registers.py` explains.
 """
 
 import math
@@ -22,12 +24,25 @@ INDEXED_OVER_STRIDED = 1.5  # an indexed access also computes its vector of offs
 UNIT_STRIDE_ODDS = 0.5  # that a stride on a tile's last axis turns out to be 1 at run time
 REDUCTIONS_PER_ROW = 3  # a row that ends in a horizontal reduction costs about three such instructions on one register
 LOADS_TO_REPAY_A_BUFFER = 2.5  # a tile that is needed many times over gets a buffer if it costs more loads than this
-STRIPS_TO_REPAY_PEELING = 4
-MAX_INSTRUCTIONS_TO_PEEL = 8
+
+# Break-even points.
+STRIPS_TO_REPAY_PEELING = 4  # A second copy of a loop's body pays only if the loop has at least this many strips,
+MAX_INSTRUCTIONS_TO_PEEL = 8  # and the body has at most this many vector instructions.
+SHORT_ROW_REGISTERS = 2  # Up to this length, one reduction instruction on the row itself is the cheapest way to reduce.
+STRIPS_TO_REPAY_A_TREE = 8  # Each step of a tree slides the whole register group, so a long group needs a long row.
+SHORTEST_RUN = 8  # Below this many elements, a strip for each run of a divided index is slower than an indexed access.
+MAX_SEGMENT_FIELDS = 4  # Stores of longer segments are slow on every core that has been measured.
+MAX_REPEATED_OPS = 8  # The float ops that may be computed again for each row, to make a loop lazy or to coalesce it.
+TINY_BODY = 4  # With no more float ops than this, counting the iterations is a fair share of a loop's cost.
+UNROLL = 8  # In a dot this makes the offsets of the left operand's scalars into immediates.
 
 # Before a nest is scheduled, its code is priced as 32-bit elements at LMUL 4.
 TYPICAL_BITS = 32
 TYPICAL_COUNT = count_at_lmul(TYPICAL_BITS, 4)
+# Vector axes are compared at no more than this length, beyond which a longer strip gains little.
+COUNT_FOR_COMPARING_AXES = count_at_lmul(TYPICAL_BITS, 2)
+# A run of unknown length may be short, and a long register group costs the same however few of its lanes are used.
+MAX_COUNT_FOR_UNKNOWN_RUNS = count_at_lmul(TYPICAL_BITS, 4)
 
 
 class AccessPattern(Enum):

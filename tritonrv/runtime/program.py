@@ -62,7 +62,7 @@ def compile_for_launch(
         failed = _failed_checks(checks, tuple(int(arguments[at].value) for at in checks.parameters), grid)
         if not failed:
             return options, binary
-        options = replace(options, may_wrap=tuple(sorted(failed.union(options.may_wrap))))
+        options = replace(options, failed_checks=tuple(sorted(failed.union(options.failed_checks))))
 
 
 _failed_checks = functools.lru_cache(maxsize=1024)(pipeline.LaunchChecks.failures)

@@ -59,8 +59,8 @@ SUMS = [
     Schedule((0, 1), vector_axis=1, reduction=Reduction("each_strip")),
     Schedule((0, 1), vector_axis=1, reduction=Reduction("partial_totals"), max_count=2),
     Schedule((0, 1), vector_axis=1, reduction=Reduction("partial_totals", 48, peels_first_strip=True), max_count=2),
-    Schedule((0, 1), vector_axis=0, reduction=Reduction("in_lanes")),
-    Schedule((0, 1), reduction=Reduction("in_lanes", block=16)),
+    Schedule((0, 1), vector_axis=0, reduction=Reduction("sequential")),
+    Schedule((0, 1), reduction=Reduction("sequential", block=16)),
 ]
 
 

@@ -94,7 +94,7 @@ class Indexer(TileGraph):
         return list(found)
 
     def looks_into(self, op: Op) -> bool:
-        """Whether `expr` or `conditions` reads an op on tiles as arithmetic on unbounded integers."""
+        """Whether `expr` or `conditions` reads an op on tiles as arithmetic on mathematical integers."""
         index = self.identity(op.results[0].shape)
         if isinstance(op, ops.ICmp):
             return self._comparison(op, index) is not None and all(map(self._is_small, self.inputs(op, index)))
@@ -233,7 +233,7 @@ def _exactly(op: Op, index: Index, operands: list[Expr]) -> Expr | None:
 
 
 def _polynomial(op: Op, operands: list[Expr]) -> Expr | None:
-    """What the op computes on unbounded integers."""
+    """What the op computes on mathematical integers."""
     match op:
         case ops.Add():
             return operands[0] + operands[1]

@@ -18,8 +18,8 @@ from tritonrv.compiler.recursion import Recursive, all_hold, solve
 class Sliding:
     """Answers for one `for` with a constant step, and for one length of block."""
 
-    def __init__(self, indexer: Indexer, loop: ops.For, block: int) -> None:
-        self.indexer, self.block = indexer, block
+    def __init__(self, indexer: Indexer, loop: ops.For, block_length: int) -> None:
+        self.indexer, self.block_length = indexer, block_length
         self.position = Var(MAX_SYMBOLIC_LENGTH)  # along the sliding axis, where it may go far past the block
         self.inside = set(loop.defined_inside())
         self.loop_args = set(loop.body.args)
@@ -39,13 +39,16 @@ class Sliding:
         return not carried.shape and self.indexer.opaque(Element(carried)) in self._increments
 
     def slides(self, element: Element) -> bool:
-        """Whether going on by one iteration gives the same value as going on by one block. An invariant slides too."""
+        """Whether going on by one iteration gives the same value as going on by one block.
+
+        That is also true of a value that neither of them changes.
+        """
         return solve(element, self._slides, self._answers)
 
     def _find_increment(self, carried: Value, yielded: Value) -> Expr | None:
         if carried.shape or carried.dtype.is_float or carried.dtype.bits < MIN_INDEX_BITS:
             return None
-        # An i32 will be sign-extended, so it must grow without wrapping.
+        # An i32 will be sign-extended, so it must grow without wrapping. For an i64 its value modulo 2**64 will do.
         expr_of = self.indexer.residue if carried.dtype.bits == 64 else self.indexer.expr
         increment = expr_of(Element(yielded)) - expr_of(Element(carried))
         varies = any(isinstance(atom, Opaque) and atom.value in self.inside for atom in increment.atoms())
@@ -61,7 +64,7 @@ class Sliding:
 
     def _expr_slides(self, expr: Expr) -> Recursive[Element, bool]:
         """Goes on by one iteration and back by one block, and sees whether the expression has changed."""
-        increments = self._increments | {self.position: Expr.of(-self.block)}
+        increments = self._increments | {self.position: Expr.of(-self.block_length)}
         change = ZERO
         for monomial, coefficient in expr.terms.items():
             moving = [atom for atom in monomial if atom in increments]
@@ -79,8 +82,8 @@ class Sliding:
         if not isinstance(atom, Opaque):
             return self.position not in atom.variables
         element = Element(atom.value, atom.index)
-        has_residue = self.indexer.residue(element) is not self.indexer.opaque(element).expr
-        return (yield from all_hold([element]) if has_residue else self._inputs_slide(element))
+        is_looked_into = self.indexer.residue(element) is not self.indexer.opaque(element).expr
+        return (yield from all_hold([element]) if is_looked_into else self._inputs_slide(element))
 
     def _inputs_slide(self, element: Element) -> Recursive[Element, bool]:
         value, index = element

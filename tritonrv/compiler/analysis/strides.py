@@ -15,8 +15,7 @@ from tritonrv.compiler.analysis.tile_graph import Element, element_of
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.types import MAX_SYMBOLIC_LENGTH
 from tritonrv.compiler.recursion import Recursive, solve
-
-SHORTEST_RUN = 8  # Below this, a strip for each run is slower than a gather.
+from tritonrv.machine.cost_model import SHORTEST_RUN
 
 # The stride of an expression is any expression. That of an atom is 0 or 1. Of an element we ask only whether it is
 # uniform, so its stride is 0. None says that there is no such stride.
@@ -65,6 +64,11 @@ class LaneStrides:
     def counts_up(self, element: Element) -> bool:
         """Whether the element is a remainder that goes up by one from lane to lane, as its strip stays in one run."""
         return not self.is_uniform(element) and element in self._runs_by_element
+
+    def commit_to_runs(self, atoms: Collection[Atom]) -> None:
+        """Enters the runs of these atoms now. If `may_run` allows no others, `runs` then stays as it is."""
+        for atom in atoms:
+            self.of(atom.expr)
 
     @property
     def longest_strip(self) -> int:

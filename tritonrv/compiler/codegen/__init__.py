@@ -1,4 +1,6 @@
-"""Writes the loop IR of a scheduled kernel. It follows each nest's `Schedule`, and makes no choices of its own.
+"""Writes the loop IR of a scheduled kernel. It follows each nest's `Schedule`, and weighs no alternatives.
+
+Loop bounds, remainders and the form of each access follow from the schedule by fixed rules.
 
 `kernel.py` walks the kernel and calls `loops/nests.py` for each nest. That writes the loops, and runs the roots in
 the innermost one. A root asks its `Scope` for the elements that it needs, and `values/elements.py` computes them.

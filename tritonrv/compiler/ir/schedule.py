@@ -1,7 +1,10 @@
 """The schedule of a loop nest: every choice about its loops, as a record that can be printed, compared and searched.
 
 `schedule/` makes these records, and `codegen/` follows them. Axes are numbered as in the nest's shape. An axis of
-length 1 has no loop.
+length 1 has no loop. `types.Lanes` explains a vector's `count`.
+
+A schedule is for the nest's main part, where the masks are true. The remainder seldom runs, so it always gets the
+smallest code: single rows, and no loop unrolled, peeled or copied.
 """
 
 from dataclasses import dataclass
@@ -10,10 +13,10 @@ from typing import Literal
 from tritonrv.compiler.ir.types import Shape
 from tritonrv.machine.registers import BITS_PER_COUNT, COUNTS
 
-ReductionMethod = Literal["in_lanes", "each_strip", "partial_totals", "tree", "log_steps"]
+ReductionMethod = Literal["sequential", "each_strip", "partial_totals", "tree", "log_steps"]
 
 _METHODS: dict[ReductionMethod, str] = {
-    "in_lanes": "each lane has a result of its own",
+    "sequential": "the elements are combined one after another",
     "each_strip": "each strip is reduced straight into a scalar",
     "partial_totals": "each lane keeps a partial total, and the lanes meet at the end",
     "tree": "each lane keeps a partial result, and a tree of slides combines them at the end",
@@ -26,8 +29,8 @@ class RegisterTile:
     """Unroll and jam: the innermost loop works on several rows of `axis` at once."""
 
     axis: int | None  # None if the nest has a single row
-    rows: tuple[int, ...]  # The rows are taken in blocks of the first height, and what is left in those of the next.
-    count: int = 0  # The `Lanes.count` of each row's vector, or 0 to leave that to LMUL selection.
+    heights: tuple[int, ...]  # The rows are taken in blocks of the first height, and what is left in those of the next.
+    count: int | None = None  # The length of each row's vector. None leaves that to LMUL selection.
     segments: bool = False  # The rows of a block are neighbours in memory, and are stored by one instruction.
 
 
@@ -48,9 +51,10 @@ class Schedule:
     vector_axis: int | None = None  # None for scalar code
     register_tile: RegisterTile | None = None
     reduction: Reduction | None = None
-    max_count: int = max(COUNTS)  # a limit on `Lanes.count`
+    max_count: int = max(COUNTS)  # a limit on the vector's length
     ends_strips_at_runs: bool = False  # Strips end where a divided index wraps, so that its accesses are contiguous.
-    versions_strides: bool = False  # There is a second copy of the loop, for when every unknown stride is 1.
+    # A stride that only run time knows is tested for being 1, either before a second copy of the loop or at its access.
+    stride_test: Literal["before_loop", "at_access"] = "at_access"
     masks_as_bounds: bool = True  # A mask that is affine in the loop variables bounds the loops.
     skips_unread: bool = False  # The nest, or one of its stores, leaves out the parts of scratch that nothing reads.
     why_scalar: str = ""  # what the user is told, if the nest has loops but no vector axis
@@ -66,7 +70,13 @@ class Schedule:
         if self.reduction:
             blocks = f", in blocks of {self.reduction.block}" if self.reduction.block else ""
             lines.append("  " * len(self.loop_order) + _METHODS[self.reduction.method] + blocks)
-        return lines
+        notes = {
+            "strips end where a divided index wraps": self.ends_strips_at_runs,
+            "a second copy runs if every unknown stride is 1": self.stride_test == "before_loop",
+            "what nothing reads is left out": self.skips_unread,
+            f"scalar code, since {self.why_scalar}": self.why_scalar,
+        }
+        return lines + [note for note, applies in notes.items() if applies]
 
     def _describe_loop(self, axis: int) -> str:
         tile = self.register_tile
@@ -75,5 +85,5 @@ class Schedule:
         if not tile or axis != tile.axis:
             return ""
         kind = "segments" if tile.segments else "register tile"
-        then = f", then {' and '.join(map(str, tile.rows[1:]))}" if tile.rows[1:] else ""
-        return f": {kind} of {tile.rows[0]} rows{then}"
+        then = f", then {' and '.join(map(str, tile.heights[1:]))}" if tile.heights[1:] else ""
+        return f": {kind} of {tile.heights[0]} rows{then}"

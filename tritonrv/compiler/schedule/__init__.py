@@ -4,7 +4,7 @@
     materialise.py      which other tiles are computed once, into scratch buffers
     fusion.py           which roots share a loop nest
     loops.py            each nest's loop order and vector axis; it gives the nest its `Schedule`
-    flattening.py, register_tile.py, reductions.py, unrolling.py    the parts of that choice
+    flattening.py, register_tile.py, reductions.py, inner_loops.py    the parts of that choice
 
 `nest_analysis.py` has the facts about one nest that both scheduling and code generation work from.
 """

@@ -1,10 +1,11 @@
 """Gives each nest its `Schedule`.
 
 A nest with a dot runs its vectors along the dot's columns, and gets a register tile of the dot's rows. For any other
-nest, one schedule is proposed for each axis that could be the vector's, and the cost model picks the cheapest.
+nest, each axis is proposed as the vector's, and the cost model picks the cheapest. The cost model also sizes a register
+tile. The rest of the schedule follows from those choices.
 
-Every order of a nest's loops is legal, since fusion has left no dependence between two points of a nest. The exception
-is an atomic, whose elements must be taken in row-major order.
+Fusion has left no dependence between two points of a nest, so its loops may come in any order, with two exceptions. The
+axis of a reduction or a scan stays innermost, and an atomic must take its elements in row-major order.
 """
 
 from dataclasses import dataclass, replace
@@ -22,17 +23,19 @@ from tritonrv.compiler.ir.types import F64
 from tritonrv.compiler.options import Options
 from tritonrv.compiler.schedule import register_tile
 from tritonrv.compiler.schedule.flattening import choose_flattened_axes
+from tritonrv.compiler.schedule.inner_loops import schedule_inner_loops
 from tritonrv.compiler.schedule.nest_analysis import NestAnalysis
 from tritonrv.compiler.schedule.reductions import choose_reduction, max_count_for, needs_longest_strip_first
-from tritonrv.compiler.schedule.unrolling import choose_unrolling
-from tritonrv.machine.cost_model import TYPICAL_BITS, AccessPattern, CostModel
-from tritonrv.machine.registers import capacity, count_at_lmul
+from tritonrv.machine.cost_model import (
+    COUNT_FOR_COMPARING_AXES,
+    MAX_COUNT_FOR_UNKNOWN_RUNS,
+    MAX_SEGMENT_FIELDS,
+    TYPICAL_BITS,
+    AccessPattern,
+    CostModel,
+)
+from tritonrv.machine.registers import capacity
 from tritonrv.machine.target import Target
-
-# A run of unknown length may be short, and a long register group costs the same however few of its lanes are used.
-MAX_COUNT_FOR_UNKNOWN_RUNS = count_at_lmul(TYPICAL_BITS, 4)
-# Axes are compared at no more than this length, beyond which a longer strip gains little.
-COUNT_FOR_COMPARING_AXES = count_at_lmul(TYPICAL_BITS, 2)
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ def schedule_nests(kernel: Kernel, target: Target, options: Options, costs: Cost
         op.schedule = replace(
             schedule, flattened=flattened, masks_as_bounds=options.enables("bounds"), skips_unread=skips_unread
         )
-    choose_unrolling(kernel)
+    schedule_inner_loops(kernel, options.enables("bounds"))
     return kernel
 
 
@@ -70,22 +73,32 @@ class _Planner:
 
     def plan(self) -> Schedule:
         nest = self.nest
-        dots = self.indexer.lazy_ops(nest.inputs, ops.Dot)
-        why_scalar = self._why_scalar() if self.variables else ""
-        if why_scalar or not self.variables or (dots and self.indexer.is_in_fallback(nest.roots[0])):
-            reduction = choose_reduction(nest, None, self.target.vlen)
-            return Schedule(self._loop_order(), reduction=reduction, why_scalar=why_scalar)
-        if dots:
-            _, (*_, row, column) = dots[0]
-            if column.variable and column.variable in self.variables:
-                return self._with_outer_products(self._strides(column.variable, row.variable), row.variable)
+        if not self.variables:
+            return self._scalar("")
+        if why_scalar := self._why_scalar():
+            return self._scalar(why_scalar)
+        if dots := self.indexer.lazy_ops(nest.inputs, ops.Dot):
+            # `materialise.py` has kept dots out of the nests of reductions and atomics, so any loop order will do.
+            assert all(isinstance(root, ops.Store) for root in nest.roots)
+            if self.indexer.is_in_fallback(nest.op):
+                return self._scalar("this is a fallback, where a vector dot would cost much code and scratch")
+            # Other dots in the nest are right with any schedule, and fast if they are indexed like the first.
+            _, index_of_dot = dots[0]
+            rows, columns = index_of_dot[-2].variable, index_of_dot[-1].variable
+            if columns and columns in self.variables:
+                return self._with_outer_products(self._strides(columns, rows), rows)
 
-        lanes = self.variables[-1:] if isinstance(nest.roots[0], ops.Atomic) else self.variables[::-1]
-        proposals = [self._propose(lane) for lane in lanes]
+        last_axis_first = self.variables[::-1]  # so that it wins a tie
+        candidates = last_axis_first[:1] if isinstance(nest.roots[0], ops.Atomic) else last_axis_first
+        proposals = [self._propose(lane) for lane in candidates]
         best = min(proposals, key=self._cost_of_an_element) if len(proposals) > 1 else proposals[0]
         if self.options.enables("outer_products") and (rows := register_tile.outer_product_rows(nest, best.strides)):
             return self._with_outer_products(best.strides, rows)
         return self._with_segments(best.strides, best.segment_rows) if best.segment_rows else self._vector(best.strides)
+
+    def _scalar(self, why: str) -> Schedule:
+        reduction = choose_reduction(self.nest, None, self.target.vlen)
+        return Schedule(self._loop_order(), reduction=reduction, why_scalar=why)
 
     def _why_scalar(self) -> str:
         root = self.nest.roots[0]
@@ -117,21 +130,22 @@ class _Planner:
         return _Proposal(strides, register_tile.segment_rows(self.nest, strides, self.options.enables("bounds")))
 
     def _cost_of_an_element(self, proposal: _Proposal) -> float:
+        """A rough price, good for comparing axes: all elements count as 32 bits, and all lazy loops as one deep."""
         nest, costs, strides = self.nest, self.costs, proposal.strides
         length = min(strides.longest_strip, capacity(COUNT_FOR_COMPARING_AXES, self.target.vlen))
         count = costs.count_for(length)
-        strip = costs.strip_overhead(runs=len(strides.runs))
+        strip_cost = costs.strip_overhead(runs=len(strides.runs))
         for access in nest.addresses:
-            is_in_lazy_loop = not access.writes and self.indexer.iterations_around(access.op.result)
-            strip += costs.in_inner_loops(self._cost_of_access(access, proposal, count), 1 if is_in_lazy_loop else 0)
+            depth = 1 if not access.writes and self.indexer.iterations_around(access.op.result) else 0
+            strip_cost += costs.in_inner_loops(self._cost_of_access(access, proposal, count), depth)
         tiles = [value for value, _ in self.indexer.reach(nest.inputs) if value.shape]
         float_ops = sum(tile.dtype.is_float and isinstance(tile.op, ops.Elementwise) for tile in tiles)
-        strip += (float_ops + len(nest.roots)) * costs.arithmetic(count)
+        strip_cost += (float_ops + len(nest.roots)) * costs.arithmetic(count)
         if strides.lane is not nest.combined:
-            return strip / length
+            return strip_cost / length
         if isinstance(nest.roots[0], ops.Scan):
-            return (strip + costs.scan_across_lanes(length)) / length
-        return strip / length + costs.end_of_row_reduction() / strides.lane.extent
+            return (strip_cost + costs.scan_across_lanes(length)) / length
+        return strip_cost / length + costs.end_of_row_reduction() / strides.lane.extent
 
     def _cost_of_access(self, access: IndexedAccess, proposal: _Proposal, count: int) -> float:
         stride = proposal.strides.of(self.nest.addresses[access])
@@ -140,7 +154,7 @@ class _Planner:
         elif stride.constant in (0, access.size):
             pattern = AccessPattern.CONTIGUOUS if stride.constant else AccessPattern.UNIFORM
         elif access.writes and proposal.segment_rows:
-            fields = min(proposal.segment_rows.extent, register_tile.MAX_FIELDS)
+            fields = min(proposal.segment_rows.extent, MAX_SEGMENT_FIELDS)
             return self.costs.segment_store(fields, TYPICAL_BITS, count) / fields
         elif stride.constant is None and proposal.strides.lane in self.nest.index[-1].variables:
             pattern = AccessPattern.PERHAPS_CONTIGUOUS
@@ -155,8 +169,9 @@ class _Planner:
     def _with_segments(self, strides: LaneStrides, rows: Var) -> Schedule:
         tile, store = register_tile.segment_tile(self.nest, rows), self.nest.roots[0]
         assert isinstance(store, ops.Store)
-        max_count = register_tile.max_count_of_segments(tile.rows[0], 8 * store.dtype.size)
-        return replace(self._vector(strides, tile), max_count=max_count)
+        max_count = register_tile.max_count_of_segments(tile.heights[0], 8 * store.dtype.size)
+        schedule = self._vector(strides, tile)
+        return replace(schedule, max_count=min(schedule.max_count, max_count))
 
     def _vector(self, strides: LaneStrides, tile: RegisterTile | None = None) -> Schedule:
         nest, vlen = self.nest, self.target.vlen
@@ -167,7 +182,7 @@ class _Planner:
             register_tile=tile,
             reduction=choose_reduction(nest, strides, vlen),
             ends_strips_at_runs=bool(strides.runs),
-            versions_strides=rows_axis is None and bool(nest.unknown_strides(strides)),
+            stride_test="before_loop" if rows_axis is None and nest.unknown_strides(strides) else "at_access",
         )
         if schedule.reduction and (max_count := max_count_for(schedule.reduction, nest, vlen)):
             return replace(schedule, max_count=max_count)
@@ -177,6 +192,6 @@ class _Planner:
 
     def _loop_order(self, rows_axis: int | None = None, vector_axis: int | None = None) -> tuple[int, ...]:
         """The innermost loops are the register tile's, the vector's and the combined one. The rest keep their order."""
-        special = dict.fromkeys([rows_axis, vector_axis, self.nest.op.combined_axis])
+        special = dict.fromkeys([rows_axis, vector_axis, self.nest.op.combined_axis])  # the last two may be the same
         innermost = [axis for axis in special if axis is not None]
         return (*(axis for axis in self.nest.variables if axis not in innermost), *innermost)

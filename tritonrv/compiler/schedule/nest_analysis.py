@@ -1,4 +1,4 @@
-"""The facts about one nest that hold whatever its loop order. Both scheduling and code generation use them."""
+"""A nest's variables, accesses and strides. Scheduling chooses by them, and code generation derives them again."""
 
 from collections.abc import Sequence
 
@@ -18,16 +18,18 @@ def axis_groups(shape: Shape, flattened: Sequence[tuple[int, ...]] = ()) -> list
 
 
 class NestAnalysis:
-    """`flattened` is as in `Schedule`. Outside the conditions `needed`, nothing reads what the nest writes."""
+    """`flattened` is as in `Schedule`. `demand` has the conditions outside which nothing reads what it writes."""
 
     def __init__(
-        self, indexer: Indexer, op: ops.Nest, flattened: Sequence[tuple[int, ...]], needed: list[Condition]
+        self, indexer: Indexer, op: ops.Nest, flattened: Sequence[tuple[int, ...]], demand: list[Condition]
     ) -> None:
-        self.indexer, self.op, self.needed = indexer, op, needed
+        self.indexer, self.op, self.demand = indexer, op, demand
         self.roots = op.roots
         groups = axis_groups(op.shape, flattened)
         self.index = indexer.flattened(op.shape, groups)
-        self.variables = {axis: var for axis, *_ in groups for var in self.index[axis].variables}  # by the first axis
+        self.variables: dict[int, Var] = {}  # each loop's, by the first of its axes
+        for first_axis, *_ in groups:
+            (self.variables[first_axis],) = self.index[first_axis].variables
         self.combined = None if op.combined_axis is None else self.variables[op.combined_axis]
         self.inputs = [element for root in self.roots for element in indexer.inputs(root, self.index)]
         accesses = dict.fromkeys(access for root in self.roots for access in accesses_of(indexer, root, self.index))
@@ -47,20 +49,20 @@ class NestAnalysis:
         With `with_runs`, strips end with the runs of just those divided indices that give some access a stride.
         """
         # The lanes that every root's mask leaves out are never run, if that mask is sure to become a loop's bound.
-        known = list(self.needed)
+        known = list(self.demand)
         for guard in self.common_guards() if masks_as_bounds else []:
             if guard.expr.variables == {lane} and guard.expr.coefficient(lane):
                 known.append(guard)
-        # A strip's length must be known where the strip starts, and be the same for all unrolled rows.
-        known_at_start = variables_of(self.index) - {rows, None if lane is self.combined else self.combined}
+        # A strip's length can't depend on what changes within the strip: the unrolled row, or a loop inside it.
+        changing_within_strip = {rows, self.combined} - {lane}
+        known_at_start = variables_of(self.index) - changing_within_strip
         helpful: dict[Atom, None] = {}
         for address in self.addresses.values() if with_runs else ():
             trial = LaneStrides(self.indexer, lane, lambda atom: atom.variables <= known_at_start, known)
             if trial.of(address) is not None:
                 helpful.update(dict.fromkeys(trial.runs))
         strides = LaneStrides(self.indexer, lane, helpful.__contains__, known)
-        for atom in helpful:
-            strides.of(atom.expr)  # this enters its run
+        strides.commit_to_runs(helpful)
         return strides
 
     def unknown_strides(self, strides: LaneStrides) -> dict[Expr, int]:

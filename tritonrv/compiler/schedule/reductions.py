@@ -6,12 +6,12 @@ from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.schedule import Reduction
 from tritonrv.compiler.ir.types import F16, F32
 from tritonrv.compiler.schedule.nest_analysis import NestAnalysis
+from tritonrv.machine.cost_model import MAX_INSTRUCTIONS_TO_PEEL, SHORT_ROW_REGISTERS, STRIPS_TO_REPAY_A_TREE
 from tritonrv.machine.registers import BITS_PER_COUNT, COUNTS, count_at_lmul
 
-MAX_TERMS_IN_A_ROW = 128  # A lane adds no more floats than this one after another. See `codegen/loops/summation.py`.
-SHORT_ROW_REGISTERS = 2  # Up to this length, one reduction instruction on the row itself is the cheapest.
-MAX_OPS_TO_PEEL = 8  # A longer body is not worth a second copy for its first strip.
-STRIPS_TO_REPAY_A_TREE = 8  # Each halving slides the whole register group, so a long group pays only for a long row.
+# A lane adds about this many floats one after another, at most. `codegen/loops/summation.py` says why.
+CONSECUTIVE_TERMS = 128
+SHORTEST_TREE_COUNT = 2  # One register of 32-bit elements. A shorter vector would be no cheaper to slide.
 
 
 def needs_longest_strip_first(nest: NestAnalysis) -> bool:
@@ -27,13 +27,13 @@ def choose_reduction(nest: NestAnalysis, strides: LaneStrides | None, vlen: int)
     row_length = nest.combined.extent
     reductions = [root for root in nest.roots if isinstance(root, ops.Reduce)]
     sums = [reduction for reduction in reductions if plain_combiner(reduction) == "fadd"]
-    # `numerics` leaves a sum in fp16 only if it is at most 16 full strips long. With short strips it needs fp32.
-    has_full_strips = strides is not None and not strides.runs
-    widens_fp16 = not has_full_strips and any(each.result.dtype is F16 for each in sums)
+    # `numerics` leaves a sum in fp16 only if it is at most 16 full strips long. Scalar code and runs need fp32.
+    has_long_strips = strides is not None and not strides.runs
+    widens_fp16 = not has_long_strips and any(each.result.dtype is F16 for each in sums)
 
     if strides is None or strides.lane is not nest.combined:
-        block = MAX_TERMS_IN_A_ROW if sums and row_length > MAX_TERMS_IN_A_ROW else None
-        return Reduction("in_lanes", block, widens_fp16=widens_fp16)
+        block = CONSECUTIVE_TERMS if sums and row_length > CONSECUTIVE_TERMS else None
+        return Reduction("sequential", block, widens_fp16=widens_fp16)
     if not reductions:
         return Reduction("log_steps")
     if needs_longest_strip_first(nest):
@@ -44,9 +44,10 @@ def choose_reduction(nest: NestAnalysis, strides: LaneStrides | None, vlen: int)
     if row_length <= short_row:
         return Reduction("each_strip", widens_fp16=widens_fp16)
     # LMUL is not known yet, but is seldom under 2. So a strip is taken to be as long as a short row.
-    block = MAX_TERMS_IN_A_ROW * min(strides.longest_strip, short_row)
-    peels = has_full_strips and len(reductions) == len(nest.roots) and _has_small_body(nest)
-    return Reduction("partial_totals", block if sums and row_length > block else None, peels, widens_fp16)
+    block = CONSECUTIVE_TERMS * min(strides.longest_strip, short_row)
+    peels = has_long_strips and len(reductions) == len(nest.roots) and _has_small_body(nest)
+    is_long_sum = bool(sums) and row_length > block
+    return Reduction("partial_totals", block if is_long_sum else None, peels_first_strip=peels, widens_fp16=widens_fp16)
 
 
 def max_count_for(reduction: Reduction, nest: NestAnalysis, vlen: int) -> int | None:
@@ -54,7 +55,7 @@ def max_count_for(reduction: Reduction, nest: NestAnalysis, vlen: int) -> int | 
     assert nest.combined
     if reduction.method == "tree":
         lanes = nest.combined.extent // STRIPS_TO_REPAY_A_TREE
-        return min(max(lanes * BITS_PER_COUNT // vlen, 2), max(COUNTS))
+        return min(max(lanes * BITS_PER_COUNT // vlen, SHORTEST_TREE_COUNT), max(COUNTS))
     if reduction.method == "log_steps":  # the work for each element grows with the logarithm of the strip's length
         return count_at_lmul(max(result.dtype.bits for result in nest.roots[0].results), lmul=1)
     return None
@@ -63,4 +64,4 @@ def max_count_for(reduction: Reduction, nest: NestAnalysis, vlen: int) -> int | 
 def _has_small_body(nest: NestAnalysis) -> bool:
     body = [value.op for value, _ in nest.indexer.reach(nest.inputs) if value.shape and value.op]
     work = [op for op in body if op.results[0].dtype.is_float or isinstance(op, ops.Load)]
-    return len(work) <= MAX_OPS_TO_PEEL and not any(op.regions for op in body)
+    return len(work) <= MAX_INSTRUCTIONS_TO_PEEL and not any(op.regions for op in body)

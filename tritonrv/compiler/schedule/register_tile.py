@@ -10,12 +10,13 @@ from tritonrv.compiler.analysis.strides import LaneStrides
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.schedule import RegisterTile
 from tritonrv.compiler.schedule.nest_analysis import NestAnalysis
-from tritonrv.machine.cost_model import CostModel, OuterProducts
+from tritonrv.machine.cost_model import MAX_SEGMENT_FIELDS, CostModel, OuterProducts
 from tritonrv.machine.registers import COUNTS, MAX_LMUL, REGISTERS, count_at_lmul, group
 
-MAX_ROWS = 11  # Each row needs an address in a scalar register, and so does each unrolled step.
+# Each row of a dot needs a scalar register for its address in the left operand, and each of the eight unrolled steps
+# one for its address in the right. With the loops' counters and bounds, more rows than this would spill.
+MAX_ROWS = 11
 SPARE_GROUPS = 2  # for the masks and products of a loop that is not a dot
-MAX_FIELDS = 4  # Stores of longer segments are slow on the cores that were measured.
 
 
 def outer_product_rows(nest: NestAnalysis, strides: LaneStrides) -> Var | None:
@@ -56,11 +57,20 @@ def choose_register_tile(nest: NestAnalysis, rows: Var | None, columns: int, cos
             preference = costs.register_tile(work, count, height), count, work.rows % height > 0, -height
             choices.append((preference, count, height))
     _, count, height = min(choices)
+    if rows is None:
+        return RegisterTile(None, (1,), count)
+    return RegisterTile(nest.axis_of(rows), _block_heights(height, rows), count)
 
-    # A mask may cut the rows short anywhere, so smaller blocks follow even if the tile's rows leave none over.
-    left_over = 0 if rows and rows.symbol else work.rows % height
-    heights = {height, left_over if left_over > 1 else (height + 1) // 2, 1}
-    return RegisterTile(nest.axis_of(rows) if rows else None, tuple(sorted(heights, reverse=True)), count)
+
+def _block_heights(tallest: int, rows: Var) -> tuple[int, ...]:
+    """The tallest block, a smaller one, and single rows, since a mask may cut the rows short anywhere.
+
+    The smaller one takes what the tallest leaves over of the whole axis. If that is unknown, or no more than one row,
+    it is half as tall. So 128 rows in sevens give (7, 2, 1), and in eights (8, 4, 1).
+    """
+    left_over = None if rows.symbol else rows.extent % tallest
+    smaller = left_over if left_over is not None and left_over > 1 else (tallest + 1) // 2
+    return tuple(sorted({tallest, smaller, 1}, reverse=True))
 
 
 def _count_totals(nest: NestAnalysis, dots: list[ops.Dot]) -> int:
@@ -97,7 +107,7 @@ def segment_rows(nest: NestAnalysis, strides: LaneStrides, masks_as_bounds: bool
 
 
 def segment_tile(nest: NestAnalysis, rows: Var) -> RegisterTile:
-    return RegisterTile(nest.axis_of(rows), (min(rows.extent, MAX_FIELDS), 1), segments=True)
+    return RegisterTile(nest.axis_of(rows), (min(rows.extent, MAX_SEGMENT_FIELDS), 1), segments=True)
 
 
 def max_count_of_segments(fields: int, bits: int) -> int:

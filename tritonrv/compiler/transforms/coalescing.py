@@ -1,23 +1,27 @@
-"""Loop coalescing: runs all the iterations of a loop as one long tile, so that a small BLOCK costs nothing.
+"""Coalescing: runs all the iterations of a loop as one long tile, so that a small BLOCK does not mean short vectors.
 
     for start in range(0, n, 64): total += reduce(load(x + start + iota[64]))
     ->  extent(64 * iterations) [symbol=n0]; total += reduce(load(x + iota[n0]))
 
-The grid is such a loop too, so neighbouring programs become one tile. To *stretch* a tile is to give its sliding axis
-the symbolic length. The rewrite is sound when all of these hold, and `_analyse` checks them in this order:
+The two loops that are coalesced are the kernel's own and the implicit one along the tile. This has nothing to do with a
+GPU's coalescing of memory accesses. The grid is such a loop too, so neighbouring programs become one tile. To *stretch*
+a tile is to give its sliding axis the symbolic length.
 
-1. Everything that the loop's roots read only slides along one axis, and its reductions run along that axis.
-2. The loop carries only induction variables and the running totals of those reductions.
-3. No iteration touches memory that another one writes.
-4. Each tile has at most one sliding axis, and is indexed plainly along it.
+The pass applies to a loop with a constant step whose only roots are stores and reductions, and that holds no dot and no
+volatile load. It is sound when all of these hold, and `_analyse` checks them in this order:
+
+1. Everything that the roots read only slides along one axis, and the reductions run along that axis.
+2. The loop carries only induction variables and the totals of those reductions. A 16-bit sum may not be regrouped.
+3. No iteration touches memory that another one writes. So a store whose stride is unknown, and might be 0, is refused.
+4. Each tile has at most one sliding axis, whose index is the sliding position itself and not a function of it.
 
 Also, no integer may overflow just for having been stretched. Those that might are first widened to 64 bits.
 
-A position on an axis must fit an i32, so a loop remains in general. Each of its iterations stands for as many of the
-old ones as fit.
+An axis holds at most 2**31 elements, so an outer loop is left that takes that many at a time. Its step is below 2**62
+and the old loop's bounds are at most 2**61, so its counter can't wrap.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tritonrv.compiler.analysis.combiners import may_regroup, plain_combiner
 from tritonrv.compiler.analysis.dependence import Dependences
@@ -34,8 +38,8 @@ from tritonrv.compiler.ir.rewrite import clone
 from tritonrv.compiler.ir.types import I64, MAX_SYMBOLIC_LENGTH, PTR, Symbol, Type
 from tritonrv.compiler.options import Options
 from tritonrv.compiler.recursion import Recursive, solve
-from tritonrv.compiler.transforms.lazy_loops import MAX_REPEATED_OPS
 from tritonrv.compiler.transforms.widening import widen_operands
+from tritonrv.machine.cost_model import MAX_REPEATED_OPS
 
 # A tile from before the loop is copied at the new length, which is possible only for these.
 _COPYABLE = (ops.Elementwise, ops.View, ops.Const, ops.Iota)
@@ -61,15 +65,7 @@ def coalesce_loops(kernel: Kernel, options: Options) -> Kernel:
     symbols_made = 0
     for block in reversed(kernel.body.blocks()):
         for loop in [op for op in block.ops if isinstance(op, ops.For) and _is_candidate(op)]:
-            plan = _analyse(loop, dependences)
-            if plan and (readers := _readers_of_new_overflows(plan, indexer)):
-                widenable = {op for op in readers if isinstance(op, ops.AddPtr) or indexer.looks_into(op)}
-                widen_operands(kernel, widenable, indexer)
-                indexer.refresh(loop)
-                plan = _analyse(loop, dependences)
-                if plan and _readers_of_new_overflows(plan, indexer):
-                    continue
-            if plan:
+            if plan := _analyse_and_widen(kernel, loop, dependences):
                 before = Builder(Block(), loop.loc)
                 _stretch_tiles(before, plan, Symbol(symbols_made), indexer)
                 _replace_loop(before, plan, Symbol(symbols_made))
@@ -95,28 +91,39 @@ def _is_candidate(loop: ops.For) -> bool:
             return bool(op.result.shape)
         return op in roots or isinstance(op, _COPYABLE)
 
-    return bool(roots) and all(map(is_allowed, loop.body.walk()))
+    return bool(roots) and all(map(is_allowed, loop.body.walk()))  # what inner loops hold must be allowed too
+
+
+def _analyse_and_widen(kernel: Kernel, loop: ops.For, dependences: Dependences) -> _Coalescing | None:
+    """Widening changes no value, so it does no harm if the loop then turns out not to be coalesced after all."""
+    indexer, plan = dependences.indexer, _analyse(loop, dependences)
+    too_narrow = _ops_needing_i64(plan, indexer) if plan else set()
+    if not too_narrow:
+        return plan
+    widen_operands(kernel, {op for op in too_narrow if isinstance(op, ops.AddPtr) or indexer.looks_into(op)}, indexer)
+    indexer.refresh(loop)
+    plan = _analyse(loop, dependences)
+    return plan if plan and not _ops_needing_i64(plan, indexer) else None
 
 
 def _analyse(loop: ops.For, dependences: Dependences) -> _Coalescing | None:
     indexer = dependences.indexer
     plan = _find_sliding_axes(loop, indexer)
-    is_sound = (
-        plan
-        and _carries_only_totals(plan)
-        and dependences.iterations_are_independent(loop, plan.roots)
-        and _find_stretched_ops(plan, indexer)
-    )
-    return plan if is_sound else None
+    if not plan or not _carries_only_totals(plan) or not dependences.iterations_are_independent(loop, plan.roots):
+        return None
+    stretched_ops = _find_stretched_ops(plan, indexer)
+    if stretched_ops is None or _repeats_too_much(plan, indexer):
+        return None
+    return replace(plan, stretched_ops=stretched_ops)
 
 
 def _find_sliding_axes(loop: ops.For, indexer: Indexer) -> _Coalescing | None:
-    """Tries each length of the first root as the block, until every root has an axis of that length that slides."""
+    """Tries each dimension of the first root as BLOCK, until every root has an axis of that length that slides."""
     roots = [op for op in loop.body.ops if isinstance(op, ops.Root)]
     if sum(isinstance(root, ops.Reduce) for root in roots) > len(loop.carried):
-        return None
-    for block in dict.fromkeys(length for length in roots[0].domain if isinstance(length, int) and length > 1):
-        sliding = Sliding(indexer, loop, block)
+        return None  # each reduction needs a total to go into
+    for block_length in dict.fromkeys(length for length in roots[0].domain if isinstance(length, int) and length > 1):
+        sliding = Sliding(indexer, loop, block_length)
         indices = {root: index for root in roots if (index := _sliding_index(root, sliding, indexer))}
         if len(indices) == len(roots):
             return _Coalescing(loop, sliding, indices)
@@ -126,7 +133,7 @@ def _find_sliding_axes(loop: ops.For, indexer: Indexer) -> _Coalescing | None:
 def _sliding_index(root: ops.Root, sliding: Sliding, indexer: Indexer) -> Index | None:
     for axis in [root.axis] if isinstance(root, ops.Reduce) else range(len(root.domain)):
         index = sliding.index(root.domain, axis)
-        if root.domain[axis] == sliding.block and all(map(sliding.slides, indexer.inputs(root, index))):
+        if root.domain[axis] == sliding.block_length and all(map(sliding.slides, indexer.inputs(root, index))):
             return index
     return None
 
@@ -142,40 +149,47 @@ def _carries_only_totals(plan: _Coalescing) -> bool:
         if not update or total not in update.operands:
             return False
         part = update.right if update.left is total else update.left
-        if unclaimed.pop(part, None) != update.name or not may_regroup(update.name, total.dtype):
+        combiner = unclaimed.pop(part, None)
+        if combiner != update.name or not may_regroup(update.name, total.dtype):
             return False
         if any(uses.count(value) != 1 for value in (total, part, new_total)):
             return False
     return not unclaimed
 
 
-def _find_stretched_ops(plan: _Coalescing, indexer: Indexer) -> bool:
-    """Fills in `plan.stretched_ops`. Returns False unless each tile has one plain axis to stretch, or none."""
+def _find_stretched_ops(plan: _Coalescing, indexer: Indexer) -> dict[Op, Index] | None:
+    """The ops in the loop whose tiles have a sliding axis, or None if some tile can't be stretched."""
     sliding = plan.sliding
     axis_of: dict[Value, int | None] = {}
+    stretched_ops = {}
     for root, root_index in plan.roots.items():
-        repeated_ops = 0
         for value, index in indexer.reach(indexer.inputs(root, root_index)):
             axis, is_inside = plan.sliding_axis(index), value in sliding.inside
             if is_inside and axis_of.setdefault(value, axis) != axis:
-                return False  # it is used in two ways
+                return None  # it is used in two ways
             if axis is None:
                 continue
-            is_plain = index[axis] == sliding.position.expr and plan.sliding_axis(index[axis + 1 :]) is None
-            if not is_plain or value.shape[axis] != sliding.block or value in sliding.loop_args:
-                return False
+            is_just_the_position = index[axis] == sliding.position.expr and plan.sliding_axis(index[axis + 1 :]) is None
+            if not is_just_the_position or value.shape[axis] != sliding.block_length or value in sliding.loop_args:
+                return None
             if not is_inside and not value.defined_by(*_COPYABLE):
-                return False
+                return None
             if is_inside and value.op:
-                plan.stretched_ops[value.op] = index
-            if value.defined_by(ops.FloatArithmetic) and variables_of(index) != variables_of(root_index):
-                repeated_ops += 1
-        if repeated_ops > MAX_REPEATED_OPS:
-            return False  # they would be computed again for each row, since a stretched tile can't be materialised
-    return True
+                stretched_ops[value.op] = index
+    return stretched_ops
 
 
-def _readers_of_new_overflows(plan: _Coalescing, indexer: Indexer) -> set[Op]:
+def _repeats_too_much(plan: _Coalescing, indexer: Indexer) -> bool:
+    """A stretched tile can't be materialised, so one that is broadcast would be computed again for each row."""
+    for root, root_index in plan.roots.items():
+        arithmetic = indexer.lazy_ops(indexer.inputs(root, root_index), ops.FloatArithmetic)
+        stretched = [index for _, index in arithmetic if plan.sliding_axis(index) is not None]
+        if sum(variables_of(index) != variables_of(root_index) for index in stretched) > MAX_REPEATED_OPS:
+            return True
+    return False
+
+
+def _ops_needing_i64(plan: _Coalescing, indexer: Indexer) -> set[Op]:
     """The ops that would widen or compare an integer which might overflow only because it has been stretched.
 
     An operand that slides takes just the values that it took in the loop. One that doesn't, like `iota * stride` in
@@ -223,7 +237,7 @@ def _stretch_tiles(before: Builder, plan: _Coalescing, length: Symbol, indexer: 
     }
     for op, inputs in new_inputs.items():
         regions = op.regions if isinstance(op, ops.Control) else []
-        remaining = iter(inputs)
+        remaining = iter(inputs)  # an op's inputs are its operands, and then what each of its regions yields
         for values in (op.operands, *(region.yields for region in regions)):
             values[:] = [next(remaining) for _ in values]
         axis = plan.sliding_axis(indices[op])
@@ -235,14 +249,15 @@ def _stretch_tiles(before: Builder, plan: _Coalescing, length: Symbol, indexer: 
 
 def _replace_loop(before: Builder, plan: _Coalescing, length: Symbol) -> None:
     """Appends the loop with a longer step, or just its body if a single iteration is sure to cover all the old ones."""
-    loop, body, block = plan.loop, plan.loop.body, plan.sliding.block
+    loop, body, block_length = plan.loop, plan.loop.body, plan.sliding.block_length
     old_counter, old_step = loop.counter, loop.step.constant
-    max_old_iterations = MAX_SYMBOLIC_LENGTH // block
+    max_old_iterations = MAX_SYMBOLIC_LENGTH // block_length
     loop.start, loop.stop = (
         before.resize(bound, I64) if bound.constant is None else before.const(bound.constant, I64)
         for bound in (loop.start, loop.stop)
     )
     loop.step = before.const(old_step * max_old_iterations, I64)
+    # A loop with `max_trips` runs at least once, so its body can stand alone if there are no results to hand on.
     runs_once = loop.max_trips is not None and loop.max_trips <= max_old_iterations and not loop.results
     counter = body.args[0] = loop.start if runs_once else Value(Type(I64))
 
@@ -251,7 +266,7 @@ def _replace_loop(before: Builder, plan: _Coalescing, length: Symbol) -> None:
     old_iterations = b.apply("udiv", rounded_up, b.const(old_step, I64))
     if not runs_once:
         old_iterations = b.apply("umin", old_iterations, b.const(max_old_iterations, I64))
-    b.emit("extent", [b.apply("mul", old_iterations, b.const(block, I64))], symbol=length)
+    b.emit("extent", [b.apply("mul", old_iterations, b.const(block_length, I64))], symbol=length)
     if old_counter.dtype is not I64:
         counter = b.apply("trunc", counter, dtype=old_counter.dtype, lossless=True)
     body.replace_uses({old_counter: counter})

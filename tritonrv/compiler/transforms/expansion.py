@@ -1,11 +1,15 @@
-"""Rewrites the ops that need memory of their own into loads and stores, so that scheduling meets only a few kinds.
+"""Rewrites the less common ops into plain loads, stores and reductions, so that scheduling meets only a few kinds.
 
-    concat           stores each part into one buffer
-    gather           stores its source, and loads from computed addresses
-    histogram        adds into a buffer, one element at a time
-    print            stores its values and calls `report`
-    assert           reduces its condition and calls `report`
-    volatile load    copies its tile to a buffer, between two fences
+    concat                    stores each part into one buffer
+    gather                    stores its source, and loads from computed addresses
+    histogram                 adds into a buffer, one element at a time
+    volatile load of a tile   copies the tile to a buffer, between two fences
+    print                     stores its values, and calls `report`
+    assert                    reduces its condition, and calls `report` if that fails
+    reduce, scan              become a reshape if their axis has length 1, and work on bytes in place of i1
+
+This is sound because each buffer is new, no pointer of the user's can reach it, and its stores run just where the old
+op stood.
 
 The pass also applies what it is told about the launch. Atomics are marked `shared` if other harts run, and parameters
 that hold the same address become one, so that their accesses can be compared.
@@ -50,9 +54,8 @@ def expand(kernel: Kernel, options: Options) -> Kernel:
         return None
 
     expanded = rewrite(kernel, rule)
-    params = expanded.params
-    if options.identical:
-        expanded.body.replace_uses({params[each]: params[group[0]] for group in options.identical for each in group})
+    for first, *others in options.identical:
+        expanded.body.replace_uses({expanded.params[other]: expanded.params[first] for other in others})
     return expanded
 
 
@@ -67,13 +70,13 @@ def _concat(b: Rewriter, op: ops.Concat, parts: list[Value]) -> Value:
 def _gather(b: Rewriter, op: ops.Gather) -> Value:
     source, indices = b.new[op.source], b.new[op.indices]
     if indices.dtype.bits < I32.bits:
-        indices = b.apply("zext", indices, dtype=I32)
+        indices = b.apply("zext", indices, dtype=I32)  # narrow indices are unsigned, but `addptr` would sign-extend
     pointers = scratch_tile(b, source.type)
     b.store(pointers, source)
     outer_axes, inner_axes = source.static_shape[: op.axis], source.static_shape[op.axis + 1 :]
-    to_first = b.view("slice", pointers, (*outer_axes, 1, *inner_axes), axis=op.axis, start=0, step=1)
+    axis_starts = b.view("slice", pointers, (*outer_axes, 1, *inner_axes), axis=op.axis, start=0, step=1)
     stride = math.prod(inner_axes) * source.dtype.size
-    return b.load(b.apply("addptr", b.broadcast(to_first, indices.shape), indices, size=stride), source.dtype)
+    return b.load(b.apply("addptr", b.broadcast(axis_starts, indices.shape), indices, size=stride), source.dtype)
 
 
 def _histogram(b: Rewriter, op: ops.Histogram) -> Value:
@@ -82,11 +85,11 @@ def _histogram(b: Rewriter, op: ops.Histogram) -> Value:
     counts = pointers_into(b, base, op.result.type)
     b.store(counts, b.const(0, I32))
     if values.dtype.bits < I32.bits:
-        values = b.apply("sext", values, dtype=I32)
+        values = b.apply("sext", values, dtype=I32)  # so that the number of bins fits; a negative value has no bin
     has_a_bin = b.apply("icmp", values, b.const(bins, values.dtype), predicate="ult")
     mask = b.apply("and", b.new[op.mask], has_a_bin)
     operands = [b.apply("addptr", base, values, size=I32.size), b.const(1, I32), mask]
-    b.emit("atomic_rmw", operands, [Type(I32, values.shape)], [b.combiner("add", I32)])
+    b.emit("atomic_rmw", operands, [Type(I32, values.shape)], [b.combiner("add", I32)])  # scratch is never shared
     return b.load(counts, I32)
 
 
@@ -98,8 +101,8 @@ def _report(b: Builder, site: ReportSite, data: Value, size: int) -> None:
 def _print(b: Rewriter, op: ops.Print, values: list[Value]) -> list[Value]:
     offsets = [0]
     for value in values:
-        end = offsets[-1] + value.type.elements * value.dtype.size
-        offsets.append(end + -end % PRINTED_VALUE_ALIGNMENT)
+        words = math.ceil(value.type.elements * value.dtype.size / PRINTED_VALUE_ALIGNMENT)
+        offsets.append(offsets[-1] + words * PRINTED_VALUE_ALIGNMENT)
     size = offsets.pop()
     base = new_buffer(b, size)
     for value, offset in zip(values, offsets, strict=True):

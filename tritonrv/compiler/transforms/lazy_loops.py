@@ -15,10 +15,7 @@ from tritonrv.compiler.analysis.expressions import variables_of
 from tritonrv.compiler.analysis.indexing import Indexer
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Kernel, Op
-
-# Nothing inside a lazy loop can be materialised, so a broadcast operand is computed again for each row. A loop with
-# more such float ops than this is left as it is.
-MAX_REPEATED_OPS = 8
+from tritonrv.machine.cost_model import MAX_REPEATED_OPS
 
 
 def mark_lazy_loops(kernel: Kernel) -> Kernel:
@@ -67,6 +64,7 @@ def _elements_are_independent(control: ops.Control, indexer: Indexer) -> bool:
         dot = value.defined_by(ops.Dot)
         if dot and any(indexer.is_inside(operand, control) for operand in operands_to_pack(dot, indexer)):
             return False  # packing is a store, and a lazy loop can hold none
+        # Nothing inside a lazy loop can be materialised, so a broadcast operand is computed again for each row.
         if value.defined_by(ops.FloatArithmetic) and variables_of(index) != variables_of(own_index):
             repeated_ops += 1
     return repeated_ops <= MAX_REPEATED_OPS

@@ -28,7 +28,7 @@ _OPERATORS: dict[Operator, Callable[[float, float], float]] = {
 
 
 def limit_of(dtype: DType) -> int:
-    """The largest magnitude that an integer of this type may have if it is to be treated as unbounded."""
+    """The largest magnitude that an integer of this type may have if it is to count as one that never wraps."""
     return min((1 << (dtype.bits - 1)) - 1, LARGEST_I64_INDEX)
 
 
@@ -37,7 +37,7 @@ class Bound:
     """A constant, a reading of one scalar, or an operator applied to two other bounds."""
 
     kind: Literal["constant"] | Reading | Operator
-    optimistic: float  # the bound's value if every scalar were 1
+    optimistic: float  # the bound's value if every scalar were 1; for a constant, simply its value
     typical: float  # its value if every scalar were `TYPICAL_SCALAR`
     operands: tuple["Bound", ...] = ()
     scalar: Value | None = None

@@ -14,8 +14,8 @@ from tritonrv.compiler.ir.types import I1, DType
 
 # Scalar ops that have no effect and can't trap, so that a check may compute them again at an earlier point.
 _REPEATABLE = (ops.IntegerBinary, ops.Const, ops.GridSize, ops.SExt, ops.ZExt, ops.Trunc, ops.ICmp, ops.Select)
-# A negative operand makes the results of these huge, and a magnitude can't rule one out.
-_READS_UNSIGNED = (ops.UDiv, ops.URem, ops.LShr, ops.ZExt, ops.UMin, ops.UMax, ops.UMulHi, ops.SMulHi)
+# A magnitude tells nothing of these: most read a negative operand as huge, and a high half has no rule here.
+_BETTER_READ_THAN_BOUNDED = (ops.UDiv, ops.URem, ops.LShr, ops.ZExt, ops.UMin, ops.UMax, ops.UMulHi, ops.SMulHi)
 
 
 class Magnitudes:
@@ -84,7 +84,7 @@ class Magnitudes:
             return self.of(op.source)
         if result in self.readable_after and not isinstance(op, ops.MayWrap):
             return None
-        if isinstance(op, _READS_UNSIGNED) and self.use_data and not result.shape:
+        if isinstance(op, _BETTER_READ_THAN_BOUNDED) and self.use_data and not result.shape:
             return None
         if isinstance(op, ops.IntegerBinary):
             return self._binary(op)
@@ -119,7 +119,7 @@ class Magnitudes:
                 return right
             case ops.UDiv() if (number or 0) > 0:
                 return Bound.of_type(dtype) * (2 / int(number))
-            case ops.And() | ops.UMin() if is_readable and (number or 0) >= 0:
+            case ops.And() | ops.UMin() if is_readable and (number is None or number >= 0):
                 return self._reading("unsigned", op.right).at_most(left.at_least(right) * 2)
             case ops.And() | ops.Or() | ops.Xor():  # the result has no more significant bits than the longer operand
                 return left.at_least(right) * 2

@@ -19,7 +19,7 @@ from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.types import I1, I16
 
 
-def combine_in_lanes(scope: Scope, nest: ScheduledNest, root: ops.Combining, part: Part) -> list[Value]:
+def combine_sequentially(scope: Scope, nest: ScheduledNest, root: ops.Combining, part: Part) -> list[Value]:
     """Goes along the combined axis in order, with a result in each lane. Returns the last results."""
     b, axis = scope.b, nest.combined
     assert axis

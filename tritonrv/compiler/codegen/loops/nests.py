@@ -1,8 +1,8 @@
 """Writes the loops of one nest, in the order that its schedule gives.
 
-Conditions of the masks become loop bounds, in two ways. A *guard* is in the mask of every root, so the nest does
-nothing where it fails, and it simply shortens a loop. Any other condition is only *assumed* by the main part of the
-nest. What that leaves over is covered afterwards by a second copy of the loops, which seldom runs:
+Conditions of the masks become loop bounds, in two ways. A *common* one is in the mask of every root, so the nest
+does nothing where it fails, and it simply shortens a loop. Any other condition is only *assumed* by the main part of
+the nest. What that leaves over is covered afterwards by a second copy of the loops, which seldom runs:
 
     store(out, load(x, i < n), i < m)    ->    for i < min(m, n): store(load)
                                                if n < m: for n <= i < m: store(other)
@@ -43,32 +43,32 @@ def write_nest(context: Context, op: ops.Nest) -> None:
 
 class _NestWriter:
     def __init__(self, nest: ScheduledNest) -> None:
-        self.nest, self.tile = nest, nest.schedule.register_tile
+        self.nest, self.register_tile = nest, nest.schedule.register_tile
         self.combines_across_lanes = nest.lane is not None and nest.lane is nest.combined
 
     def write(self, scope: Scope) -> None:
         if self.combines_across_lanes:  # each row's own loop deals with the masks
-            self._write_loops(scope, self.nest.loops, self.nest.needed, _SINGLE_ROWS, self._run_roots)
+            self._write_loops(scope, self.nest.loops, self.nest.demand, _SINGLE_ROWS, self._run_roots)
             return
-        guards, assumed = self._find_bounds(scope)
-        heights = self.tile.rows if self.tile else _SINGLE_ROWS
-        self._write_loops(scope, self.nest.loops, guards + assumed, heights, self._run_roots)
+        common, assumed = self._find_bounds(scope)
+        heights = self.register_tile.heights if self.register_tile else _SINGLE_ROWS
+        self._write_loops(scope, self.nest.loops, common + assumed, heights, self._run_roots)
         if assumed:
-            has_remainder = scope.b.negate(self._main_part_is_all(scope, guards, assumed))
-            scope.b.branch(has_remainder, lambda: self._write_remainder(scope.fork(), guards, assumed), rare=True)
+            has_remainder = scope.b.negate(self._main_part_is_all(scope, common, assumed))
+            scope.b.branch(has_remainder, lambda: self._write_remainder(scope.fork(), common, assumed), rare=True)
 
     def _find_bounds(self, scope: Scope) -> tuple[list[Condition], list[Condition]]:
-        """The guards, and the conditions that the main part assumes."""
+        """The common conditions, and those that the main part assumes."""
         nest = self.nest
         if not nest.loops or not scope.masks_as_bounds:
             return [], []
         roots = [(root, nest.index) for root in nest.roots]
         usable = [each for each in scope.indexer.guards_under(nest.inputs, roots) if self._can_bound(each)]
-        common = nest.common_guards()
-        guards = list(dict.fromkeys([each for each in usable if each in common] + nest.needed))
+        in_every_mask = nest.common_guards()
+        common = list(dict.fromkeys([each for each in usable if each in in_every_mask] + nest.demand))
         if isinstance(nest.roots[0], ops.Atomic):
-            return guards, []  # a remainder runs after the main part, but atomics must keep their order
-        return guards, [each for each in usable if each not in guards]
+            return common, []  # a remainder runs after the main part, but atomics must keep their order
+        return common, [each for each in usable if each not in common]
 
     def _loop_bounded_by(self, condition: Condition) -> Var:
         """The innermost loop that the condition depends on, or the outermost if it depends on none."""
@@ -83,33 +83,33 @@ class _NestWriter:
         differs_between_rows = rows in variables and loop is not rows  # the rows of a register tile share inner loops
         return variables <= set(self.nest.loops) and not differs_between_rows and condition.expr.is_affine_in([loop])
 
-    def _main_part_is_all(self, scope: Scope, guards: list[Condition], assumed: list[Condition]) -> Value:
+    def _main_part_is_all(self, scope: Scope, common: list[Condition], assumed: list[Condition]) -> Value:
         b = scope.b
-        if any(len(condition.expr.variables) > 1 for condition in guards + assumed):
+        if any(len(condition.expr.variables) > 1 for condition in common + assumed):
             return b.const(0, I1)  # it depends on the row, so the remainder's own loops must find out
         result = b.true()
         for var in self.nest.loops:
-            guarded = bounds.narrow(scope, var, self._bounds_of(var, guards))
-            main = bounds.narrow(scope, var, self._bounds_of(var, assumed), guarded)
-            result = b.apply("and", result, bounds.covers(b, main, guarded))
+            allowed = bounds.narrow(scope, var, self._bounds_of(var, common))
+            main = bounds.narrow(scope, var, self._bounds_of(var, assumed), allowed)
+            result = b.apply("and", result, bounds.covers(b, main, allowed))
         return result
 
-    def _write_remainder(self, scope: Scope, guards: list[Condition], assumed: list[Condition]) -> list[Value]:
-        """Visits every row that the guards allow, and covers there what the main part has left out."""
+    def _write_remainder(self, scope: Scope, common: list[Condition], assumed: list[Condition]) -> list[Value]:
+        """Visits every row that the common conditions allow, and covers there what the main part has left out."""
         *outer_loops, innermost = self.nest.loops
-        inner_guards = self._bounds_of(innermost, guards)
+        inner_common = self._bounds_of(innermost, common)
 
         def write_part(where: Scope, interval: bounds.Interval, carried: list[Value]) -> list[Value]:
             self._write_loop(where, innermost, interval, _SINGLE_ROWS, self._run_roots)
             return carried
 
         def rest_of_row(row: Scope) -> None:
-            guarded = bounds.narrow(row, innermost, inner_guards)
-            main = bounds.narrow(row, innermost, assumed, guarded)
+            allowed = bounds.narrow(row, innermost, inner_common)
+            main = bounds.narrow(row, innermost, assumed, allowed)
             row.load_invariants(self.nest.inputs)
-            bounds.write_remainder(row.assuming(inner_guards).assuming_not_all(assumed), main, guarded, [], write_part)
+            bounds.write_remainder(row.assuming(inner_common).assuming_not_all(assumed), main, allowed, [], write_part)
 
-        self._write_loops(scope, outer_loops, guards, _SINGLE_ROWS, rest_of_row)
+        self._write_loops(scope, outer_loops, common, _SINGLE_ROWS, rest_of_row)
         return []
 
     def _write_loops(
@@ -145,7 +145,7 @@ class _NestWriter:
             return carried
 
         if var is nest.lane:
-            count = self.tile.count if self.tile and not scope.facts.is_in_remainder else 0
+            count = self.register_tile.count if self.register_tile and not scope.facts.is_in_remainder else None
             write_strips(scope, nest, nest.new_lanes(count), interval, [], one_strip)
             return
         start = interval.start
@@ -161,7 +161,7 @@ class _NestWriter:
             write_combining_loop(scope, nest)
             return
         for root in nest.roots:
-            if isinstance(root, ops.Store) and self.tile and self.tile.segments:
+            if isinstance(root, ops.Store) and self.register_tile and self.register_tile.segments:
                 memory.store(scope, root, nest.index, ALL_LANES, fields=scope.position.rows)
                 continue
             for part in scope.position.parts(nest.index, is_scalar=nest.lane is None):

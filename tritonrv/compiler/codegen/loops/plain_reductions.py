@@ -28,45 +28,45 @@ from tritonrv.compiler.ir.types import F16, F32, I64, Lanes
 class PlainReductions:
     """Every list of totals here has one for each of the nest's reductions, in their order."""
 
-    def __init__(self, scope: Scope, nest: ScheduledNest, schedule: Reduction) -> None:
+    def __init__(self, scope: Scope, nest: ScheduledNest, plan: Reduction) -> None:
         assert nest.combined
-        self.scope, self.b, self.nest, self.schedule, self.axis = scope, scope.b, nest, schedule, nest.combined
+        self.scope, self.b, self.nest, self.plan, self.combined = scope, scope.b, nest, plan, nest.combined
         self.stores = [root for root in nest.roots if isinstance(root, ops.Store)]
         self.reductions = [root for root in nest.roots if isinstance(root, ops.Reduce)]
         self.combiners = [plain_combiner(reduction) or "" for reduction in self.reductions]
         self.identities = [self._identity(*pair) for pair in zip(self.reductions, self.combiners, strict=True)]
         guards = scope.indexer.guards_under(nest.inputs, [(store, nest.index) for store in self.stores])
-        self.conditions = bounds.can_bound(scope, self.axis, guards)
+        self.conditions = bounds.can_bound(scope, self.combined, guards)
 
-    def in_lanes(self, part: Part) -> list[Value]:
+    def sequential(self, part: Part) -> list[Value]:
         """The vector runs along another axis, or there is none. So each lane has totals of its own."""
         b = self.b
 
         def loop(outer: Scope, interval: Interval, totals: list[Value]) -> list[Value]:
             def body(position: Value, totals: list[Value]) -> list[Value]:
-                return self._accumulate(outer.at(self.axis, position), part, totals)
+                return self._accumulate(outer.at(self.combined, position), part, totals)
 
             return b.loop(*interval, b.i64(1), totals, body)
 
-        write = in_blocks(loop, self.schedule.block, self.combiners) if self.schedule.block else loop
+        write = in_blocks(loop, self.plan.block, self.combiners) if self.plan.block else loop
         starts = [b.splat(identity, not part.is_scalar) for identity in self.identities]
-        return bounds.split(self.scope, self.axis, self.conditions, starts, write, write)
+        return bounds.split(self.scope, self.combined, self.conditions, starts, write, write)
 
     def across_lanes(self) -> list[Value]:
         """The vector runs along the row. Returns the row's totals as scalars."""
         lanes = self.nest.new_lanes()
         go_on = partial(self._add_strips, lanes)
-        if self.schedule.method == "each_strip":
+        if self.plan.method == "each_strip":
             return self._cover_row(go_on, go_on)
-        if self.schedule.block:
-            in_accurate_blocks = in_blocks(partial(self._add_block, lanes), self.schedule.block, self.combiners)
+        if self.plan.block:
+            in_accurate_blocks = in_blocks(partial(self._add_block, lanes), self.plan.block, self.combiners)
             return self._cover_row(in_accurate_blocks, in_accurate_blocks)
         partial_totals = self._cover_row(lambda scope, interval, _: self._partial_totals(lanes, scope, interval), go_on)
         return self._horizontal(partial_totals)
 
     def _identity(self, reduction: ops.Reduce, combiner: str) -> Value:
         dtype = lowered_dtype(reduction.result.dtype)
-        if self.schedule.widens_fp16 and combiner == "fadd" and dtype is F16:
+        if self.plan.widens_fp16 and combiner == "fadd" and dtype is F16:
             dtype = F32
         return self.b.const(identity_of(combiner, dtype), dtype)
 
@@ -108,7 +108,7 @@ class PlainReductions:
 
     def _partial_totals(self, lanes: Lanes, scope: Scope, interval: Interval) -> list[Value]:
         """New vectors of totals that hold just this interval."""
-        if not self.schedule.peels_first_strip or scope.facts.is_in_remainder:
+        if not self.plan.peels_first_strip or scope.facts.is_in_remainder:
             return self._add_strips(lanes, scope, interval, self._splat_identities(lanes))
         start, *totals = self._first_strip(lanes, scope, interval)
         return self._add_strips(lanes, scope, Interval(start, interval.stop), totals)
@@ -149,10 +149,10 @@ class PlainReductions:
         scope, conditions = self.scope, self.conditions
         outside = scope.assuming_not_all(conditions)
         if conditions and self._is_uniform(outside):
-            main = bounds.narrow(scope, self.axis, conditions)
+            main = bounds.narrow(scope, self.combined, conditions)
             totals = main_part(scope.assuming(conditions), main, self.identities)
             return self._add_uniform_remainder(outside, main, totals)
-        return bounds.split(scope, self.axis, conditions, self.identities, main_part, remainder)
+        return bounds.split(scope, self.combined, conditions, self.identities, main_part, remainder)
 
     def _is_uniform(self, scope: Scope) -> bool:
         """Whether the nest writes no memory in this scope, and reduces the same scalar at every position."""
@@ -171,7 +171,7 @@ class PlainReductions:
 
     def _add_uniform_remainder(self, scope: Scope, main: Interval, totals: list[Value]) -> list[Value]:
         """Computes one element of the remainder, and counts it as often as the remainder is long."""
-        b, everything = self.b, bounds.whole(scope, self.axis)
+        b, everything = self.b, bounds.whole(scope, self.combined)
 
         def add() -> list[Value]:
             start, stop = bounds.clamped(b, main, everything)

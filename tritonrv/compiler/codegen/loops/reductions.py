@@ -19,19 +19,22 @@ def write_combining_loop(scope: Scope, nest: ScheduledNest) -> None:
     """Reduces or scans one row, or one row in each lane if the vector runs along another axis."""
     first, reduction = nest.roots[0], nest.schedule.reduction
     assert reduction
-    part = Part(is_scalar=nest.lane is None) if reduction.method == "in_lanes" else FIRST_LANE
+    part = Part(is_scalar=nest.lane is None) if reduction.method == "sequential" else FIRST_LANE
     scope.load_invariants(nest.inputs)
-    # A scan, or a reduction with a combiner of the user's own, is the only root of its nest apart from a scan's stores.
-    if isinstance(first, ops.Scan) or (isinstance(first, ops.Reduce) and not plain_combiner(first)):
-        if reduction.method == "in_lanes":
-            totals = general_combiners.combine_in_lanes(scope, nest, first, part)
-        elif reduction.method == "tree":
-            totals = general_combiners.reduce_by_tree(scope, nest, first)
-        else:
-            totals = general_combiners.scan_in_log_steps(scope, nest, first)
-    else:
-        plain = PlainReductions(scope, nest, reduction)
-        totals = plain.in_lanes(part) if reduction.method == "in_lanes" else plain.across_lanes()
+    # Only plain reductions share a nest, so a scan or a reduction with any other combiner is the first root.
+    is_general = isinstance(first, ops.Scan) or (isinstance(first, ops.Reduce) and not plain_combiner(first))
+    match reduction.method, first:
+        case "log_steps", ops.Scan() as scan:
+            totals = general_combiners.scan_in_log_steps(scope, nest, scan)
+        case "tree", ops.Reduce() as reduce:
+            totals = general_combiners.reduce_by_tree(scope, nest, reduce)
+        case "sequential", ops.Combining() as root if is_general:
+            totals = general_combiners.combine_sequentially(scope, nest, root, part)
+        case "sequential", _:
+            totals = PlainReductions(scope, nest, reduction).sequential(part)
+        case _:
+            assert not is_general, f"{reduction.method} needs plain combiners"
+            totals = PlainReductions(scope, nest, reduction).across_lanes()
     if not isinstance(first, ops.Scan):
         _hand_on(scope, nest, part, totals)
 

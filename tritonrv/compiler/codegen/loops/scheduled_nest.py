@@ -24,10 +24,10 @@ class ScheduledNest(NestAnalysis):
         if self.lane:
             with_runs = schedule.ends_strips_at_runs
             self.lane_strides = self.strides(self.lane, self.row_variable, with_runs, schedule.masks_as_bounds)
-            if schedule.versions_strides:
+            if schedule.stride_test == "before_loop":
                 self.versioned_strides = self.unknown_strides(self.lane_strides)
 
-    def new_lanes(self, count: int = 0) -> Lanes:
+    def new_lanes(self, count: int | None = None) -> Lanes:
         """The vector length for one strip-mined loop. Without a `count`, LMUL selection will choose it."""
         assert self.lane_strides
-        return Lanes(self.lane_strides.longest_strip, count or self.schedule.max_count, count)
+        return Lanes(self.lane_strides.longest_strip, count or self.schedule.max_count, count or 0)

@@ -102,11 +102,10 @@ def _with_unmasked_version(
 ) -> list[Value]:
     """Writes the body twice, and tests in each iteration whether its masks are true for the whole strip, as most are.
 
-    Such a mask can't bound the strip loop, since it moves with the lazy loop's counter. Only an innermost loop gets
-    two versions.
+    Such a mask can't bound the strip loop, since it moves with the lazy loop's counter.
     """
     b, position = scope.b, scope.position
-    if not position.strides or not index or not scope.masks_as_bounds or loop.body.find(ops.Dot, ops.For):
+    if not loop.has_unmasked_copy or not position.strides or not index:
         return write_body(scope)
     strip_is_unmasked, tested = b.true(), []
     for condition in scope.indexer.guards_under(element_of(value, index) for value in loop.body.yields):

@@ -37,6 +37,7 @@ class For(Control, name="for"):
     non_negative: bool = False  # The counter is from 0 to 2**31 - 1.
     max_trips: int | None = None  # The body runs at least once, and at most this often.
     unroll: int = 1  # For a lazy loop: how many iterations to take at once, where none needs a mask.
+    has_unmasked_copy: bool = False  # For a lazy loop: a second copy of the body runs where a whole strip is unmasked.
 
     @property
     def bounds(self) -> list[Value]:
@@ -115,7 +116,10 @@ class Nest(Op, name="nest", since=Level.NESTS, until=Level.SCHEDULED):
 
 
 class Extent(Op, name="extent", since=Level.GRID, until=Level.SCHEDULED):
-    """Defines a symbolic length as an i64. The nests that follow in its block may run over axes of that length."""
+    """Defines a symbolic length as an i64. The roots that follow in its block may run over axes of that length.
+
+    A lazy tile of that length may stand earlier, since it is evaluated only inside those roots.
+    """
 
     length = Operand(0)
     symbol: Symbol

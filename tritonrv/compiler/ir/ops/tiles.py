@@ -62,7 +62,7 @@ class Concat(Op, name="concat", until=Level.PRIMITIVE):
 
 
 class Gather(Op, name="gather", until=Level.PRIMITIVE):
-    """As numpy's `take_along_axis`. Indices of under 32 bits are unsigned."""
+    """As numpy's `take_along_axis`. Indices of under 32 bits are unsigned, and one outside the axis is undefined."""
 
     source = Operand(0)
     indices = Operand(1)

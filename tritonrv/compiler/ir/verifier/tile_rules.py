@@ -262,7 +262,7 @@ def _check_schedule(nest: ops.Nest, schedule: Schedule) -> None:
         require(order[-1] == schedule.vector_axis, "only a combined axis may lie inside the vector axis")
     if tile:
         require(tile.axis is None or order[-2] == tile.axis, "a register tile's axis lies just outside the vector axis")
-        require(tile.rows[-1] == 1, "a register tile's last blocks must be single rows")
+        require(tile.heights[-1] == 1, "a register tile's last blocks must be single rows")
 
 
 @check_types.register

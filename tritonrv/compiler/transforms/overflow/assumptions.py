@@ -14,23 +14,27 @@ from tritonrv.compiler.ir.types import I32, DType
 from tritonrv.compiler.options import Options
 from tritonrv.errors import Location
 
-_PASSES_ON_INDICES = (ops.View, ops.MayWrap, ops.SExt, ops.ZExt, ops.Select, ops.SMin)
-_NO_MAGNITUDE = Bound.of(0)
+_INDEX_CARRYING_OPS = (ops.View, ops.MayWrap, ops.SExt, ops.ZExt, ops.Select, ops.SMin)
 
 
 @dataclass(frozen=True, eq=False)
 class Assumption:
-    """That `bound` is at most `limit`, and that the scalar `positive`, if there is one, is above zero."""
+    """That `bound` is at most `limit`, and that the scalar `positive_step`, if there is one, is above zero."""
 
     op: Op  # what may be compiled faster if it holds
-    bound: Bound = _NO_MAGNITUDE
-    limit: int = 0
-    positive: Value | None = None
+    bound: Bound
+    limit: int
+    positive_step: Value | None = None
     worth_a_fallback: bool = False  # Without it, a mask or an address would be computed lane by lane.
+
+    @staticmethod
+    def without_bound(op: Op, positive_step: Value | None = None) -> "Assumption":
+        """One that assumes nothing of any magnitude. With no `positive_step` either, it always holds."""
+        return Assumption(op, Bound.of(0), 0, positive_step)
 
     @property
     def needs_check(self) -> bool:
-        return not self.bound.is_constant or self.positive is not None
+        return not self.bound.is_constant or self.positive_step is not None
 
 
 def label_of(op: Op) -> str:
@@ -50,15 +54,15 @@ class _IndexUse:
     value: Value
     must_not_wrap: bool  # Otherwise it is part of an address, which wraps at 64 bits just as an i64 does.
     in_tile: bool = False  # It is a tile, or feeds an op on tiles that may wrap.
-    is_addend: bool = False  # Only additions and views lie between it and an `addptr`, so `offsets.py` can split it.
+    can_be_split_off: bool = False  # Only additions and views lie between it and an `addptr`: see `splitting.py`.
 
 
 class AssumptionFinder:
     def __init__(self, kernel: Kernel, positions: Positions, options: Options) -> None:
         self.kernel, self.options = kernel, options
         self.by_arguments = Magnitudes(kernel, positions, use_data=False)
-        self.by_data = Magnitudes(kernel, positions, use_data=True)
-        self._failed_labels = frozenset(options.may_wrap)
+        self.with_loads = Magnitudes(kernel, positions, use_data=True)
+        self._failed_checks = frozenset(options.failed_checks)
 
     def find(self) -> list[Assumption]:
         """An assumption for each op that could do with one, unless it has no hope of holding."""
@@ -66,46 +70,52 @@ class AssumptionFinder:
         found.update((test, self._about_step(test)) for test in self.kernel.body.find(ops.ICmp) if test.checks_step)
         for op, use in self._index_arithmetic():
             result = op.result
-            assumption = self._that_fits(op, result.dtype, self.by_arguments.of(result), self.by_data.of(result))
-            # A loaded scalar is as good when computed as written, and may well be a sentinel that fails the check.
+            assumption = self._that_fits(op, result.dtype, self.by_arguments.of(result), self.with_loads.of(result))
+            # Arithmetic on a loaded scalar alone gains nothing by a mark, and a sentinel would force the fallback.
             if not assumption or not (use.in_tile or assumption.bound.is_known_to_host):
                 continue
-            worth_a_fallback = bool(result.shape) and not use.is_addend
-            if worth_a_fallback or op not in found:
+            worth_a_fallback = bool(result.shape) and not use.can_be_split_off
+            if worth_a_fallback or op not in found:  # an op comes once for each use, and the use that gains most counts
                 found[op] = replace(assumption, worth_a_fallback=worth_a_fallback)
         return [assumption for assumption in found.values() if assumption]
 
-    def _that_fits(self, op: Op, dtype: DType, by_arguments: Bound, by_data: Bound) -> Assumption | None:
-        """Chooses between two bounds. A check by the host is free, so the first is preferred if it is likely to fit."""
+    def _that_fits(self, op: Op, dtype: DType, by_arguments: Bound, with_loads: Bound) -> Assumption | None:
+        """Chooses between a bound in the arguments alone, and one that may also use loaded scalars."""
         limit, has_failed = limit_of(dtype), self._has_failed(op)
         if by_arguments.is_constant and by_arguments.optimistic <= limit:
-            return Assumption(op, by_arguments, limit)
-        is_likely_to_fit = by_arguments.typical <= limit and not has_failed
-        bound = by_arguments if is_likely_to_fit and not by_data.is_known_to_host else by_data
-        would_fail_again = has_failed and bound.is_known_to_host and not bound.is_constant
-        return None if bound.optimistic > limit or would_fail_again else Assumption(op, bound, limit)
+            return Assumption(op, by_arguments, limit)  # it needs no check
+        bound = with_loads  # the tighter of the two
+        if not bound.is_known_to_host and by_arguments.typical <= limit and not has_failed:
+            bound = by_arguments  # it is likely to fit, and the host checks it for free
+        if bound.optimistic > limit:
+            return None  # it could not hold for any arguments
+        if has_failed and bound.is_known_to_host and not bound.is_constant:
+            return None  # it would fail again
+        return Assumption(op, bound, limit)
 
     def _about_loop(self, loop: ops.For) -> Assumption | None:
-        """A loop may keep its counter if that counts upwards, and can't wrap on its last step past `stop`."""
+        """A loop escapes `loops.py` if it counts upwards, and its counter can't wrap on its last step past `stop`."""
         step = loop.step
+        # A step of 1 ends at `stop` exactly. An i64 needs a bound all the same, to leave room for later passes.
         if loop.non_negative or (step.constant == 1 and step.dtype is I32):
-            return Assumption(loop)
+            return Assumption.without_bound(loop)
         if step.dtype.bits < MIN_INDEX_BITS:
-            return None  # unrolling would multiply its step
-        by_arguments, by_data = (
+            return None  # a narrow counter could wrap once unrolling has multiplied its step
+        by_arguments, with_loads = (
             magnitudes.of(loop.start).at_least(magnitudes.of(loop.stop)) + magnitudes.of(step)
-            for magnitudes in (self.by_arguments, self.by_data)
+            for magnitudes in (self.by_arguments, self.with_loads)
         )
-        counter_fits = self._that_fits(loop, step.dtype, by_arguments, by_data)
+        counter_fits = self._that_fits(loop, step.dtype, by_arguments, with_loads)
         if step.constant is not None:
             return counter_fits if step.constant > 0 else None
         if counter_fits and counter_fits.bound.is_known_to_host and self._host_can_check_sign(step, loop):
-            return replace(counter_fits, positive=step)
+            return replace(counter_fits, positive_step=step)
         return None
 
     def _about_step(self, test: ops.ICmp) -> Assumption | None:
         """The front end tests that a loop's step is not zero, which is needless where the step is positive."""
-        return Assumption(test, positive=test.left) if self._host_can_check_sign(test.left, test) else None
+        step = test.left
+        return Assumption.without_bound(test, step) if self._host_can_check_sign(step, test) else None
 
     def _host_can_check_sign(self, step: Value, op: Op) -> bool:
         """Without a host, a step's sign is not assumed: counting the iterations costs far less than a fallback."""
@@ -113,7 +123,7 @@ class AssumptionFinder:
 
     def _has_failed(self, op: Op) -> bool:
         """Whether the host has found that the op's check fails for this launch."""
-        return bool(self._failed_labels) and label_of(op) in self._failed_labels
+        return bool(self._failed_checks) and label_of(op) in self._failed_checks
 
     def _index_arithmetic(self) -> Iterator[tuple[Op, _IndexUse]]:
         """Walks back from each offset and each comparison of tiles, and gives the ops on the way that must not wrap.
@@ -124,25 +134,34 @@ class AssumptionFinder:
         pending: list[_IndexUse] = []
         for op in self.kernel.body.walk():
             if isinstance(op, ops.AddPtr):
-                pending.append(_IndexUse(op.offset, must_not_wrap=False, is_addend=True))
+                pending.append(_IndexUse(op.offset, must_not_wrap=False, can_be_split_off=True))
             elif isinstance(op, ops.ICmp) and op.result.shape and op.is_ordering:
                 pending += [_IndexUse(side, must_not_wrap=True) for side in op.operands]
         seen = set(pending)
         while pending:
             use = pending.pop()
-            value, source_op = use.value, use.value.defined_by(*_PASSES_ON_INDICES)
-            is_safe_already = isinstance(source_op, ops.Trunc) and source_op.lossless
+            value, carrier = use.value, use.value.defined_by(*_INDEX_CARRYING_OPS)
+            is_safe_already = isinstance(carrier, ops.Trunc) and carrier.lossless
             if value.dtype.kind != "int" or value.dtype.bits < MIN_INDEX_BITS or is_safe_already:
                 continue
-            will_be_sign_extended = value.dtype is I32
-            must_not_wrap = use.must_not_wrap or will_be_sign_extended
-            splittable = (ops.View, ops.Add, ops.Sub) if value.dtype is I32 else (ops.View, ops.SExt)
-            is_addend = use.is_addend and isinstance(source_op, splittable)
-            needs_mark = must_not_wrap and isinstance(source_op, ops.MayWrap)
-            in_tile = use.in_tile or (needs_mark and bool(value.shape))
-            if source_op and needs_mark:
-                yield source_op, _IndexUse(value, must_not_wrap, in_tile, is_addend)
-            sources = source_op.operands if source_op else incoming.get(value, [])
-            further = [_IndexUse(source, must_not_wrap, in_tile, is_addend) for source in sources]
+            use = _through_own_op(use)
+            if use.must_not_wrap and isinstance(carrier, ops.MayWrap):
+                yield carrier, use
+            sources = carrier.operands if carrier else incoming.get(value, [])
+            further = [replace(use, value=source) for source in sources]
             pending += [each for each in further if each not in seen]
             seen.update(further)
+
+
+def _through_own_op(use: _IndexUse) -> _IndexUse:
+    """What holds for the op that defines the value, and so for that op's operands.
+
+    In `addptr(p, sext(rows * width + columns))` the sum must not wrap, as it is sign-extended, and it can be split into
+    its two terms. The product must not wrap either, but is one term.
+    """
+    value = use.value
+    must_not_wrap = use.must_not_wrap or value.dtype is I32
+    in_tile = use.in_tile or bool(must_not_wrap and value.shape and value.defined_by(ops.MayWrap))
+    # `splitting.py` takes apart an i32 sum, which it finds either directly or behind a widening to i64.
+    on_its_path = (ops.View, ops.Add, ops.Sub) if value.dtype is I32 else (ops.View, ops.SExt)
+    return _IndexUse(value, must_not_wrap, in_tile, use.can_be_split_off and isinstance(value.op, on_its_path))

@@ -23,9 +23,9 @@ class CheckWriter:
         b = self.b
         bound = solve(assumption.bound, self._write_bound, self._bounds)
         fits = b.apply("fcmp", bound, b.const(assumption.limit, F64), predicate="ole")
-        if not assumption.positive:
+        if not assumption.positive_step:
             return fits
-        scalar = self._scalar(assumption.positive)
+        scalar = self._scalar(assumption.positive_step)
         return b.apply("and", fits, b.apply("icmp", scalar, b.const(0, scalar.dtype), predicate="sgt"))
 
     def _write_bound(self, bound: Bound) -> Recursive[Bound, Value]:

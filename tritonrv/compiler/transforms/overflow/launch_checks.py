@@ -1,4 +1,7 @@
-"""The checks that the host makes before it launches a kernel. They are a block of IR, which the interpreter runs."""
+"""The checks that the host makes before it launches a kernel. They are a block of IR, which the interpreter runs.
+
+`compile_for_launch` in `runtime/program.py` makes them, and compiles again without the marks of those that fail.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -4,8 +4,8 @@
     ->  addptr(addptr(x, rows[:, None] * width), columns[None, :])
 
 The terms that have no bound are added just as written, and wrap as they would have. The others come to at most 2**30.
-So the two versions differ only where the whole offset overflows, and the written offset is then at least 2**30 elements
-long. The language leaves such a pointer undefined: see "What a kernel means" in docs/architecture.md.
+So the two versions differ only where the whole offset overflows, and the wrapped offset is then at least 2**30 in
+magnitude. The language leaves such a pointer undefined: see "What a kernel means" in docs/architecture.md.
 """
 
 from collections.abc import Collection
@@ -35,15 +35,15 @@ _UNBOUNDED = _Terms(None, has_unbounded=True)
 
 
 class OffsetSplitter:
-    """`marked` has the ops that are, or will be, marked `no_wrap`. `failed_labels` is `Options.may_wrap`.
+    """`marked` has the ops that are, or will be, marked `no_wrap`. `failed_checks` is `Options.failed_checks`.
 
     Without `may_check`, only a term whose bound is a constant counts as bounded.
     """
 
     def __init__(
-        self, magnitudes: Magnitudes, marked: Collection[Op], failed_labels: Collection[str], may_check: bool
+        self, magnitudes: Magnitudes, marked: Collection[Op], failed_checks: Collection[str], may_check: bool
     ) -> None:
-        self.magnitudes, self.marked, self.failed_labels, self.may_check = magnitudes, marked, failed_labels, may_check
+        self.magnitudes, self.marked, self.failed_checks, self.may_check = magnitudes, marked, failed_checks, may_check
         self._terms: dict[Value, _Terms] = {}
 
     def assumptions(self, kernel: Kernel) -> list[Assumption]:
@@ -54,7 +54,7 @@ class OffsetSplitter:
             terms = self._terms_of(offset) if offset and self._distributing_op(offset) else _UNBOUNDED
             if terms.bound and terms.has_unbounded and terms.bound.optimistic <= LARGEST_BOUNDED_PART:
                 found.append(Assumption(op, terms.bound, LARGEST_BOUNDED_PART))
-        return [each for each in found if not (each.needs_check and label_of(each.op) in self.failed_labels)]
+        return [each for each in found if not (each.needs_check and label_of(each.op) in self.failed_checks)]
 
     def split(self, kernel: Kernel, chosen: Collection[Op]) -> None:
         """Changes the kernel in place. `chosen` has the `addptr` ops whose assumptions are known to hold."""
@@ -71,7 +71,7 @@ class OffsetSplitter:
 
     def _is_bounded(self, value: Value) -> bool:
         bound = self.magnitudes.of(value)
-        has_failed = value.op is not None and label_of(value.op) in self.failed_labels
+        has_failed = value.op is not None and label_of(value.op) in self.failed_checks
         can_hold = bound.optimistic <= LARGEST_BOUNDED_PART and not bound.of_any_value and not has_failed
         return can_hold and (self.may_check or bound.is_constant)
 
