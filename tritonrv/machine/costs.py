@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tritonrv.errors import Error
 from tritonrv.machine import files
+from tritonrv.machine.bandwidth import Bandwidth
 
 Mix = Mapping[tuple[str, str], int]  # how often each (mnemonic, vtype) ran
 
@@ -42,6 +43,7 @@ class CostTable:
     whole_register: float = field(compare=False, repr=False)  # to load, store or copy one register whole
     scalar: Mapping[str, float] = field(compare=False, repr=False)
     vector: Mapping[str, Mapping[tuple[int, int], float]] = field(compare=False, repr=False)  # by SEW and log2 LMUL
+    bandwidth: Bandwidth = field(compare=False, repr=False, default_factory=Bandwidth)
 
     def price(self, mix: Mix) -> float:
         """Return a mix's cycles: each instruction's cost, and a stall where a vector result goes to a scalar."""

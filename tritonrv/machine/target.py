@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tritonrv.errors import Error
 from tritonrv.machine import files
+from tritonrv.machine.caches import Caches
 from tritonrv.machine.costs import CostTable, load_costs
 
 VLENS = (128, 256, 512, 1024, 2048, 4096)
@@ -28,6 +29,7 @@ class Target:
     fp64_vectors: bool  # if False, the vector unit is taken for Zve64f: no fp64, and no 64-bit vmulh
     truncating_conversions: bool  # False where `vfcvt.rtz` must not appear, because QEMU 7.2 aborts on it
     costs: CostTable
+    caches: Caches = field(default_factory=Caches)
 
     def has(self, extension: str) -> bool:
         return extension in self.extensions
