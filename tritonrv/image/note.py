@@ -30,14 +30,14 @@ _LARGEST_ELF = 4 << 30
 class Note:
     kernel: str
     grid: tuple[int, ...]
-    target: Target  # its cost table is not kept
+    target: Target  # its cost table and its caches are not kept
     board: Board
     ram_bytes: int
     tools: dict[str, str]
 
     def encode(self) -> bytes:
         target = {**vars(self.target), "extensions": sorted(self.target.extensions)}
-        del target["costs"]
+        del target["costs"], target["caches"]
         text = json.dumps({**vars(self), "version": VERSION, "target": target, "board": asdict(self.board)}).encode()
         text += b" " * (-len(text) % 4)
         checksum = hashlib.sha256(text).digest()

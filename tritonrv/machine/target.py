@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from tritonrv.errors import Error
 from tritonrv.machine import files
-from tritonrv.machine.caches import Caches
+from tritonrv.machine.caches import Caches, read_caches
 from tritonrv.machine.costs import CostTable, load_costs
 
 VLENS = (128, 256, 512, 1024, 2048, 4096)
@@ -55,7 +55,8 @@ class Target:
 def load_target(name: files.NameOrPath, vlen: int | None = None) -> Target:
     """Load a built-in target or a user's file, with all its features."""
     path = files.locate("target", name)
-    top = files.read(path).only("version", "extensions", "vlen", "vlens", "exact_vlen", "fp64_vectors", "costs")
+    top = files.read(path)
+    top.only("version", "extensions", "vlen", "vlens", "exact_vlen", "fp64_vectors", "costs", "caches")
     extensions = {extension.lower() for extension in top.get("extensions", list[str])}
     for extension in extensions:
         if not re.fullmatch(r"v|[zx][a-z0-9]+", extension) or re.match(r"zv[el]\d", extension):
@@ -82,4 +83,5 @@ def load_target(name: files.NameOrPath, vlen: int | None = None) -> Target:
         fp64_vectors=top.get("fp64_vectors", bool, True),
         truncating_conversions=True,
         costs=load_costs(top.get("costs", str, "a100"), beside=path.parent),
+        caches=read_caches(top.table("caches", {})),
     )
