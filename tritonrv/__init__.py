@@ -25,6 +25,7 @@ def device(
     harts: int | None = None,
     timeout: float | None = None,
     profile: bool | None = None,
+    caches: bool | None = None,
     check: bool | None = None,
     gdb: str | None = None,
     ssh: str | None = None,
@@ -42,7 +43,7 @@ def device(
 
         opened = Device(
             target=target, vlen=vlen, runner=runner, board=board, toolchain=toolchain,
-            harts=harts, timeout=timeout, profile=profile, check=check, gdb=gdb, ssh=ssh,
+            harts=harts, timeout=timeout, profile=profile, caches=caches, check=check, gdb=gdb, ssh=ssh,
         )  # fmt: skip
     with opened, activate(opened):
         yield opened

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tritonrv.runtime.settings import Choices
 
 
-@options.with_settings("profile")
+@options.with_settings("profile", "caches")
 def build(
     script: Annotated[Path, typer.Argument(metavar="SCRIPT", help="A Python script that launches kernels.")],
     arguments: options.ScriptArguments = None,

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tritonrv.runtime.settings import Choices
 
 
-@options.with_settings("harts", "profile", "check")
+@options.with_settings("harts", "profile", "caches", "check")
 def calibrate(
     file: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write.")] = Path("costs.toml"),
     *,

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from tritonrv.runtime.settings import Choices
 
 
-@options.with_settings("runner", "profile", "check", "gdb", "ssh")
+@options.with_settings("runner", "profile", "caches", "check", "gdb", "ssh")
 def debug(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A Python script, or an ELF from `build`.")],
     arguments: options.ScriptArguments = None,

@@ -15,7 +15,7 @@ _OPTIONAL = {"torch": 'pip install "torch<2.15", for tensors', "distributed": "p
 _MIB = 1 << 20
 
 
-@options.with_settings("profile", "check")
+@options.with_settings("profile", "caches", "check")
 def doctor(*, choices: "Choices") -> None:
     """List targets, boards and tools, try each tool, and say how to get what is missing.
 

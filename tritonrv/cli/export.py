@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _Texts = list[str] | None
 
 
-@options.with_settings("harts", "profile", "gdb", "ssh")
+@options.with_settings("harts", "profile", "caches", "gdb", "ssh")
 def export(
     script: Annotated[Path, typer.Argument(metavar="FILE", help="A Python file with kernels.")],
     arguments: options.ScriptArguments = None,

@@ -43,6 +43,7 @@ _SETTINGS: dict[str, Any] = {
     "harts": Annotated[int | None, Option(metavar="N", help="Harts that share a grid.")],
     "timeout": Annotated[float | None, Option(metavar="SECONDS", help="How long one launch may run.")],
     "profile": Annotated[bool | None, Option("--profile", help="Count each instruction, and model the cycles.")],
+    "caches": Annotated[bool | None, Option("--caches", help="Profile, and model the caches and the wait for them.")],
     "check": Annotated[bool | None, Option("--check", help="Compare each launch with the IR interpreter.")],
     "gdb": Annotated[str | None, Option(metavar="HOST:PORT", help="Run on the board behind this GDB server.")],
     "ssh": Annotated[str | None, Option(metavar="[USER@]HOST[:PORT]", help="Run on this Linux board.")],

@@ -71,7 +71,7 @@ def _run_script(script: Path, arguments: list[str], json: Path | None, choices: 
 
 
 def _print_launches(launches: Sequence["Launch"]) -> None:
-    from tritonrv.workbench.labels import describe_settings
+    from tritonrv.workbench.labels import describe_caches, describe_settings
 
     # A script that launches in a loop gets a row for each kernel, and not thousands.
     by_kernel = len(launches) > _MOST_ROWS
@@ -81,6 +81,13 @@ def _print_launches(launches: Sequence["Launch"]) -> None:
     rows = [_row(group, show_count=by_kernel) for group in groups.values()]
     print()
     output.print_table(list(rows[0]), [list(row.values()) for row in rows])
+    with_caches = [launch for launch in launches if launch.settings.caches]
+    if with_caches:
+        # Beside the other columns, these would be too wide for a terminal.
+        rows = [_memory_row(group) for group in groups.values()]
+        print()
+        output.print_table(list(rows[0]), [list(row.values()) for row in rows])
+        print(*dict.fromkeys(describe_caches(launch.settings.target.caches) for launch in with_caches), sep="\n")
     print(*dict.fromkeys(describe_settings(launch.settings) for launch in launches), sep="\n")
 
 
@@ -100,6 +107,19 @@ def _row(launches: Sequence["Launch"], show_count: bool) -> dict[str, object]:
     }
 
 
+def _memory_row(launches: Sequence["Launch"]) -> dict[str, object]:
+    """Sum up what launches of one kernel fetched. The cells are empty unless all of them modelled the caches."""
+    stall_cycles = sum(launch.memory_stall_cycles or 0 for launch in launches)
+    figures = {
+        ">L1 fill bytes": sum(launch.l1_fill_bytes or 0 for launch in launches),
+        ">L2 fill bytes": sum(launch.l2_fill_bytes or 0 for launch in launches),
+        ">modelled stall cycles": stall_cycles,
+        ">modelled total cycles": stall_cycles + sum(launch.estimated_cycles or 0 for launch in launches),
+    }
+    is_known = all(launch.settings.caches for launch in launches)
+    return {"kernel": launches[0].kernel, **(figures if is_known else dict.fromkeys(figures))}
+
+
 def _each_hart(launches: Sequence["Launch"]) -> str | None:
     by_hart = zip_longest(*(launch.hart_instructions for launch in launches), fillvalue=0)
     totals = [sum(counts) for counts in by_hart]
@@ -111,6 +131,8 @@ def _run_elf(elf: Path, arguments: list[str], json: Path | None, choices: "Choic
 
     if arguments:
         raise Error(f"{elf} holds its own inputs, and takes no arguments")
+    if choices.get("caches"):
+        raise Error("--caches adds probes to a kernel's assembly, so it can't apply to a built ELF. Run the script.")
     if fixed := [name for name in choices if name not in _SETTINGS_FOR_AN_ELF]:
         raise Error(f"--{fixed[0]} doesn't apply to a built ELF, whose settings come from its note. Build it again.")
 

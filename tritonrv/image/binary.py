@@ -13,6 +13,7 @@ from tritonrv.errors import Location, ToolError
 from tritonrv.image.counting import Counting
 from tritonrv.image.listing import Instruction, insert_before, read_listing, stack_bytes
 from tritonrv.image.loader import Code, load_object
+from tritonrv.image.probing import Probing
 from tritonrv.image.tools import Tools
 from tritonrv.machine.target import Target
 
@@ -53,6 +54,15 @@ class Binary:
     @cached_property
     def counting_code(self) -> Code:
         return self._load(self.tools.assemble(self.counting.assembly, self.target.isa))
+
+    @cached_property
+    def probing(self) -> Probing:
+        return Probing(self.counting, self.listing, self.target.caches, self.tools)
+
+    @cached_property
+    def probing_code(self) -> Code:
+        """The code with counters, and with probes that send its accesses through a model of the caches."""
+        return self._load(self.tools.assemble(self.probing.assembly, self.target.isa))
 
     @cached_property
     def offsets(self) -> list[int]:

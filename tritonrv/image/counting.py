@@ -7,7 +7,7 @@ for each, and reads the CSR to choose.
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tritonrv.errors import Location
@@ -59,8 +59,19 @@ class Counting:
             block = _Block(run, _inherits_vtype(run), self.counters)
             self._blocks.append(block)
             self.counters += len(_VTYPES) if block.inherits_vtype else 1
-        counted = insert_before(assembly, {_start(block): _increment(block) for block in self._blocks})
-        self.assembly = f"{counted}\n.bss\n.p2align 3\n{COUNTERS}:\n.zero {8 * self.counters}\n"
+        self._plain_assembly = assembly
+
+    @property
+    def assembly(self) -> str:
+        return self.assembly_with({})
+
+    def assembly_with(self, others: Mapping[int, str]) -> str:
+        """Return the assembly with its counters, and with other text before some of its lines, given by index."""
+        additions = dict(others)
+        for block in self._blocks:
+            additions[_start(block)] = _increment(block) + others.get(_start(block), "")
+        counted = insert_before(self._plain_assembly, additions)
+        return f"{counted}\n.bss\n.p2align 3\n{COUNTERS}:\n.zero {8 * self.counters}\n"
 
     def read(self, counters: Sequence[int]) -> tuple[Executed, ...]:
         """Turn the counters' values into a list of every instruction that ran, in the order of the assembly."""

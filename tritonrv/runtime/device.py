@@ -20,6 +20,7 @@ from tritonrv.runtime.settings import DEFAULT_TIMEOUT, Choices, Settings, resolv
 
 _NO_CYCLES = "perf_event_open gives no cycles on this board. Is kernel.perf_event_paranoid above 1?"
 _STILL_MCYCLE = "this board's `mcycle` stands still, so there are no cycles."
+_PRIVATE_CACHES = "each hart is modelled with an L1 and an L2 of its own, though a real cluster shares its L2."
 
 
 @dataclass
@@ -95,7 +96,13 @@ class Device:
             faults.refuse_misaligned(job)
 
         with_counters = profile or not settings.runner.counts_instructions(settings.board)
-        finished = self._execute(job, job.binary.counting_code if with_counters else job.binary.code)
+        if settings.caches:
+            if settings.harts > 1:
+                tell_once(_PRIVATE_CACHES)
+            code = job.binary.probing_code
+        else:
+            code = job.binary.counting_code if with_counters else job.binary.code
+        finished = self._execute(job, code)
         cycles = None
         if counts_cycles:
             # Counters in the code would spoil the timing, so it then takes a second run without them.
@@ -109,14 +116,16 @@ class Device:
 
         executed = finished.executed if profile or (trial and not cycles) else None
         by_hart = finished.instructions
-        return Launch(job.kernel.name, job.grid, sum(by_hart), cycles, executed, job.binary, settings, by_hart)
+        name, misses = job.kernel.name, finished.misses
+        return Launch(name, job.grid, sum(by_hart), cycles, executed, job.binary, settings, by_hart, misses)
 
     def _empty_launch(self, job: Job, counts_cycles: bool, profile: bool) -> Launch:
         """Return the record of a launch whose grid has no programs."""
         cycles = 0 if counts_cycles else None
         executed = () if profile else None
+        misses = () if self.settings.caches else None
         by_hart = (0,) * self.settings.harts
-        return Launch(job.kernel.name, job.grid, 0, cycles, executed, job.binary, self.settings, by_hart)
+        return Launch(job.kernel.name, job.grid, 0, cycles, executed, job.binary, self.settings, by_hart, misses)
 
     def _execute(self, job: Job, code: Code, quiet: bool = False) -> Finished:
         """Run the whole grid with this form of the code. If it fails, find out why and raise KernelFault."""

@@ -11,6 +11,7 @@ from tritonrv.compiler.pipeline import ReportSite
 from tritonrv.errors import KernelTimeout, ToolError
 from tritonrv.image.counting import COUNTERS, Executed
 from tritonrv.image.loader import FINISH, LINUX_STUBS, REPORT, STUB_BYTES, Code
+from tritonrv.image.probing import SITES, Misses
 from tritonrv.runners.base import Connection
 from tritonrv.runners.team import A0, PAUSED, PC, RA, SP, USER_ECALL, Hart, Team
 from tritonrv.runtime.job import Job
@@ -27,6 +28,7 @@ class Finished:
     instructions: tuple[int, ...]  # what each hart retired
     cycles: int  # those of the slowest hart
     executed: tuple[Executed, ...] | None  # None unless the code has counters
+    misses: tuple[Misses, ...] | None  # None unless the code has probes
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,8 @@ class Execution:
         instructions, executed = tuple(hart.instructions for hart in harts), None
         if COUNTERS in self.code.symbols:
             instructions, executed = self._counted(connection)
-        return Finished(layout.contents(image), instructions, max(hart.cycles for hart in harts), executed)
+        misses = self._misses(connection) if SITES in self.code.symbols else None
+        return Finished(layout.contents(image), instructions, max(hart.cycles for hart in harts), executed, misses)
 
     def _load_code(self, connection: Connection) -> None:
         """Send the code, unless it is there and nothing can have changed it. QEMU then keeps its translation too."""
@@ -117,14 +120,23 @@ class Execution:
 
     def _counted(self, connection: Connection) -> tuple[tuple[int, ...], tuple[Executed, ...]]:
         """Read the code's counters. Return how many instructions each hart ran, and the profile of all together."""
-        counting, offset = self.job.binary.counting, self.code.symbols[COUNTERS]
-        counters = [
-            _read(connection, memory.code.physical + offset, 8 * counting.counters).view(np.uint64)
-            for memory in self.layout.harts
-        ]
+        counting = self.job.binary.counting
+        counters = self._words_of_each_hart(connection, COUNTERS, counting.counters)
         executed = [counting.read(each.tolist()) for each in counters]
         together = counting.read(np.sum(counters, axis=0).tolist()) if len(counters) > 1 else executed[0]
         return tuple(sum(line.count for line in lines) for lines in executed), together
+
+    def _misses(self, connection: Connection) -> tuple[Misses, ...]:
+        """Read what the code's probes found, summed over the harts."""
+        probing = self.job.binary.probing
+        if not probing.words:
+            return ()
+        return probing.read(np.sum(self._words_of_each_hart(connection, SITES, probing.words), axis=0).tolist())
+
+    def _words_of_each_hart(self, connection: Connection, symbol: str, count: int) -> list[Array]:
+        """Read an array of 64-bit words from each hart's copy of the code."""
+        addresses = [memory.code.physical + self.code.symbols[symbol] for memory in self.layout.harts]
+        return [_read(connection, address, 8 * count).view(np.uint64) for address in addresses]
 
     def _run_to_end(self, connection: Connection, team: Team, quiet: bool) -> Failure | None:
         """Run the team, and serve its prints, until every program has ended or one has failed."""

@@ -6,6 +6,8 @@ from typing import Any
 from tritonrv.compiler.pipeline import Remark
 from tritonrv.image.binary import Binary
 from tritonrv.image.counting import Executed, mix_of
+from tritonrv.image.probing import Misses
+from tritonrv.machine.caches import Traffic
 from tritonrv.runtime.settings import Settings
 
 
@@ -19,6 +21,7 @@ class Launch:
     binary: Binary = field(repr=False)
     settings: Settings = field(repr=False)
     hart_instructions: tuple[int, ...] = field(default=(), repr=False)  # what each hart retired
+    misses: tuple[Misses, ...] | None = field(default=None, repr=False)  # with `caches`: by the line of `asm`
 
     @property
     def mix(self) -> dict[tuple[str, str], int] | None:
@@ -29,6 +32,28 @@ class Launch:
     def estimated_cycles(self) -> float | None:
         """With `profile`: the mix priced by the target's cost table."""
         return None if (mix := self.mix) is None else self.binary.target.costs.price(mix)
+
+    @property
+    def traffic(self) -> Traffic | None:
+        """With `caches`: what all the launch's loads and stores fetched."""
+        return None if self.misses is None else sum((each.traffic for each in self.misses), Traffic())
+
+    @property
+    def l1_fill_bytes(self) -> int | None:
+        """With `caches`: the bytes that were fetched into L1."""
+        return None if (traffic := self.traffic) is None else int(traffic.l1_fill_bytes)
+
+    @property
+    def l2_fill_bytes(self) -> int | None:
+        """With `caches`: the bytes that were fetched into L2."""
+        return None if (traffic := self.traffic) is None else int(traffic.l2_fill_bytes)
+
+    @property
+    def memory_stall_cycles(self) -> float | None:
+        """With `caches`: the modelled cycles of waiting for the fills, which come on top of `estimated_cycles`."""
+        if (traffic := self.traffic) is None:
+            return None
+        return self.binary.target.costs.bandwidth.stall_cycles(self.estimated_cycles or 0.0, traffic)
 
     @property
     def llvm_ir(self) -> str:
@@ -77,6 +102,9 @@ class Launch:
             "cycles": self.cycles,
             "mix": None if mix is None else [[*key, count] for key, count in mix.items()],
             "estimated_cycles": self.estimated_cycles,
+            "l1_fill_bytes": self.l1_fill_bytes,
+            "l2_fill_bytes": self.l2_fill_bytes,
+            "memory_stall_cycles": self.memory_stall_cycles,
             "code_bytes": self.code_bytes,
             "stack_bytes": self.stack_bytes,
             "scratch_bytes": self.scratch_bytes,

@@ -32,6 +32,7 @@ class Choices(TypedDict, total=False):
     harts: int | None
     timeout: float | None
     profile: bool | None
+    caches: bool | None
     check: bool | None
     gdb: str | None
     ssh: str | None
@@ -58,6 +59,7 @@ _KINDS = {
     "harts": _INTEGER,
     "timeout": _Kind(numbers.Real, "a number of seconds", float),
     "profile": _BOOLEAN,
+    "caches": _BOOLEAN,
     "check": _BOOLEAN,
 }
 
@@ -71,6 +73,7 @@ class Settings:
     timeout: float
     profile: bool
     check: bool
+    caches: bool = False  # if so, `profile` is on too
 
     @property
     def harts(self) -> int:
@@ -171,8 +174,9 @@ def _make_settings(chosen: dict[str, Any], board: Board | None, tell: bool = Tru
     lacking = runner.lacks(compilable)
     runnable = _drop(compilable, lacking, runner.version) if tell else compilable.without(lacking)
     target = _for_board(runnable, board)
-    profile, check = bool(chosen["profile"]), bool(chosen["check"])
-    return Settings(target, board, tools, runner, chosen["timeout"], profile, check), compilable
+    caches, check = bool(chosen["caches"]), bool(chosen["check"])
+    profile = caches or bool(chosen["profile"])
+    return Settings(target, board, tools, runner, chosen["timeout"], profile, check, caches), compilable
 
 
 def _for_board(target: Target, board: Board) -> Target:

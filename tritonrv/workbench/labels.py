@@ -1,5 +1,6 @@
 """How reports name the machine and the tools behind a figure."""
 
+from tritonrv.machine.caches import KIB, Cache, Caches
 from tritonrv.machine.target import Target
 from tritonrv.runtime.settings import Settings
 
@@ -10,6 +11,21 @@ def describe_target(target: Target) -> str:
 
 def describe_settings(settings: Settings) -> str:
     return f"{describe_target(settings.target)}; {settings.tools.compiler_version}; {settings.runner.version}"
+
+
+def describe_caches(caches: Caches) -> str:
+    """Return a line that gives the caches' shape, and another if some of that is borrowed or assumed."""
+
+    def level(cache: Cache) -> str:
+        return f"{cache.size / KIB:g} KiB in {cache.ways} way{'s' * (cache.ways > 1)}"
+
+    shape = f"Modelled caches: L1 of {level(caches.l1)}, L2 of {level(caches.l2)}, lines of {caches.line_bytes} bytes."
+    doubts = []
+    if caches.stand_in:
+        doubts.append(f"The sizes are the {caches.stand_in}'s, as a stand-in.")
+    if caches.assumed:
+        doubts.append(f"Assumed, as for the A100: {', '.join(caches.assumed)}.")
+    return f"{shape}\n{' '.join(doubts)}".rstrip()
 
 
 def describe_model(core: str) -> str:
