@@ -36,6 +36,12 @@ def sent(text):
     return int(text.partition("tritonrv: sent ")[2].split()[0].replace(",", ""))
 
 
+def test_the_caches_are_modelled_on_the_board(stub):
+    with device(gdb=stub, caches=True, **PORTABLE) as board:
+        add(1000)
+    assert board.launches[0].l2_fill_bytes == pytest.approx(3 * 4 * 1000, abs=1024)
+
+
 def test_flash_reads_the_verdict_from_memory_and_sends_only_what_changed(tritonrv, elf, monkeypatch):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     with qemu_stub() as server:

@@ -20,6 +20,22 @@ def test_a_script_gets_its_arguments_and_a_report(tritonrv):
     assert launch["estimated_cycles"] > 0 and "lang" in report["tools"]["compiler"]
 
 
+def test_caches_add_columns_and_say_what_is_assumed(tritonrv):
+    lines = tritonrv("run", write("a.py", ONE_LAUNCH), "--caches", "--json", "r.json").out.splitlines()
+    (launch,) = json.loads(Path("r.json").read_text())["launches"]
+    stall = launch["memory_stall_cycles"]
+    figures = launch["l1_fill_bytes"], launch["l2_fill_bytes"], stall, launch["estimated_cycles"] + stall
+    headings, _, row, _, doubts, _ = lines[-6:]
+    assert headings.endswith("L2 fill bytes  modelled stall cycles  modelled total cycles")
+    assert row.split() == ["double", *(f"{figure:,.0f}" for figure in figures)]
+    assert "A100's, as a stand-in" in doubts and "ways" in doubts and max(map(len, lines[:-1])) <= 100
+    assert "fill" not in tritonrv("run", "a.py", "--profile").out
+
+
+def test_caches_are_refused_for_a_built_elf(tritonrv):
+    assert "can't apply to a built ELF" in tritonrv("run", write("a.elf", "\x7fELF"), "--caches", fails=True).err
+
+
 def test_a_script_from_a_windows_editor_in_a_real_process(tmp_path):
     script = tmp_path / "我的 算子" / "[bold]a b.py"
     script.parent.mkdir()

@@ -8,6 +8,7 @@ from runtime.samples import edited
 import tritonrv
 from tritonrv.machine import files, load_target
 from tritonrv.machine.board import load_board
+from tritonrv.machine.caches import Cache, Caches
 from tritonrv.machine.costs import load_costs
 from tritonrv.machine.toolchain import load_toolchain
 
@@ -29,6 +30,17 @@ def test_an_extension_goes_with_those_that_need_it():
     assert not target.has("zvfbfwma") and target.has("zfbfmin") and target.has("zvfhmin")
 
 
+@pytest.mark.parametrize(("keys", "caches", "assumed"), [
+    ("", load_target("a100").caches, ("sizes", "ways", "line size")),
+    ("caches.l1 = { size = 49152, ways = 12 }", Caches(l1=Cache(49152, 12)), ("L2 size", "L2 ways", "line size")),
+    ("caches.line_bytes = 32", Caches(line_bytes=32), ("sizes", "ways")),
+])  # fmt: skip
+def test_what_a_target_leaves_out_of_its_caches_is_assumed(tmp_path, keys, caches, assumed):
+    path = tmp_path / "core.toml"
+    path.write_text(f'version = 1\nextensions = ["v"]\nvlen = 128\n{keys}')
+    assert (load_target(path).caches, load_target(path).caches.assumed) == (caches, assumed)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_as_windows_saves_it(tmp_path, encoding):
     path = tmp_path / "我的 板" / "xiaohui.toml"
@@ -48,6 +60,13 @@ def test_a_file_as_windows_saves_it(tmp_path, encoding):
     ("target", "c908x", '"zba"', '"zba -O0"', "`extensions` holds 'zba -o0'"),
     ("target", "c908x", "version = 1", "version = 2", "`version` is 2, but this tritonrv reads version 1"),
     ("target", "c908x", '"a100"', '"mine.toml"', "mine.toml does not exist"),
+    ("target", "c908x", "l1.size", "l3.size", "`caches.l3` is not a known key"),
+    ("target", "c908x", "32_768", '"32K"', "`caches.l1.size` must be an integer, not '32K'"),
+    ("target", "c908x", "32_768", "32", "`caches.l1.size` must be a number of bytes from 1024 to"),
+    ("target", "c908x", "32_768", "49_152", "`caches.l1.size` is 49152, which with 4 ways of 64-byte lines is not"),
+    ("target", "c908x", "1_048_576", "16_384", "`caches.l2.size` is 16384, but must be at least that of L1"),
+    ("target", "c908x", "l1.size = 32_768", "l1.ways = 0", "`caches.l1.ways` must be from 1 to 64, not 0"),
+    ("target", "c908x", "l1.size = 32_768", "line_bytes = 48", "`caches.line_bytes` must be a power of two"),
     ("board", "xiaohui", "register_shift", "shift", "`console.shift` is not a known key"),
     ("board", "xiaohui", "start = 0x5000_0000", "start = 0x5000_0010", "`ram.start` must be a multiple of 4096"),
     ("board", "xiaohui", "number = 0x7c2, ", "", "`csrs.mcor.number` is missing"),
