@@ -10,10 +10,11 @@ from pathlib import Path
 
 from tritonrv.errors import Error
 from tritonrv.machine import files
-from tritonrv.machine.bandwidth import Bandwidth
+from tritonrv.machine.bandwidth import Bandwidth, read_bandwidth
 
 Mix = Mapping[tuple[str, str], int]  # how often each (mnemonic, vtype) ran
 
+_BANDWIDTH_STAND_IN = "a100"  # the table that supplies the bandwidth when a file and its `gaps_from` have none
 _LOG2_LMUL = {"mf8": -3, "mf4": -2, "mf2": -1, "m1": 0, "m2": 1, "m4": 2, "m8": 3}
 _VTYPE = re.compile(r"e(8|16|32|64)(m[1248]|mf[248])")
 _WHOLE_REGISTERS = re.compile(r"v(?:l|s|mv)(?P<count>[1248])r(?:e\d+)?\.v")
@@ -43,7 +44,12 @@ class CostTable:
     whole_register: float = field(compare=False, repr=False)  # to load, store or copy one register whole
     scalar: Mapping[str, float] = field(compare=False, repr=False)
     vector: Mapping[str, Mapping[tuple[int, int], float]] = field(compare=False, repr=False)  # by SEW and log2 LMUL
-    bandwidth: Bandwidth = field(compare=False, repr=False, default_factory=Bandwidth)
+    bandwidth: Bandwidth = field(compare=False, repr=False)
+
+    @property
+    def borrows_bandwidth(self) -> bool:
+        """Whether the bandwidth is a stand-in, measured on `bandwidth.core` and not on this table's core."""
+        return self.bandwidth.core != self.core
 
     def price(self, mix: Mix) -> float:
         """Return a mix's cycles: each instruction's cost, and a stall where a vector result goes to a scalar."""
@@ -108,13 +114,20 @@ def _split(vtype: str) -> tuple[int, int]:
 
 
 def load_costs(name: files.NameOrPath, beside: Path | None = None) -> CostTable:
-    """Load a cost table. An instruction that it doesn't list comes from the first of its `gaps_from` that does."""
+    """Load a cost table. An instruction that it doesn't list comes from the first of its `gaps_from` that does.
+
+    So does the bandwidth, and if none of them has it, the A100's stands in.
+    """
     path = files.locate("cost table", name, beside)
     table = _own_figures(path)
-    for other in files.read(path).get("gaps_from", list[str], ()):
-        filler = _own_figures(files.locate("cost table", other, path.parent))
+    gaps_from = files.read(path).get("gaps_from", list[str], ())
+    others = [files.locate("cost table", other, path.parent) for other in gaps_from]
+    for filler in map(_own_figures, others):
         scalar, vector = {**filler.scalar, **table.scalar}, {**filler.vector, **table.vector}
         table = replace(table, digest=table.digest + filler.digest, scalar=scalar, vector=vector)
+    for source in (path, *others):
+        if "bandwidth" in files.read(source).values:
+            return replace(table, bandwidth=_own_figures(source).bandwidth)
     return table
 
 
@@ -127,9 +140,10 @@ def _load(path: Path, digest: str) -> CostTable:
     """Read one file. The digest is an argument so that a file which has changed is read again."""
     top = files.read(path).only(
         "version", "core", "source", "licence", "other_scalar", "vector_to_scalar_stall", "whole_register",
-        "gaps_from", "scalar", "vector",
+        "gaps_from", "bandwidth", "scalar", "vector",
     )  # fmt: skip
     scalar, vector = top.table("scalar"), top.table("vector")
+    with_bandwidth = top if "bandwidth" in top.values else files.read(files.locate("cost table", _BANDWIDTH_STAND_IN))
     return CostTable(
         core=top.get("core", str),
         source=top.get("source", str, ""),
@@ -139,6 +153,7 @@ def _load(path: Path, digest: str) -> CostTable:
         whole_register=_cycles(top, "whole_register"),
         scalar={mnemonic: _cycles(scalar, mnemonic) for mnemonic in scalar.values},
         vector={mnemonic: _row(vector.table(mnemonic)) for mnemonic in vector.values},
+        bandwidth=read_bandwidth(with_bandwidth.table("bandwidth"), with_bandwidth.get("core", str)),
     )
 
 
