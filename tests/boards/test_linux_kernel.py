@@ -100,6 +100,7 @@ class TestOneCore:
         table = tomllib.loads(Path("mine.toml").read_text())
         figures = [cycles for row in table["vector"].values() for cycles in row.values()]
         assert len(figures) > 3000 and statistics.median(figures) == table["scalar"]["add"] == 1
+        assert table["bandwidth"]["dram"] == pytest.approx(table["bandwidth"]["l2"], rel=0.25)
 
     def test_a_user_who_may_not_count_is_told(self, board, capsys, monkeypatch):
         """This core lacks Sscofpmf, so its counters include Linux itself, which takes a level of 1."""

@@ -18,7 +18,7 @@ def calibrate(
     *,
     choices: "Choices",
 ) -> None:
-    """Time each instruction on a board, and write a cost table for its core.
+    """Time each instruction and each level of memory on a board, and write a cost table for its core.
 
     \b
     Examples:
@@ -32,6 +32,11 @@ def calibrate(
     costs = measure_costs(resolve(choices | {"harts": 1}))
     output.save({destination: costs.as_toml()})
     print(f"wrote {file}, with {len(costs.scalar)} scalar and {len(costs.vector)} vector instructions")
+    if costs.bandwidth:
+        l1, l2, dram = (costs.bandwidth[level] for level in ("l1", "l2", "dram"))
+        print(f"It reads {l1:g} bytes a cycle from L1, {l2:g} from L2 and {dram:g} from DRAM.")
+    else:
+        print("The board has too little RAM to overflow the target's L2, so the A100's bandwidth stands in.")
     if costs.refused:
         print(f"The core refused {', '.join(costs.refused)}.")
     if costs.real:

@@ -18,6 +18,7 @@ UNROLL = 20
 GAPS_FROM = "a100"  # the table whose vector instructions are timed, and which supplies those that can't be
 EMPTY, ROUND_TRIP = "(nothing)", "(to a scalar and back)"
 WHOLE_REGISTERS = {"vmv8r.v": "v8, v16", "vl8re8.v": "v8, (a4)", "vs8r.v": "v8, (a4)"}
+SPECIAL = (EMPTY, ROUND_TRIP, *WHOLE_REGISTERS)  # the loops that give the table's general figures, and not a row
 
 _INTEGER_RESULTS = ("a0", "a1", "a2", "a3", "a5")
 _FLOAT_RESULTS = ("fa0", "fa1", "fa2", "fa3", "fa4")

@@ -1,30 +1,19 @@
-"""Running the loops, and turning their cycles into a cost table.
+"""Turning the cycles of the timed loops into a cost table."""
 
-Each loop runs as two programs of a grid, with few iterations and with many. The difference between their cycles leaves
-out all the setting up.
-"""
-
-import contextlib
 import json
 import statistics
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from tritonrv.compiler.ir.interpreter import Array
-from tritonrv.errors import Error, KernelTimeout, ToolError
-from tritonrv.image.harness import HARNESS_BYTES, render
-from tritonrv.image.loader import FINISH, STUB_BYTES, load_object
-from tritonrv.machine.board import PAGE
+from tritonrv.errors import Error
 from tritonrv.machine.files import VERSION
-from tritonrv.runners.base import Connection
-from tritonrv.runners.team import IDLE, ILLEGAL_INSTRUCTION, Hart, Team
-from tritonrv.runtime.calibration.loops import EMPTY, GAPS_FROM, ROUND_TRIP, UNROLL, WHOLE_REGISTERS, Loop, loops_for
+from tritonrv.runtime.calibration.loops import GAPS_FROM, ROUND_TRIP, SPECIAL, UNROLL, WHOLE_REGISTERS, loops_for
+from tritonrv.runtime.calibration.streams import measure_bandwidth
+from tritonrv.runtime.calibration.timing import time_loops
 from tritonrv.runtime.settings import Settings
 
-_STRIDE = 16  # bytes, so that the strided accesses of any VLEN stay in a first-level cache
 _LEAST_CYCLES = 0.1
-_SPECIAL = (EMPTY, ROUND_TRIP, *WHOLE_REGISTERS)  # the loops that give the table's general figures, and not a row
 
 
 @dataclass
@@ -35,6 +24,7 @@ class Costs:
     general: dict[str, float] = field(default_factory=dict)
     scalar: dict[str, float] = field(default_factory=dict)
     vector: dict[str, dict[str, float]] = field(default_factory=dict)
+    bandwidth: dict[str, float] = field(default_factory=dict)  # empty if the board has too little RAM to measure it
     refused: list[str] = field(default_factory=list)
 
     def as_toml(self) -> str:
@@ -45,6 +35,9 @@ class Costs:
         texts = {"core": self.core, "source": self.source, "gaps_from": [GAPS_FROM]}
         lines += [f"{key} = {json.dumps(text, ensure_ascii=False)}" for key, text in texts.items()]
         lines += [f"{key} = {cycles}" for key, cycles in self.general.items()]
+        if self.bandwidth:
+            lines += ["", "# Bytes a cycle.", "[bandwidth]"]
+            lines += [f"{key} = {rate}" for key, rate in self.bandwidth.items()]
         lines += ["", "[scalar]"]
         lines += [f'"{name}" = {cycles}' for name, cycles in self.scalar.items()]
         lines += ["", "[vector]"]
@@ -58,7 +51,7 @@ def measure_costs(settings: Settings) -> Costs:
     target, real = settings.target, settings.runner.counts_cycles(settings.board)
     loops = list(loops_for(target))
     iterations, repeats = ((2, 52), 3) if real else ((1, 2), 1)
-    short_runs, long_runs = _time(loops, iterations, repeats, settings).T
+    short_runs, long_runs = time_loops(loops, iterations, repeats, settings).T
     if not long_runs[0] > 0:
         problem = f"{settings.board.name} has no cycle counter here."
         advice = "It needs a real board, with kernel.perf_event_paranoid at 1 or less."
@@ -77,7 +70,7 @@ def measure_costs(settings: Settings) -> Costs:
         is_vector = loop.mnemonic.startswith("v")
         if np.isnan(gross):
             costs.refused.append(f"{loop.mnemonic} at {loop.vtype_name}" if is_vector else loop.mnemonic)
-        elif loop.mnemonic in _SPECIAL:
+        elif loop.mnemonic in SPECIAL:
             special[loop.mnemonic] = net
         elif is_vector:
             costs.vector.setdefault(loop.mnemonic, {})[loop.vtype_name] = net
@@ -89,49 +82,5 @@ def measure_costs(settings: Settings) -> Costs:
         "vector_to_scalar_stall": round(max(special[ROUND_TRIP] - moves, 0.0), 1),
         "whole_register": round(statistics.fmean(special[name] for name in WHOLE_REGISTERS) / 8, 2),
     }
+    costs.bandwidth = measure_bandwidth(settings, repeats)
     return costs
-
-
-def _time(loops: list[Loop], iterations: tuple[int, int], repeats: int, settings: Settings) -> Array:
-    """Return the least cycles of each loop for each number of iterations, or NaN if the core refuses the loop."""
-    board, target = settings.board, settings.target
-    bodies = {body: number for number, body in enumerate(dict.fromkeys(loop.body for loop in loops))}
-    rows = [(bodies[loop.body], loop.vtype_bits) for loop in loops]
-    source = render("calibration.S.j2", bodies=list(bodies), rows=rows, iterations=iterations, stride=_STRIDE)
-    code = load_object(settings.tools.assemble(source, target.isa))
-    start, programs = board.ram_start + HARNESS_BYTES, 2 * len(loops)
-    memory = start + len(code.data)
-    largest_vlen = target.vlen if target.exact_vlen else 32 * target.vlen  # VLEN ranges from 128 to 32 times that
-    timings = memory + _STRIDE * largest_vlen + PAGE  # the loads and stores have the memory in between
-    if (ram_bytes := timings + 8 * programs - board.ram_start) > board.ram_size:
-        raise Error(f"calibration needs {ram_bytes:,} bytes, but the board {board.name} has {board.ram_size:,}")
-    with contextlib.closing(settings.runner.connect(target, board, settings.tools, ram_bytes)) as connection:
-        connection.write(start + STUB_BYTES, memoryview(code.at(start))[STUB_BYTES:])
-        runs = []
-        for _ in range(repeats):
-            hart = Hart(start + code.symbols["run_loop"], start + FINISH, stack_top=0, scratch=memory)
-            team = Team([hart], slots=0, grid=0, programs=programs, chunk_size=1, timings=timings)
-            runs.append(_run(connection, team, loops, settings.timeout))
-    least: Array = np.min(runs, axis=0)
-    return least
-
-
-def _run(connection: Connection, team: Team, loops: list[Loop], seconds: float) -> Array:
-    """Run every loop once, and return the cycles of its two programs. A loop that is illegal here gets NaN."""
-    (hart,), refused = team.harts, []
-    while team.next < team.programs:
-        try:
-            connection.run(team, seconds)
-        except TimeoutError:
-            raise KernelTimeout(f"calibration did not finish in {seconds:g} s. Raise `timeout`.") from None
-        if team.trapped:
-            number = hart.first // 2
-            if hart.cause != ILLEGAL_INSTRUCTION or loops[number].mnemonic in _SPECIAL:
-                raise ToolError(f"timing {loops[number].mnemonic} trapped with mcause {hart.cause}")
-            refused.append(number)
-            hart.state, team.next = IDLE, 2 * (number + 1)  # go on with the next loop
-    counted = np.zeros(team.programs, np.uint64)
-    connection.read(team.timings, counted.data.cast("B"))
-    timings = counted.astype(np.float64).reshape(-1, 2)
-    timings[refused] = np.nan
-    return timings
