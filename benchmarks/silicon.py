@@ -1,4 +1,4 @@
-"""Fit each core's `[bandwidth]` to the kernels of silicon.csv, and print the model's error on those that weren't fitted.
+"""Fit each core's `[bandwidth]` to the kernels of silicon.csv, and print the error on those that weren't fitted.
 
     python benchmarks/silicon.py
 """
@@ -64,7 +64,8 @@ def read_runs(core: str) -> list[Run]:
     for row in csv.DictReader(line for line in lines if not line.startswith("#")):
         if row["core"] == core:
             traffic = Traffic(*(int(row[f"{kind}_fills"]) for kind in ("l1", "l2", "l1_store", "l2_store")))
-            runs.append(Run(core, row["benchmark"], row["level"], int(row["cycles"]), int(row["issue_cycles"]), traffic))
+            cycles, issue_cycles = int(row["cycles"]), int(row["issue_cycles"])
+            runs.append(Run(core, row["benchmark"], row["level"], cycles, issue_cycles, traffic))
     return runs
 
 
@@ -74,7 +75,7 @@ def choices(core: str) -> dict[str, list[float]]:
     l1, l2, dram = READ_RATES[core]
     two_digit_rates = [digits / 10 for digits in range(10, 100)] + [float(digits) for digits in range(10, 100)]
     group_bytes = target.vlen  # eight registers of VLEN bits
-    fastest_store = group_bytes / target.costs.cost("vse8.v", "e8m8")
+    fastest_store = group_bytes / target.costs.cost("vse8.v", "e8m8")  # into L1
     stores = [rate for rate in two_digit_rates if rate <= fastest_store]
 
     def near(measured: float) -> list[float]:

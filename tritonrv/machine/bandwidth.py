@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from tritonrv.machine import files
 from tritonrv.machine.caches import Traffic
 
-_DEFAULT_OVERLAP = 0.8  # close to what was fitted for the A100
+_DEFAULT_OVERLAP = 0.9  # what was fitted for the A100
 
 
 @dataclass(frozen=True)
