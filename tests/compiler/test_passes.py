@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from compiler.frontend.interpreting import interpreting, kernel_of
 from operators import add, column_sum, convolution, matmul, softmax, transpose
-from speed import variants
+from speed import large, variants
 
 import tritonrv
 from tritonrv.compiler import pipeline
@@ -52,10 +52,14 @@ PAYS_ON = {
     "no_wrap": partial(add.main, 5000),
     "host_checks": partial(add.main, 5000),
 }
+PAYS_WITH_MEMORY_ON = {
+    "locality": partial(transpose.main, 2048, 256),
+    "row_blocks": partial(large.softmax, 64, 64, 4096),
+}
 
 
 def test_every_optimisation_is_tried_here():
-    assert set(PAYS_ON) == set(OPTIMISATIONS)
+    assert {*PAYS_ON, *PAYS_WITH_MEMORY_ON} == set(OPTIMISATIONS)
 
 
 def test_a_misspelt_optimisation_is_an_error(c908x):
@@ -72,6 +76,16 @@ def test_a_pass_pays_and_can_be_switched_off(name):
         PAYS_ON[name]()
     with_it, without = device.launches
     assert with_it.estimated_cycles < without.estimated_cycles
+
+
+@pytest.mark.parametrize("name", PAYS_WITH_MEMORY_ON)
+def test_a_pass_pays_with_memory_counted_and_can_be_switched_off(name):
+    with tritonrv.device(target="c908x", vlen=1024, runner="qemu", caches=True) as device:
+        PAYS_WITH_MEMORY_ON[name]()
+        device.disabled = frozenset([name])
+        PAYS_WITH_MEMORY_ON[name]()
+    with_it, without = (launch.estimated_cycles + launch.memory_stall_cycles for launch in device.launches)
+    assert with_it < 0.7 * without
 
 
 def stage(workload, name):

@@ -28,6 +28,7 @@ MACHINES = [
     {"target": "c908x", "vlen": 512, "runner": "qemu"},
     {"target": "c908x", "vlen": 4096, "runner": "spike"},
     {"target": "rva23", "vlen": 128, "runner": "spike"},
+    {"target": str(Path(__file__).with_name("small_caches.toml")), "vlen": 128, "runner": "qemu"},
 ]
 
 

@@ -14,6 +14,8 @@ def write_kernel(seed):
         writer.long_sum()
     elif writer.chance(0.06):
         writer.merged_extremes()
+    elif writer.chance(0.08):
+        writer.row_wise()
     else:
         writer.program_body()
     writer.case.lines = writer.scopes[0].lines
@@ -41,6 +43,32 @@ class Statements(Values, LongSums):
             mask = self.pick(None, self.wrapping_test(index, count * length), self.wrapping_test(lanes, length))
             offsets = self.pick(index, f"{start} * {stride} + {lanes} * {stride}")
             self.emit(f"tl.store({self.buffer('int64', alias=False)} + {offsets}, {value}{masked(mask)})")
+
+    def row_wise(self):
+        """Straight code that reduces or scans a tile along one axis and stores the outcome, so rows may be blocked."""
+        dtype, shape = self.pick(*self.dtypes), ()
+        for _ in range(self.pick(2, 2, 3)):
+            shape = (self.length(shape), *shape)
+        axis = self.between(0, len(shape) - 1)
+        self.weights = {name: WEIGHTS[name] for name in [*POINTWISE, "broadcast"]}
+        pointer, mask = self.access(dtype, shape, distinct=True)
+        tile = self.define(f"tl.load({pointer}{masked(mask)})", dtype, shape)
+        for _ in range(self.between(1, 3)):
+            self.fuel = self.between(0, 3)
+            if self.chance(0.2):
+                tile = self.define(f"tl.cumsum({tile}, {axis}).to(tl.{dtype})", dtype, shape)
+                continue
+            reduced = f"{self.reduced(tile, axis, True, 0)}.to(tl.{dtype})"
+            summary = self.define(reduced, dtype, replaced(shape, axis, 1))
+            tile = self.define(f"{tile} - {summary} + {self.value(dtype, shape, 2)}", dtype, shape)
+            if self.chance(0.3):
+                self.show(self.pick(summary, tile))
+        if self.chance(0.5):
+            self.show(tile)
+            return
+        if self.chance(0.6):  # otherwise it goes back where it came from
+            pointer, mask = self.access(dtype, shape, distinct=True)
+        self.emit(f"tl.store({pointer}, {tile}{masked(mask)})")
 
     def statement(self, depth):
         kind = self.pick("store", "store", "store", "update", "hazard", "hazard", "atomic", "loop", "branch", "return")

@@ -1,5 +1,7 @@
 """The quick, seeded run."""
 
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, Phase, given, reject, seed, settings
 from hypothesis import strategies as st
@@ -9,7 +11,7 @@ from fuzz.shrink import shrink
 from fuzz.statements import write_kernel
 
 
-@pytest.mark.parametrize("choices", MACHINES, ids=lambda choices: "-".join(map(str, choices.values())))
+@pytest.mark.parametrize("choices", MACHINES, ids=lambda choices: "-".join(Path(str(x)).stem for x in choices.values()))
 def test_random_kernels_agree_with_the_interpreter(choices):
     # A smaller seed is no smaller kernel, so `shrink` takes the place of hypothesis's own shrinking.
     @seed(MACHINES.index(choices))

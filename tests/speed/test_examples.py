@@ -7,7 +7,7 @@ import re
 import pytest
 from operators import OPERATORS
 from speed.variants import VARIANTS
-from table import RECORD, measure
+from table import RECORD, figures, measure
 
 RECORDED = json.loads(RECORD.read_text())
 MAY_STRIDE = {"transpose", "matmul fp32, B transposed", "attention", "causal attention"}  # each transposes a tile
@@ -15,7 +15,7 @@ MAY_STRIDE = {"transpose", "matmul fp32, B transposed", "attention", "causal att
 
 @functools.cache
 def launch_of(name):
-    return measure(OPERATORS[name])
+    return measure(OPERATORS[name], caches=True)
 
 
 def innermost_loops(asm):
@@ -29,7 +29,8 @@ def innermost_loops(asm):
 @pytest.mark.parametrize("name", OPERATORS)
 def test_an_example_is_right_and_no_slower_than_recorded(name):
     launch = launch_of(name)
-    assert launch.estimated_cycles <= 1.05 * RECORDED[name], "if it is meant, run benchmarks/table.py --record"
+    for column, figure in figures(launch).items():
+        assert figure <= 1.05 * RECORDED[name][column], "if it is meant, run benchmarks/table.py --record"
     loops = list(innermost_loops(launch.asm))
     assert loops
     assert not [line for loop in loops for line in loop.splitlines() if re.match(r"\s+v[ls]\dr.*(Spill|Reload)", line)]
@@ -40,4 +41,4 @@ def test_an_example_is_right_and_no_slower_than_recorded(name):
 
 @pytest.mark.parametrize(("plain", "name"), [(plain, name) for plain in VARIANTS for name in VARIANTS[plain]])
 def test_another_way_to_write_it_costs_little_more(plain, name):
-    assert measure(VARIANTS[plain][name]).estimated_cycles <= 1.15 * RECORDED[plain]
+    assert measure(VARIANTS[plain][name]).estimated_cycles <= 1.15 * RECORDED[plain]["cycles"]

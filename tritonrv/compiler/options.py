@@ -8,8 +8,8 @@ from tritonrv.machine.files import suggest
 # What `Options.disabled` may name. docs/architecture.md says what each does.
 OPTIMISATIONS = (
     "addends", "extremes", "offsets", "invariant_loads", "no_wrap", "host_checks", "sink_reductions", "lazy_loops",
-    "coalesce", "fusion", "demand", "bounds", "runs", "flatten_axes", "segments", "outer_products", "strength",
-    "hoist_splats",
+    "coalesce", "row_blocks", "fusion", "demand", "bounds", "runs", "flatten_axes", "segments", "outer_products",
+    "locality", "strength", "hoist_splats",
 )  # fmt: skip
 
 

@@ -1,6 +1,7 @@
 """The one cost model by which the compiler chooses between ways to write the same code. All costs are modelled cycles.
 
-Instructions are priced by the target's measured cost table. What the table can't know, such as the scalar work round a
+Instructions are priced by the target's measured cost table, and traffic by its caches and their bandwidth.
+What the table can't know, such as the scalar work round a
 strip or how often a loop runs, is assumed, and every such assumption is a constant below. So is each break-even
 point, for the choices that are made before there are instructions to price. No pass has weights of its own.
 
@@ -8,9 +9,11 @@ A vector's length is a `count`, as `registers.py` explains.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from tritonrv.machine.footprints import Stream, estimate_traffic
 from tritonrv.machine.registers import BITS_PER_COUNT, capacity, count_at_lmul, vtype
 from tritonrv.machine.target import Target
 
@@ -19,10 +22,19 @@ RUN_OVERHEAD = 8  # the division that finds where a strip must end, for each div
 LOOP_OVERHEAD = 12  # the counter, addresses and bounds in one iteration of a loop that is not unrolled
 SCALAR_WORK_PER_INSTRUCTION = 0.5  # a vector instruction's share of address arithmetic and `vsetvli`
 ASSUMED_TRIP_COUNT = 8  # of a loop inside a strip
+ASSUMED_LENGTH = 4096  # of an axis whose length is known only at run time
+# The rows of a matrix are often a large power of two apart, and then compete for the same cache sets. A row stride that
+# is unknown is priced as that case, with these odds, and otherwise as one that spreads the rows over all the sets.
+ALIGNED_ROW_ODDS = 0.25
+ALIGNED_ROW_BYTES = 8192
+# The stall model is that of one core which streams. DRAM is shared with other cores, and scattered lines are not
+# prefetched, so choices are made as if this share of its time were never hidden.
+DRAM_SURCHARGE = 0.25
 
 INDEXED_OVER_STRIDED = 1.5  # an indexed access also computes its vector of offsets
 UNIT_STRIDE_ODDS = 0.5  # that a stride on a tile's last axis turns out to be 1 at run time
 REDUCTIONS_PER_ROW = 3  # a row that ends in a horizontal reduction costs about three such instructions on one register
+TILES_AT_ONCE = 4  # a row-wise operator's inputs, its scratch and its output
 LOADS_TO_REPAY_A_BUFFER = 2.5  # a tile that is needed many times over gets a buffer if it costs more loads than this
 
 # Break-even points.
@@ -33,6 +45,7 @@ STRIPS_TO_REPAY_A_TREE = 8  # Each step of a tree slides the whole register grou
 SHORTEST_RUN = 8  # Below this many elements, a strip for each run of a divided index is slower than an indexed access.
 MAX_SEGMENT_FIELDS = 4  # Stores of longer segments are slow on every core that has been measured.
 MAX_REPEATED_OPS = 8  # The float ops that may be computed again for each row, to make a loop lazy or to coalesce it.
+LEAST_GAIN_OF_REORDERING = 0.02  # A smaller share is within the error of the estimate, so the simpler loops stay.
 TINY_BODY = 4  # With no more float ops than this, counting the iterations is a fair share of a loop's cost.
 UNROLL = 8  # In a dot this makes the offsets of the left operand's scalars into immediates.
 
@@ -69,7 +82,7 @@ class OuterProducts:
 class CostModel:
     def __init__(self, target: Target) -> None:
         self.vlen = target.vlen
-        self._table = target.costs
+        self._table, self._caches = target.costs, target.caches
         self._prices: dict[tuple[str, int, int], float] = {}
 
     def scalar(self, mnemonic: str) -> float:
@@ -135,6 +148,35 @@ class CostModel:
     def in_inner_loops(self, cost: float, depth: int = 1) -> float:
         """What something costs a strip when it stands in `depth` loops inside that strip."""
         return cost * float(ASSUMED_TRIP_COUNT**depth)
+
+    def loop_starts(self, count: float) -> float:
+        """What it costs to set a loop going this many times."""
+        return count * LOOP_OVERHEAD
+
+    def elementwise_work(self, instructions: int, elements: int) -> float:
+        """Ordinary instructions on this many elements, in strips of a typical length or in one shorter strip."""
+        count = min(self.count_for(elements), TYPICAL_COUNT)
+        return instructions * self.strips(elements, count) * self.arithmetic(count)
+
+    def with_memory(self, issue_cycles: float, trip_counts: Sequence[int], streams: Sequence[Stream]) -> float:
+        """The cycles of a loop nest whose instructions cost `issue_cycles`, with its expected stalls added."""
+        has_unknown_strides = any(None in stream.strides for stream in streams)
+        odds_by_alignment = {self._caches.line_bytes: 1.0}
+        if has_unknown_strides:
+            odds_by_alignment = {self._caches.line_bytes: 1 - ALIGNED_ROW_ODDS, ALIGNED_ROW_BYTES: ALIGNED_ROW_ODDS}
+        total, bandwidth = issue_cycles, self._table.bandwidth
+        for row_alignment, odds in odds_by_alignment.items():
+            traffic = estimate_traffic(self._caches, trip_counts, streams, row_alignment)
+            dram_cycles = traffic.l2_fill_bytes / bandwidth.dram
+            total += odds * (bandwidth.stall_cycles(issue_cycles, traffic) + DRAM_SURCHARGE * dram_cycles)
+        return total
+
+    def may_outgrow_cache(self, tile_bytes: int) -> bool:
+        """Whether a tile, with the few others like it that code usually touches, could be too large for the L1."""
+        return TILES_AT_ONCE * tile_bytes > self._caches.l1.size
+
+    def is_worth_reordering(self, cycles_as_written: float, cycles_reordered: float) -> bool:
+        return cycles_reordered < (1 - LEAST_GAIN_OF_REORDERING) * cycles_as_written
 
     def scan_across_lanes(self, elements: int) -> float:
         """Each of the log steps slides the vector, and then combines and merges for about as much again."""

@@ -54,12 +54,14 @@ ELEMENTWISE = [
     Schedule((0, 1), vector_axis=1, register_tile=RegisterTile(0, (5, 2, 1), count=2)),
     Schedule((1, 0), vector_axis=0, register_tile=RegisterTile(1, (4, 1), segments=True), max_count=4),
     Schedule((0, 1), vector_axis=1, masks_as_bounds=False),
+    Schedule((0, 1), vector_axis=1, cache_block=48, max_count=2),
 ]
 SUMS = [
     Schedule((0, 1), vector_axis=1, reduction=Reduction("each_strip")),
     Schedule((0, 1), vector_axis=1, reduction=Reduction("partial_totals"), max_count=2),
     Schedule((0, 1), vector_axis=1, reduction=Reduction("partial_totals", 48, peels_first_strip=True), max_count=2),
     Schedule((0, 1), vector_axis=0, reduction=Reduction("sequential")),
+    Schedule((0, 1), vector_axis=0, cache_block=5, reduction=Reduction("sequential")),
     Schedule((0, 1), reduction=Reduction("sequential", block=16)),
 ]
 
@@ -96,6 +98,7 @@ BROKEN = {
     "must cover each axis": Schedule((0,), vector_axis=0),
     "may lie inside the vector axis": Schedule((0, 1), vector_axis=0),
     "does not suit its roots": Schedule((0, 1), reduction=Reduction("tree")),
+    "cut into cache blocks": Schedule((0, 1), cache_block=8),
     "must be single rows": Schedule((0, 1), vector_axis=1, register_tile=RegisterTile(0, (4,))),
 }
 

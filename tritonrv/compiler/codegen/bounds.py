@@ -28,7 +28,10 @@ LoopWriter = Callable[[Scope, Interval, list[Value]], list[Value]]
 
 
 def whole(scope: Scope, var: Var) -> Interval:
+    """All of a variable's values, or those in the current cache block if it is cut into blocks."""
     b = scope.b
+    if var in scope.position.blocks:
+        return Interval(*scope.position.blocks[var])
     if var.symbol:
         static_factor = var.extent // MAX_SYMBOLIC_LENGTH  # the lengths of the axes that are flattened into this one
         return Interval(b.i64(0), b.apply("mul", scope.context.extents[var.symbol], b.i64(static_factor)))

@@ -70,4 +70,8 @@ def _addends(scope: Scope, atom: Atom, row: int) -> list[Value]:
     counter = scope.position.counters[atom]
     offset = counter.defined_by(ops.Add)
     addends = [offset.left, offset.right] if offset and offset.right.constant is not None else [counter]
-    return [*addends, b.i64(row)] if atom is scope.position.row_variable else addends
+    if atom is scope.position.lane and scope.position.strip_origin:
+        addends.append(scope.position.strip_origin)
+    if atom is scope.position.row_variable:
+        addends.append(b.i64(row))
+    return addends

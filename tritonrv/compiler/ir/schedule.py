@@ -50,6 +50,7 @@ class Schedule:
     flattened: tuple[tuple[int, ...], ...] = ()  # Groups of axes that share one loop, which is named by the first.
     vector_axis: int | None = None  # None for scalar code
     register_tile: RegisterTile | None = None
+    cache_block: int | None = None  # The vector axis is cut into blocks of this length, whose loop is the outermost.
     reduction: Reduction | None = None
     max_count: int = max(COUNTS)  # a limit on the vector's length
     ends_strips_at_runs: bool = False  # Strips end where a divided index wraps, so that its accesses are contiguous.
@@ -61,15 +62,15 @@ class Schedule:
 
     def describe(self, shape: Shape) -> list[str]:
         """The loops in words, a line for each, indented as they are nested."""
-        lines = []
-        for depth, axis in enumerate(self.loop_order):
+        lines = [f"for cache blocks of {self.cache_block} along axis {self.vector_axis}"] if self.cache_block else []
+        for depth, axis in enumerate(self.loop_order, start=len(lines)):
             axes = next((group for group in self.flattened if group[0] == axis), (axis,))
             names = f"axis {axis}" if len(axes) == 1 else f"axes {' and '.join(map(str, axes))}"
             length = " x ".join(str(shape[each]) for each in axes)
             lines.append("  " * depth + f"for {names} ({length}){self._describe_loop(axis)}")
         if self.reduction:
             blocks = f", in blocks of {self.reduction.block}" if self.reduction.block else ""
-            lines.append("  " * len(self.loop_order) + _METHODS[self.reduction.method] + blocks)
+            lines.append("  " * len(lines) + _METHODS[self.reduction.method] + blocks)
         notes = {
             "strips end where a divided index wraps": self.ends_strips_at_runs,
             "a second copy runs if every unknown stride is 1": self.stride_test == "before_loop",

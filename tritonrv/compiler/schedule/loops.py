@@ -1,8 +1,8 @@
 """Gives each nest its `Schedule`.
 
 A nest with a dot runs its vectors along the dot's columns, and gets a register tile of the dot's rows. For any other
-nest, each axis is proposed as the vector's, and the cost model picks the cheapest. The cost model also sizes a register
-tile. The rest of the schedule follows from those choices.
+nest, each axis is proposed as the vector's, with the loop order and the cache blocks that suit it best. The cost model
+picks the cheapest, with memory counted, and also sizes a register tile. The rest follows from those choices.
 
 Fusion has left no dependence between two points of a nest, so its loops may come in any order, with two exceptions. The
 axis of a reduction or a scan stays innermost, and an atomic must take its elements in row-major order.
@@ -24,8 +24,10 @@ from tritonrv.compiler.options import Options
 from tritonrv.compiler.schedule import register_tile
 from tritonrv.compiler.schedule.flattening import choose_flattened_axes
 from tritonrv.compiler.schedule.inner_loops import schedule_inner_loops
+from tritonrv.compiler.schedule.locality import improve_locality
 from tritonrv.compiler.schedule.nest_analysis import NestAnalysis
 from tritonrv.compiler.schedule.reductions import choose_reduction, max_count_for, needs_longest_strip_first
+from tritonrv.compiler.schedule.traffic import may_be_contiguous
 from tritonrv.machine.cost_model import (
     COUNT_FOR_COMPARING_AXES,
     MAX_COUNT_FOR_UNKNOWN_RUNS,
@@ -88,13 +90,27 @@ class _Planner:
             if columns and columns in self.variables:
                 return self._with_outer_products(self._strides(columns, rows), rows)
 
+        if isinstance(nest.roots[0], ops.Atomic):
+            return self._vector(self._strides(self.variables[-1]))
+        if len(self.variables) == 1:
+            return self._complete(self._propose(self.variables[0]))
         last_axis_first = self.variables[::-1]  # so that it wins a tie
-        candidates = last_axis_first[:1] if isinstance(nest.roots[0], ops.Atomic) else last_axis_first
-        proposals = [self._propose(lane) for lane in candidates]
-        best = min(proposals, key=self._cost_of_an_element) if len(proposals) > 1 else proposals[0]
-        if self.options.enables("outer_products") and (rows := register_tile.outer_product_rows(nest, best.strides)):
-            return self._with_outer_products(best.strides, rows)
-        return self._with_segments(best.strides, best.segment_rows) if best.segment_rows else self._vector(best.strides)
+        priced = [self._with_best_locality(self._propose(lane)) for lane in last_axis_first]
+        schedule, _ = min(priced, key=lambda each: each[1])
+        return schedule
+
+    def _complete(self, proposal: _Proposal) -> Schedule:
+        strides = proposal.strides
+        if self.options.enables("outer_products") and (rows := register_tile.outer_product_rows(self.nest, strides)):
+            return self._with_outer_products(strides, rows)
+        return self._with_segments(strides, proposal.segment_rows) if proposal.segment_rows else self._vector(strides)
+
+    def _with_best_locality(self, proposal: _Proposal) -> tuple[Schedule, float]:
+        """The proposal's schedule, and its modelled cycles."""
+        schedule, cycles_an_element = self._complete(proposal), self._cost_of_an_element(proposal)
+        if not self.options.enables("locality"):
+            return schedule, cycles_an_element
+        return improve_locality(self.nest, schedule, cycles_an_element, self.costs)
 
     def _scalar(self, why: str) -> Schedule:
         reduction = choose_reduction(self.nest, None, self.target.vlen)
@@ -148,7 +164,8 @@ class _Planner:
         return strip_cost / length + costs.end_of_row_reduction() / strides.lane.extent
 
     def _cost_of_access(self, access: IndexedAccess, proposal: _Proposal, count: int) -> float:
-        stride = proposal.strides.of(self.nest.addresses[access])
+        address = self.nest.addresses[access]
+        stride = proposal.strides.of(address)
         if stride is None:
             pattern = AccessPattern.INDEXED
         elif stride.constant in (0, access.size):
@@ -156,7 +173,7 @@ class _Planner:
         elif access.writes and proposal.segment_rows:
             fields = min(proposal.segment_rows.extent, MAX_SEGMENT_FIELDS)
             return self.costs.segment_store(fields, TYPICAL_BITS, count) / fields
-        elif stride.constant is None and proposal.strides.lane in self.nest.index[-1].variables:
+        elif stride.constant is None and may_be_contiguous(access, address, proposal.strides.lane):
             pattern = AccessPattern.PERHAPS_CONTIGUOUS
         else:
             pattern = AccessPattern.STRIDED

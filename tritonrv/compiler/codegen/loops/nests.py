@@ -47,6 +47,21 @@ class _NestWriter:
         self.combines_across_lanes = nest.lane is not None and nest.lane is nest.combined
 
     def write(self, scope: Scope) -> None:
+        b, lane, length = scope.b, self.nest.lane, self.nest.schedule.cache_block
+        if not (lane and length):
+            self._write_block(scope)
+            return
+        everything = bounds.whole(scope, lane)
+
+        def one_block(start: Value, carried: list[Value]) -> list[Value]:
+            stop = b.apply("smin", b.apply("add", start, b.i64(length)), everything.stop)
+            self._write_block(scope.fork(replace(scope.position, blocks={lane: (start, stop)})))
+            return carried
+
+        b.loop(*everything, b.i64(length), [], one_block)
+
+    def _write_block(self, scope: Scope) -> None:
+        """Writes all the loops for one cache block, which is the whole nest if it has no blocks."""
         if self.combines_across_lanes:  # each row's own loop deals with the masks
             self._write_loops(scope, self.nest.loops, self.nest.demand, _SINGLE_ROWS, self._run_roots)
             return

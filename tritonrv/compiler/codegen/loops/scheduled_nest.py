@@ -30,4 +30,7 @@ class ScheduledNest(NestAnalysis):
     def new_lanes(self, count: int | None = None) -> Lanes:
         """The vector length for one strip-mined loop. Without a `count`, LMUL selection will choose it."""
         assert self.lane_strides
-        return Lanes(self.lane_strides.longest_strip, count or self.schedule.max_count, count or 0)
+        longest_strip = self.lane_strides.longest_strip
+        if self.schedule.cache_block:
+            longest_strip = min(longest_strip, self.schedule.cache_block)
+        return Lanes(longest_strip, count or self.schedule.max_count, count or 0)

@@ -33,6 +33,10 @@ def write_strips(
     """Runs `body` on each strip of the interval. No strip crosses the end of a run."""
     assert nest.lane_strides
     b, runs = scope.b, list(nest.lane_strides.runs.values())
+    if nest.schedule.cache_block:
+        # The strips count from the start of the block, so that its part of each address leaves the rows' loop.
+        scope = scope.fork(replace(scope.position, strip_origin=interval.start))
+        interval = Interval(b.i64(0), b.apply("sub", interval.stop, interval.start))
 
     def strip(tested_strides: Mapping[Expr, int], start: Value, carried: list[Value]) -> list[Value]:
         inner = in_strip(scope, nest, start, tested_strides)

@@ -260,6 +260,9 @@ def _check_schedule(nest: ops.Nest, schedule: Schedule) -> None:
         order = order if schedule.vector_axis == nest.combined_axis else order[:-1]
     if schedule.vector_axis is not None:
         require(order[-1] == schedule.vector_axis, "only a combined axis may lie inside the vector axis")
+    if schedule.cache_block is not None:
+        is_blockable = schedule.vector_axis not in (None, nest.combined_axis) and not nest.body.find(ops.Atomic)
+        require(schedule.cache_block > 0 and is_blockable, "its vector axis can't be cut into cache blocks")
     if tile:
         require(tile.axis is None or order[-2] == tile.axis, "a register tile's axis lies just outside the vector axis")
         require(tile.heights[-1] == 1, "a register tile's last blocks must be single rows")
