@@ -25,10 +25,12 @@ def test_caches_add_columns_and_say_what_is_assumed(tritonrv):
     (launch,) = json.loads(Path("r.json").read_text())["launches"]
     stall = launch["memory_stall_cycles"]
     figures = launch["l1_fill_bytes"], launch["l2_fill_bytes"], stall, launch["estimated_cycles"] + stall
-    headings, _, row, _, doubts, _ = lines[-6:]
+    headings, _, row, _, doubts, bandwidth, _ = lines[-7:]
     assert headings.endswith("L2 fill bytes  modelled stall cycles  modelled total cycles")
     assert row.split() == ["double", *(f"{figure:,.0f}" for figure in figures)]
     assert "A100's, as a stand-in" in doubts and "ways" in doubts and max(map(len, lines[:-1])) <= 100
+    assert bandwidth.startswith("The bandwidth is the SpacemiT A100's, as a stand-in: ")
+    assert "The bandwidth is the SpacemiT X60's: " in tritonrv("run", "a.py", "--caches", "--target", "x60").out
     assert "fill" not in tritonrv("run", "a.py", "--profile").out
 
 

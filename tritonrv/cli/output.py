@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 _WIDTH_IN_A_FILE = 1000
+_WIDTH_OF_A_NOTE = 100
 
 
 def console() -> "Console":
@@ -43,6 +45,12 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     with terminal.capture() as captured:
         terminal.print(table)
     print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    """Print each note once, wrapped between words."""
+    for note in dict.fromkeys(notes):
+        print(textwrap.fill(note, _WIDTH_OF_A_NOTE, break_long_words=False, break_on_hyphens=False))
 
 
 def _cell(value: object) -> str:

@@ -71,7 +71,7 @@ def _run_script(script: Path, arguments: list[str], json: Path | None, choices: 
 
 
 def _print_launches(launches: Sequence["Launch"]) -> None:
-    from tritonrv.workbench.labels import describe_caches, describe_settings
+    from tritonrv.workbench.labels import describe_memory, describe_settings
 
     # A script that launches in a loop gets a row for each kernel, and not thousands.
     by_kernel = len(launches) > _MOST_ROWS
@@ -87,7 +87,7 @@ def _print_launches(launches: Sequence["Launch"]) -> None:
         rows = [_memory_row(group) for group in groups.values()]
         print()
         output.print_table(list(rows[0]), [list(row.values()) for row in rows])
-        print(*dict.fromkeys(describe_caches(launch.settings.target.caches) for launch in with_caches), sep="\n")
+        output.print_notes(note for launch in with_caches for note in describe_memory(launch.settings.target))
     print(*dict.fromkeys(describe_settings(launch.settings) for launch in launches), sep="\n")
 
 

@@ -28,6 +28,20 @@ def describe_caches(caches: Caches) -> str:
     return f"{shape}\n{' '.join(doubts)}".rstrip()
 
 
+def describe_bandwidth(target: Target) -> str:
+    """Return a line that gives the rates at which loads fetch, and the core on which they were measured."""
+    bandwidth, borrowed_from = target.costs.bandwidth, target.caches.stand_in
+    # A target that borrows a whole cost table says so only in its caches.
+    is_stand_in = target.costs.borrows_bandwidth or (borrowed_from and borrowed_from in bandwidth.core)
+    rates = f"{bandwidth.l2:.3g} bytes a cycle from L2, {bandwidth.dram:.3g} from DRAM"
+    return f"The bandwidth is the {bandwidth.core}'s{', as a stand-in' if is_stand_in else ''}: {rates}."
+
+
+def describe_memory(target: Target) -> list[str]:
+    """Return the lines that say what a modelled stall rests on."""
+    return [*describe_caches(target.caches).splitlines(), describe_bandwidth(target)]
+
+
 def describe_model(core: str) -> str:
     return (
         f"Modelled cycles are exact instruction counts priced by the throughput measured on the {core}. "
