@@ -40,15 +40,20 @@ def asm(
     \b
     Examples:
       tritonrv asm kernel.py
+      tritonrv asm kernel.py --caches
       tritonrv asm kernel.py --kernel softmax --stage loop
       tritonrv asm examples/study/softmax.py --beside "intrinsic C"
       tritonrv asm new/add.elf --beside old/add.elf
     """
     from tritonrv.cli.listing import print_explanations
     from tritonrv.workbench.asm.subjects import Subject
+    from tritonrv.workbench.scripts import is_elf
 
     if stage is not None and (beside is not None or html):
         raise Error("--stage prints plain IR, so it can't go with --beside or --html")
+    if choices.get("caches") and (signature is not None or is_elf(file)):
+        not_run = "a built ELF" if signature is None else "--signature"
+        raise Error(f"--caches watches a launch as it runs, so it can't apply to {not_run}. Use a script's launch.")
     html = output.destination(html)
     chosen = None if shape is None else options.parse_shape(shape)
     subject = Subject(file, choices, arguments or [], kernel, launch, signature, chosen)

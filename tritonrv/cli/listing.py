@@ -3,7 +3,7 @@
 import itertools
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rich.text import Text
 
@@ -11,7 +11,6 @@ from tritonrv.cli import output
 from tritonrv.workbench.explaining.explanation import Explanation, Line
 
 _STYLES = {"heading": "bold", "source": "cyan", "loop": "bold", "gap": "dim", "label": "dim"}
-_HEADINGS = ("executions", "cost", "SEW, LMUL")
 _WIDEST_COLUMN = 110
 _GUTTER = " | "
 
@@ -50,27 +49,27 @@ def _side_by_side(row: Sequence[Text], width: int) -> Text:
 def _blocks(explanation: Explanation, everything: bool) -> list[list[Text]]:
     """Return the styled lines of the title, and then those of each section."""
     sections = explanation.sections(everything)
-    widths = _figure_widths([line for lines in sections.values() for line in lines])
+    widths = _figure_widths(explanation.headings, [line for lines in sections.values() for line in lines])
 
-    def margin(cells: Sequence[str]) -> str:
-        return "".join(f"{cell:>{width}}  " for cell, width in zip(cells, widths, strict=True) if width)
+    def margin(cells: Mapping[str, str]) -> str:
+        return "".join(f"{cells[heading]:>{width}}  " for heading, width in widths.items())
 
     def row(line: Line) -> Text:
         flag = f"   <- {line.flag}" if line.flag and line.kind != "remark" else ""
         return Text.assemble(margin(line.figures), (line.text + flag, _style(line)))
 
-    blocks = [[Text(explanation.title, "bold"), Text(explanation.summary)]]
+    blocks = [[Text(explanation.title, "bold"), Text(explanation.summary), *map(Text, explanation.memory)]]
     for name, lines in sections.items():
-        heading = Text(margin(_HEADINGS) + name, "underline")
+        heading = Text(margin({heading: heading for heading in widths}) + name, "underline")
         blocks.append([heading, *map(row, lines)] if lines else [])
     return blocks
 
 
-def _figure_widths(lines: Sequence[Line]) -> list[int]:
-    """Return the width of each column of figures, or 0 for a column that is empty on every line."""
-    columns = zip(*(line.figures for line in lines), strict=True)
-    widest = [max(map(len, column)) for column in columns]
-    return [max(width, len(heading)) if width else 0 for width, heading in zip(widest, _HEADINGS, strict=True)]
+def _figure_widths(headings: Sequence[str], lines: Sequence[Line]) -> dict[str, int]:
+    """Return the width of each column of figures, by its heading. A column that is empty on every line is left out."""
+    rows = [line.figures for line in lines]
+    widest = {heading: max((len(row[heading]) for row in rows), default=0) for heading in headings}
+    return {heading: max(width, len(heading)) for heading, width in widest.items() if width}
 
 
 def _style(line: Line) -> str:

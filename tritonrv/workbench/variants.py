@@ -12,6 +12,7 @@ from tritonrv.compiler.pipeline import Options, print_stage
 from tritonrv.errors import Error
 from tritonrv.image.binary import Binary
 from tritonrv.image.counting import Executed
+from tritonrv.image.probing import Misses
 from tritonrv.machine.files import suggest
 from tritonrv.plugin.signature import compile_signature
 from tritonrv.runtime.job import Job
@@ -31,10 +32,11 @@ class Variant:
     binary: Binary
     recorded: Recorded | None = None  # None for a signature
     executed: tuple[Executed, ...] | None = None
+    misses: tuple[Misses, ...] | None = None
 
     def explain(self) -> Explanation:
         grid = f", grid {self.recorded.job.grid}" if self.recorded else ""
-        return explain(self.name + grid, self.binary, self.executed)
+        return explain(self.name + grid, self.binary, self.executed, self.misses)
 
     def stage(self, name: str) -> str:
         if name == "ttir":
@@ -56,8 +58,9 @@ class _CountingRecorder(Recorder):
         for recorded in [each for each in self.recorded if each.job.snapshot is job.snapshot]:
             binary = recorded.job.binary
             # The simulator may lack a feature of the board, and then it ran other code.
-            executed = launch.executed if binary.asm == launch.asm else None
-            self.variants.append(Variant(recorded.name, job.program, recorded.job.options, binary, recorded, executed))
+            executed, misses = (launch.executed, launch.misses) if binary.asm == launch.asm else (None, None)
+            variant = Variant(recorded.name, job.program, recorded.job.options, binary, recorded, executed, misses)
+            self.variants.append(variant)
         return launch
 
 

@@ -204,7 +204,7 @@ class _Measurer:
             one_for_each_code = {launch.asm: launch for launch in launches}
             for launch in one_for_each_code.values():
                 title = f"{result.side}: {launch.kernel} at {result.shape}"
-                result.explanations.append(explain(title, launch.binary, launch.executed))
+                result.explanations.append(explain(title, launch.binary, launch.executed, launch.misses))
 
 
 def _total_mix(launches: Sequence[Launch]) -> list[tuple[str, str, int]]:

@@ -8,6 +8,8 @@ from fractions import Fraction
 from tritonrv.image.binary import Binary
 from tritonrv.image.counting import Executed, mix_of
 from tritonrv.image.listing import Instruction
+from tritonrv.image.probing import Misses
+from tritonrv.machine.caches import Traffic
 
 _BLOCK = re.compile(r"\.L(BB\d+_\d+):|# %bb\.\d+:")
 _SLOW_ACCESSES = {"strided": re.compile(r"v[ls]s(seg\d)?e\d+\.v"), "indexed": re.compile(r"v[ls][uo]x.*")}
@@ -21,18 +23,20 @@ class Annotation:
     cost: float  # in modelled cycles, of all its executions
     vtypes: tuple[str, ...]
     flag: str  # "spill", "strided", "indexed" or ""
+    traffic: Traffic  # what its misses fetched; nothing if the caches were not modelled
 
     @property
     def is_vector(self) -> bool:
         return self.instruction.mnemonic[0] == "v"
 
 
-def annotate(binary: Binary, executed: Sequence[Executed] | None) -> list[Annotation]:
+def annotate(binary: Binary, executed: Sequence[Executed] | None, misses: Sequence[Misses]) -> list[Annotation]:
     lines = binary.asm.split("\n")
     loops_by_line = _loops_around_each(lines)
     counts_by_line: dict[int, list[Executed]] = {}
     for each in executed or ():
         counts_by_line.setdefault(each.index, []).append(each)
+    traffic_by_line = {each.index: each.traffic for each in misses}
     annotations, last_vtype = [], ""
     for instruction in binary.listing:
         mnemonic, counts = instruction.mnemonic, counts_by_line.get(instruction.index, [])
@@ -47,6 +51,7 @@ def annotate(binary: Binary, executed: Sequence[Executed] | None) -> list[Annota
                 cost=binary.target.costs.price(mix_of(counts)),
                 vtypes=_vtypes(mnemonic, counts, last_vtype),
                 flag=_flag(mnemonic, lines[instruction.index], in_loop=bool(loops)),
+                traffic=traffic_by_line.get(instruction.index, Traffic()),
             )
         )
     return annotations

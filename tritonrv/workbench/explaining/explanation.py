@@ -1,6 +1,7 @@
 """Where a kernel's time goes: its source lines, its loops and its assembly, each with counts and flags.
 
-An explanation is plain data. The terminal and the HTML page show the same one, and a built ELF holds it.
+An explanation is plain data. The terminal and the HTML page show the same one, and a built ELF holds it, all
+but what it says of the caches.
 """
 
 import itertools
@@ -8,16 +9,21 @@ import linecache
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tritonrv.image.binary import Binary
 from tritonrv.image.counting import Executed
+from tritonrv.image.probing import Misses
+from tritonrv.machine.caches import Traffic
+from tritonrv.machine.target import Target
 from tritonrv.workbench.explaining.annotations import Annotation, annotate
-from tritonrv.workbench.labels import describe_target
+from tritonrv.workbench.labels import describe_memory, describe_target
 
 Position = tuple[str, int]  # a file and a line
 
+_SECTIONS = ("source", "loops", "assembly")
+_STORED_FIELDS = 6  # of a `Line`, in an ELF. Earlier releases take a longer line for damage.
 _MOST_LINES_BETWEEN = 4  # a longer run of source lines that have no code is left out
 _MOST_UNUSED = 8  # a longer run of instructions that never ran is left out
 _MOST_VTYPES = 2  # to show for a source line or a loop
@@ -36,13 +42,19 @@ class Line(NamedTuple):
     share: float | None = None  # of the modelled cycles
     vtype: str = ""
     flag: str = ""
+    l1_misses: int = 0  # each fetches one cache line
+    l2_misses: int = 0
 
     @property
-    def figures(self) -> tuple[str, str, str]:
-        """The line's executions, share and vtype, as text."""
-        executions = "" if self.executions is None else f"{self.executions:,}"
-        share = f"{self.share:.1%}" if self.share else ""
-        return executions, share, self.vtype
+    def figures(self) -> dict[str, str]:
+        """The text of each column before the line's own, by its heading."""
+        return {
+            "executions": "" if self.executions is None else f"{self.executions:,}",
+            "cost": f"{self.share:.1%}" if self.share else "",
+            "L1 misses": f"{self.l1_misses:,}" if self.l1_misses else "",
+            "L2 misses": f"{self.l2_misses:,}" if self.l2_misses else "",
+            "SEW, LMUL": self.vtype,
+        }
 
 
 @dataclass(frozen=True)
@@ -52,14 +64,24 @@ class Explanation:
     source: list[Line]
     loops: list[Line]
     assembly: list[Line]
+    memory: list[str] = field(default_factory=list)  # with `caches`: lines about the launch's misses and its stall
+
+    @property
+    def headings(self) -> list[str]:
+        """The headings of the `Line.figures` that apply to this explanation."""
+        if self.memory:
+            return ["executions", "cost", "L1 misses", "L2 misses", "SEW, LMUL"]
+        return ["executions", "cost", "SEW, LMUL"]
 
     def as_json(self) -> dict[str, Any]:
-        return vars(self).copy()
+        """Return what a built ELF holds."""
+        sections = {name: [line[:_STORED_FIELDS] for line in getattr(self, name)] for name in _SECTIONS}
+        return {"title": self.title, "summary": self.summary, **sections}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Explanation":
-        parts = ([Line(*line) for line in fields[part]] for part in ("source", "loops", "assembly"))
-        return cls(fields["title"], fields["summary"], *parts)
+        source, loops, assembly = ([Line(*line) for line in fields[name]] for name in _SECTIONS)
+        return cls(fields["title"], fields["summary"], source, loops, assembly)
 
     def sections(self, everything: bool = False) -> dict[str, list[Line]]:
         """Return the lines by heading. Without `everything`, long runs of assembly that never ran are left out."""
@@ -67,9 +89,15 @@ class Explanation:
         return {"Source": self.source, "Loops": self.loops, "Assembly": assembly}
 
 
-def explain(title: str, binary: Binary, executed: Sequence[Executed] | None) -> Explanation:
-    """Explain a compiled kernel. If it was not run, `executed` is None, and only flags and vtypes are shown."""
-    annotations = annotate(binary, executed)
+def explain(
+    title: str, binary: Binary, executed: Sequence[Executed] | None, misses: Sequence[Misses] | None
+) -> Explanation:
+    """Explain a compiled kernel.
+
+    If it was not run, `executed` is None, and only flags and vtypes are shown. If it ran without the model of the
+    caches, `misses` is None.
+    """
+    annotations = annotate(binary, executed, misses or ())
     writer = _Writer(binary, annotations)
     summary = f"{describe_target(binary.target)}; {binary.tools.compiler_version}"
     if executed is not None:
@@ -77,7 +105,29 @@ def explain(title: str, binary: Binary, executed: Sequence[Executed] | None) -> 
         summary = f"{instructions:,} instructions, {writer.total:,.0f} modelled cycles; {summary}"
     loops = [writer.loop(label) for label in writer.loops]
     ran = [line for line in loops if line.executions != 0]
-    return Explanation(title, summary, list(writer.source()), ran, list(writer.assembly()))
+    memory = [] if misses is None else _memory_summary(binary.target, writer.total, _traffic(annotations))
+    return Explanation(title, summary, list(writer.source()), ran, list(writer.assembly()), memory)
+
+
+def _memory_summary(target: Target, issue_cycles: float, traffic: Traffic) -> list[str]:
+    stall = target.costs.bandwidth.stall_cycles(issue_cycles, traffic)
+    l1_misses, l2_misses = _miss_counts(traffic, target)
+    return [
+        f"{stall:,.0f} modelled stall cycles, {issue_cycles + stall:,.0f} modelled total cycles; "
+        "the cost column leaves the stall out",
+        f"{l1_misses:,} L1 misses fetch {traffic.l1_fill_bytes:,.0f} bytes, "
+        f"{l2_misses:,} L2 misses fetch {traffic.l2_fill_bytes:,.0f} bytes",
+        *describe_memory(target),
+    ]
+
+
+def _traffic(annotations: Sequence[Annotation]) -> Traffic:
+    return sum((annotation.traffic for annotation in annotations), Traffic())
+
+
+def _miss_counts(traffic: Traffic, target: Target) -> tuple[int, int]:
+    line_bytes = target.caches.line_bytes
+    return int(traffic.l1_fill_bytes) // line_bytes, int(traffic.l2_fill_bytes) // line_bytes
 
 
 def _position(annotation: Annotation) -> Position | None:
@@ -107,6 +157,7 @@ class _Writer:
     """Groups a kernel's instructions by source line and by loop, and writes the lines of each section."""
 
     def __init__(self, binary: Binary, annotations: list[Annotation]) -> None:
+        self.target = binary.target
         self.annotations = annotations
         self.total = sum(annotation.cost for annotation in annotations)
         self.loops: dict[str, list[Annotation]] = {}
@@ -131,7 +182,8 @@ class _Writer:
         self, kind: str, text: str, annotations: Sequence[Annotation], executions: int | None, flag: str = ""
     ) -> Line:
         share = sum(annotation.cost for annotation in annotations) / self.total if self.total else None
-        return Line(kind, text, executions, share, _costliest_vtypes(annotations), flag)
+        misses = _miss_counts(_traffic(annotations), self.target)
+        return Line(kind, text, executions, share, _costliest_vtypes(annotations), flag, *misses)
 
     def source(self) -> Iterator[Line]:
         positions = sorted({*self.lines, *self.reasons})
