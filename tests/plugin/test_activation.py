@@ -127,4 +127,4 @@ def test_each_machine_is_tuned_for_itself():
             tuned[(1,)](np.ones(256, np.int32), np.zeros(1, np.int32), 256)
             timings.append(min(tuned.configs_timings.values()))
     assert timings[0] != timings[1]
-    assert next(iter(tuned.cache))[:-3] not in tuned.cache  # a GPU must tune again
+    assert next(iter(tuned.cache))[:-4] not in tuned.cache  # a GPU must tune again

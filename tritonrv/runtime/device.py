@@ -32,7 +32,7 @@ class Trials:
     @property
     def cost(self) -> float:
         """The launches' cycles in all. They are counted on a board, and modelled on a simulator."""
-        return float(sum(launch.cycles or launch.estimated_cycles or 0 for launch in self.launches))
+        return float(sum(launch.cost or 0 for launch in self.launches))
 
 
 class Device:

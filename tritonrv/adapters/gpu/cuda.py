@@ -85,7 +85,7 @@ class Event:
     def elapsed_time(self, end: Self) -> float:
         """Return milliseconds at 1 GHz, from counted cycles, or else modelled ones, or else instructions."""
         launches = current.current_device().launches[self._position : end._position]
-        cycles = sum(launch.cycles or launch.estimated_cycles or launch.instructions for launch in launches)
+        cycles = sum(launch.cost or launch.instructions for launch in launches)
         return cycles / autotune.CYCLES_A_MILLISECOND or math.nan
 
     synchronize = wait = _returning(None)

@@ -24,7 +24,10 @@ def do_bench(
     quantiles: Sequence[float] | None = None,
     return_mode: str = "mean",
 ) -> float | list[float]:
-    """Run `fn` once, and return the cycles of its launches in millions. They are modelled, except on a board."""
+    """Run `fn` once, and return the cycles of its launches in millions.
+
+    They are modelled, except on a board. With `caches`, modelled cycles include the stall for memory.
+    """
     for tensor in grad_to_none or ():
         tensor.grad = None
     with current_device().trials() as trials:
@@ -36,14 +39,18 @@ def do_bench(
 
 
 class _CacheByTarget(dict[Any, Any]):
-    """An autotuner's cache in which each RISC-V target has its own best configs. A GPU sees none of them."""
+    """An autotuner's cache in which each RISC-V target has its own best configs. A GPU sees none of them.
+
+    A target has one set with `caches` and another without, because the stall for memory may change the ranking.
+    """
 
     @staticmethod
     def _qualified(key: Any) -> Any:
         if not any_device_open():
             return key
-        target = current_device().target
-        return (*key, target.name, target.vlen, target.extensions)
+        settings = current_device().settings
+        target = settings.target
+        return (*key, target.name, target.vlen, target.extensions, settings.caches)
 
     def __contains__(self, key: Any) -> bool:
         return super().__contains__(self._qualified(key))
