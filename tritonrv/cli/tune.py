@@ -14,6 +14,11 @@ if TYPE_CHECKING:
     from tritonrv.runtime.settings import Choices
     from tritonrv.workbench.tuning.search import Search
 
+_RANKINGS = {
+    "cycles": "Ranked by the counter's cycles, and not by the modelled ones.",
+    "estimated_total_cycles": "Ranked by the modelled total cycles, which include the stall for memory.",
+}
+
 
 @options.with_settings("profile")
 def tune(
@@ -40,6 +45,7 @@ def tune(
     \b
     Examples:
       tritonrv tune kernel.py
+      tritonrv tune kernel.py --caches
       tritonrv tune kernel.py --set BLOCK=1024,8192,25000 --set SUB_BLOCK=256,1024
     """
     from tritonrv import workbench
@@ -83,8 +89,13 @@ def _print_search(search: "Search") -> None:
     names = list(dict.fromkeys(name for values, _ in search.tried for name in values))
     others = ", ".join(f"{name}={text}" for name, text in launch["arguments"].items() if name not in names)
     print(f"{launch['kernel']}({others}) on {launch['target']} at VLEN {launch['vlen']}")
-    headings = ["grid", ">instructions", ">cycles", ">modelled cycles", ">of best", ">scratch bytes", ""]
-    output.print_table([*(f">{name}" for name in names), *headings], _rows(search, names))
+    if search.memory_model:  # to make room for the stall, the count of instructions goes and the headings are stacked
+        costs = [">cycles", ">modelled\ncycles", ">modelled\nstall", ">modelled\ntotal", ">of best", ">scratch\nbytes"]
+    else:
+        costs = [">instructions", ">cycles", ">modelled cycles", ">of best", ">scratch bytes"]
+    output.print_table([*(f">{name}" for name in names), "grid", *costs, ""], _rows(search, names))
+    if search.memory_model and search.measure in _RANKINGS:
+        output.print_notes([_RANKINGS[search.measure], *search.memory_model])
     print()
     failures = sum(outcome.error is not None for _, outcome in search.tried)
     if failures and search.best:
@@ -108,5 +119,9 @@ def _rows(search: "Search", names: list[str]) -> Iterator[list[object]]:
         constexprs = [str(values.get(name, "")) for name in names]
         grid = "x".join(map(str, outcome.grid or ()))
         ratio = f"{outcome.cost / least_cost:.1%}" if outcome.cost and least_cost else None
-        figures = outcome.instructions, outcome.cycles, outcome.estimated_cycles, ratio, outcome.scratch_bytes
-        yield [*constexprs, grid, *figures, "; ".join(notes)]
+        costs = [outcome.cycles, outcome.estimated_cycles]
+        if search.memory_model:
+            figures = [*costs, outcome.memory_stall_cycles, outcome.estimated_total_cycles]
+        else:
+            figures = [outcome.instructions, *costs]
+        yield [*constexprs, grid, *figures, ratio, outcome.scratch_bytes, "; ".join(notes)]

@@ -194,6 +194,8 @@ def _saved_winner(call: Call) -> Winner | None:
         if winner["launch"] == launch:
             _check_names(call, winner, path)
             _say_once(f"{name} runs with {_listed(winner)}, as saved in {path}")
+            if winner.get("measure") == "estimated_cycles" and current_device().settings.caches:
+                _say_once(f"{name} was tuned without the caches. To count them, run `tritonrv tune --caches`.")
             return winner
     if any(same_but_for_source(winner["launch"], launch) for winner in winners):
         _say_once(f"{name} has changed since it was tuned, so it runs as written")

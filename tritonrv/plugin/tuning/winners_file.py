@@ -6,7 +6,7 @@ People edit that file, so every value in it is checked.
 import functools
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tritonrv.errors import Error
 from tritonrv.image.atomic import write_files
@@ -15,7 +15,11 @@ from tritonrv.machine.files import Table, read_bytes
 VERSION = 1
 ADVICE = "Correct it, or delete the file and run `tritonrv tune` again."
 
-Winner = dict[str, Any]  # "launch": what `Call.describe` gave; "values": constexprs by name; "grid": a list, or None
+# What a search ranked by: a board's counter, the modelled cycles of the instructions, or those plus the modelled stall.
+Measure = Literal["cycles", "estimated_cycles", "estimated_total_cycles"]
+# "launch": what `Call.describe` gave; "values": constexprs by name; "grid": a list, or None; "cost": in the unit of
+# "measure", which files from earlier releases lack.
+Winner = dict[str, Any]
 
 
 def read_winners(path: Path) -> list[Winner]:
@@ -62,6 +66,7 @@ def _read(path: Path, stamp: object) -> list[Winner]:
 
 def _check_winner(winner: Table) -> None:
     _check_launch(winner.table("launch"))
+    winner.get("measure", str, "")
     values = winner.table("values")
     for name, value in values.values.items():
         if isinstance(value, list | dict):

@@ -19,12 +19,13 @@ from tritonrv.machine.target import Target
 from tritonrv.plugin.current import current_device, using
 from tritonrv.plugin.tuning import winners
 from tritonrv.plugin.tuning.winners import Call
-from tritonrv.plugin.tuning.winners_file import Winner, read_winners, save_winner
+from tritonrv.plugin.tuning.winners_file import Measure, Winner, read_winners, save_winner
 from tritonrv.runtime.device import Device
 from tritonrv.runtime.request import Request
 from tritonrv.runtime.settings import Choices, Settings
 from tritonrv.workbench.benchmarking.definitions import Benchmark, benchmarks_among
 from tritonrv.workbench.hosting import hosting
+from tritonrv.workbench.labels import describe_memory
 from tritonrv.workbench.reporting import csv_text, versions
 from tritonrv.workbench.scripts import run_script, users_code
 from tritonrv.workbench.sweeps import for_workers, sweep
@@ -45,6 +46,7 @@ class Search:
     complete: bool  # False after Ctrl-C
     file: Path | None  # where its winner belongs
     tools: dict[str, str]
+    memory_model: Sequence[str] = ()  # with `caches`: lines that say what the stalls rest on
 
     @property
     def best(self) -> tuple[Values, Outcome] | None:
@@ -53,11 +55,17 @@ class Search:
         return min(right, key=lambda pair: pair[1].cost or 0, default=None)
 
     @property
+    def measure(self) -> Measure | None:
+        """What the configurations were ranked by. It is None if none of them gave the right results."""
+        return self.best[1].measure if self.best else None
+
+    @property
     def winner(self) -> Winner | None:
         if not (self.best and self.complete):
             return None
         values, outcome = self.best
-        return {"launch": self.launch, "values": values, "grid": outcome.grid, "cost": outcome.cost}
+        ranking = {"cost": outcome.cost, "measure": outcome.measure}
+        return {"launch": self.launch, "values": values, "grid": outcome.grid, **ranking}
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,7 @@ class Tuning:
             {
                 "launch": search.launch,
                 "tools": search.tools,
+                "measure": search.measure,
                 "winner": search.winner and search.winner["values"],
                 "configs": [{"values": values, **asdict(outcome)} for values, outcome in search.tried],
             }
@@ -78,12 +87,13 @@ class Tuning:
         return {"version": VERSION, **versions(), "complete": self.complete, "searches": searches}
 
     def as_csv(self) -> str:
-        rows: list[Sequence[object]] = [["version", "kernel", "arguments", "values", "winner", *asdict(Outcome())]]
+        headings = ["version", "kernel", "arguments", "values", "winner", *asdict(Outcome()), "measure"]
+        rows: list[Sequence[object]] = [headings]
         for search in self.searches:
             for values, outcome in search.tried:
                 won = search.winner is not None and search.winner["values"] is values
                 texts = (json.dumps(each, ensure_ascii=False) for each in (search.launch["arguments"], values))
-                rows.append([VERSION, search.launch["kernel"], *texts, won, *asdict(outcome).values()])
+                rows.append([VERSION, search.launch["kernel"], *texts, won, *asdict(outcome).values(), search.measure])
         return csv_text(rows)
 
 
@@ -203,7 +213,8 @@ class _Searcher:
 
         tried = [(values, outcome) for index, values in enumerate(candidates) if (outcome := outcomes[index])]
         written = candidates[0] if own == [{}] else None
-        return Search(launch, tried, written, None not in finished, file, device.settings.versions)
+        memory_model = describe_memory(device.target) if device.settings.caches else []
+        return Search(launch, tried, written, None not in finished, file, device.settings.versions, memory_model)
 
     def why_none(self, script: Path) -> str:
         """Say why no launch was tuned."""

@@ -10,8 +10,10 @@ from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.interpreter import Array, numpy_type
 from tritonrv.errors import Error, KernelFault
 from tritonrv.machine.board import PAGE
+from tritonrv.plugin.tuning.winners_file import Measure
 from tritonrv.runtime.device import Device
 from tritonrv.runtime.job import prepare
+from tritonrv.runtime.launch import Launch
 from tritonrv.runtime.memory.snapshot import Snapshot
 from tritonrv.runtime.program import parse
 from tritonrv.runtime.reference import reference_for
@@ -50,10 +52,25 @@ class Outcome:
     cycles: int | None = None
     estimated_cycles: float | None = None
     scratch_bytes: int | None = None
+    # These three are known only with `caches`.
+    l1_fill_bytes: int | None = None
+    l2_fill_bytes: int | None = None
+    memory_stall_cycles: float | None = None
+
+    @property
+    def estimated_total_cycles(self) -> float | None:
+        return None if self.memory_stall_cycles is None else (self.estimated_cycles or 0) + self.memory_stall_cycles
+
+    @property
+    def measure(self) -> Measure:
+        """Which of the figures is the cost."""
+        if self.cycles:
+            return "cycles"
+        return "estimated_cycles" if self.memory_stall_cycles is None else "estimated_total_cycles"
 
     @property
     def cost(self) -> float | None:
-        return self.cycles or self.estimated_cycles
+        return self.cycles or self.estimated_total_cycles or self.estimated_cycles
 
 
 class _Move(NamedTuple):
@@ -169,11 +186,23 @@ def run_trial(trial: Trial) -> Outcome:
                     problem = str(fault)
                     continue
                 if not (problem := _first_mismatch(memory, trial.expected)):
-                    figures = launch.instructions, launch.cycles, launch.estimated_cycles, launch.scratch_bytes
-                    return Outcome(None, grid, *figures)
+                    return _outcome(launch, grid)
     except Error as error:
         problem = str(error)
     return Outcome(problem)
+
+
+def _outcome(launch: Launch, grid: Grid) -> Outcome:
+    return Outcome(
+        grid=grid,
+        instructions=launch.instructions,
+        cycles=launch.cycles,
+        estimated_cycles=launch.estimated_cycles,
+        scratch_bytes=launch.scratch_bytes,
+        l1_fill_bytes=launch.l1_fill_bytes,
+        l2_fill_bytes=launch.l2_fill_bytes,
+        memory_stall_cycles=launch.memory_stall_cycles,
+    )
 
 
 def _first_mismatch(memory: Array, expected: Sequence[Expected]) -> str | None:
