@@ -1,6 +1,6 @@
 """`tritonrv bench`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -43,6 +43,7 @@ def bench(
     Examples:
       tritonrv bench examples/study --vlen 1024,4096 --html study.html --json study.json
       tritonrv bench examples/study/softmax.py --against study.json
+      tritonrv bench examples/study/matmul.py --caches
     """
     from tritonrv import workbench
     from tritonrv.workbench.benchmarking import page
@@ -91,18 +92,33 @@ def _print_report(report: "Report") -> None:
     def decimal(value: float | None, spec: str = ".1f") -> str:
         return format(value, spec) if value else ""
 
-    rows: list[list[object]] = []
-    previous_name = None
-    for result in report.results:
-        # Only the first side of a case names it.
-        case = ["", "", ""] if _name(result) == previous_name else [result.benchmark, result.shape, str(result.vlen)]
-        previous_name = _name(result)
+    cost_rows: list[list[object]] = []
+    memory_rows: list[list[object]] = []
+    for names, result in _named(report.results):
         figures = result.instructions, "failed" if result.error else result.cost, decimal(result.percent_of_c)
         rates = decimal(result.bytes_per_cycle), decimal(result.flops_per_cycle), decimal(result.share_of_peak, ".0%")
-        rows.append([*case, result.side, *figures, *rates])
-    headings = ["benchmark", "shape", ">VLEN", "side", ">instructions", f">{report.unit}", ">% of C"]
-    output.print_table([*headings, ">bytes/cycle", ">FLOPs/cycle", ">of peak"], rows)
-    print("", *report.conclusions(), *report.method(), sep="\n")
+        cost_rows.append([*names, *figures, *rates])
+        fills = result.l1_fill_bytes, result.l2_fill_bytes
+        memory_rows.append([*names, *fills, result.memory_stall_cycles, result.bound_by])
+    # There are two tables, with stacked headings, so that each fits a terminal.
+    names = ["benchmark", "shape", ">VLEN", "side"]
+    costs = [">instructions", ">" + report.unit.replace(" ", "\n"), ">% of C"]
+    output.print_table([*names, *costs, ">bytes/\ncycle", ">FLOPs/\ncycle", ">of\npeak"], cost_rows)
+    if any(result.bound_by for result in report.results):
+        print()
+        memory = [">L1 fill\nbytes", ">L2 fill\nbytes", ">modelled\nstall cycles"]
+        output.print_table([*names, *memory, "bound by" if report.has_stalls else "likely bound by"], memory_rows)
+    print()
+    output.print_notes([*report.conclusions(), *report.method()])
+
+
+def _named(results: list["Result"]) -> Iterator[tuple[list[str], "Result"]]:
+    """Yield each result with the cells that start its row. Only the first side of a case names the case."""
+    previous_name = None
+    for result in results:
+        case = ["", "", ""] if _name(result) == previous_name else [result.benchmark, result.shape, str(result.vlen)]
+        previous_name = _name(result)
+        yield [*case, result.side], result
 
 
 def _regressions(old: "Report", new: "Report", name: str, threshold: float) -> list[str]:
@@ -110,13 +126,18 @@ def _regressions(old: "Report", new: "Report", name: str, threshold: float) -> l
     from tritonrv.workbench.benchmarking.report import changes
 
     compared = changes(old, new)
-    if compared and all(change is None for _, change in compared):
+    if compared and all(change.percent is None for change in compared):
+        if (old.unit == "cycles") != (new.unit == "cycles"):
+            return [f"{name} holds {old.unit} and this run has {new.unit}, so nothing was compared"]
         return [f"{name} has none of these benchmarks at the same shape, target and VLEN, so nothing was compared"]
     print()
-    rows = [[_name(result), "not there" if change is None else f"{change:+.1f}%"] for result, change in compared]
+    rows = [[_name(each.result), "not there" if each.percent is None else f"{each.percent:+.1f}%"] for each in compared]
     output.print_table(["Triton", f">against {name}"], rows)
+    if any(change.leaves_out_stall for change in compared):
+        with_caches = "this run" if new.has_stalls else name
+        output.print_notes([f"Only {with_caches} had --caches, so modelled cycles are compared without the stall."])
     return [
-        f"regression: {_name(result)} takes {change:.1f}% more {new.unit} than in {name} (limit {threshold:g}%)"
-        for result, change in compared
-        if change is not None and change > threshold
+        f"regression: {_name(result)} takes {percent:.1f}% more {unit} than in {name} (limit {threshold:g}%)"
+        for result, percent, unit, _ in compared
+        if percent is not None and percent > threshold
     ]

@@ -42,8 +42,9 @@ def describe_memory(target: Target) -> list[str]:
     return [*describe_caches(target.caches).splitlines(), describe_bandwidth(target)]
 
 
-def describe_model(core: str) -> str:
-    return (
-        f"Modelled cycles are exact instruction counts priced by the throughput measured on the {core}. "
-        "They leave out caches and latency."
-    )
+def describe_model(core: str, with_stalls: bool) -> str:
+    priced = f"Modelled cycles are exact instruction counts priced by the throughput measured on the {core}."
+    if with_stalls:
+        stall = "The total adds the modelled stall for memory, with the caches empty before each launch."
+        return f"{priced} {stall} Latency is left out."
+    return f"{priced} They leave out the wait for memory, which --caches adds, and latency."

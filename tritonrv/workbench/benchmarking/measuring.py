@@ -12,11 +12,13 @@ import numpy as np
 from tritonrv.adapters import redirect_gpu
 from tritonrv.compiler.ir.interpreter import Array
 from tritonrv.errors import Error
+from tritonrv.machine.caches import Traffic
 from tritonrv.machine.files import NameOrPath
 from tritonrv.machine.target import Target
 from tritonrv.plugin.activation import activate
 from tritonrv.runtime.launch import Launch
 from tritonrv.runtime.settings import Choices, Settings, resolve
+from tritonrv.workbench.benchmarking.bounds import Bound, bound_by, compulsory_traffic
 from tritonrv.workbench.benchmarking.c_functions import CDevice
 from tritonrv.workbench.benchmarking.definitions import (
     TRITON,
@@ -29,6 +31,7 @@ from tritonrv.workbench.benchmarking.definitions import (
 )
 from tritonrv.workbench.checking import as_array, mismatch
 from tritonrv.workbench.explaining.explanation import Explanation, explain
+from tritonrv.workbench.labels import describe_bandwidth, describe_memory
 from tritonrv.workbench.scripts import users_code
 
 RUNS_ON_HARDWARE = 10
@@ -53,7 +56,7 @@ class Task:
 class Result:
     """The figures of one side, Triton or a baseline, for one run.
 
-    Rates are per cycle of `cycles` if the machine counts those, and else of `estimated_cycles`.
+    Percentages and rates are those of `cost`.
     """
 
     benchmark: str
@@ -79,10 +82,33 @@ class Result:
     tools: dict[str, str] = field(default_factory=dict)
     mix: list[tuple[str, str, int]] = field(default_factory=list)
     explanations: list[Explanation] = field(default_factory=list, repr=False)
+    # These three are known only with `caches`.
+    l1_fill_bytes: int | None = None
+    l2_fill_bytes: int | None = None
+    memory_stall_cycles: float | None = None
+    bound_by: Bound | None = None  # without `caches`, as if each of `bytes` were fetched once
+    l2_bytes_per_cycle: float | None = None  # the rates at which loads fetch from L2 and DRAM
+    dram_bytes_per_cycle: float | None = None
+    memory_model: list[str] = field(default_factory=list)  # lines that say what the figures about memory rest on
+
+    @property
+    def has_stall(self) -> bool:
+        """Whether the caches were modelled."""
+        return self.memory_stall_cycles is not None
 
     @property
     def cost(self) -> float | None:
-        return self.cycles or self.estimated_cycles
+        """The counter's cycles if the machine has one, or else the modelled ones, with any stall for memory."""
+        if self.cycles or self.estimated_cycles is None:
+            return self.cycles
+        return self.estimated_cycles + (self.memory_stall_cycles or 0)
+
+    @property
+    def unit(self) -> str:
+        """What `cost` is called."""
+        if self.cycles:
+            return "cycles"
+        return "modelled total cycles" if self.has_stall else "modelled cycles"
 
 
 def measure(task: Task) -> list[Result]:
@@ -199,12 +225,28 @@ class _Measurer:
         result.features = target.isa
         result.cost_table = target.costs.core
         result.tools = settings.versions
+        self._fill_in_memory(result, launches, settings)
         _fill_in_rates(result, target, np.dtype(self.case.arithmetic or self.outputs[0].dtype))
         if self.task.explained:
             one_for_each_code = {launch.asm: launch for launch in launches}
             for launch in one_for_each_code.values():
                 title = f"{result.side}: {launch.kernel} at {result.shape}"
                 result.explanations.append(explain(title, launch.binary, launch.executed, launch.misses))
+
+    def _fill_in_memory(self, result: Result, launches: Sequence[Launch], settings: Settings) -> None:
+        target = settings.target
+        if settings.caches:
+            traffic = sum((launch.traffic or Traffic() for launch in launches), Traffic())
+            result.l1_fill_bytes, result.l2_fill_bytes = int(traffic.l1_fill_bytes), int(traffic.l2_fill_bytes)
+            result.memory_stall_cycles = round(sum(launch.memory_stall_cycles or 0.0 for launch in launches), 1)
+            result.memory_model = describe_memory(target)
+        else:
+            traffic = compulsory_traffic(self.bytes, sum(output.nbytes for output in self.outputs))
+            result.memory_model = [describe_bandwidth(target)]
+        mix = {(mnemonic, vtype): count for mnemonic, vtype, count in result.mix}
+        result.bound_by = bound_by(target.costs, mix, traffic)
+        result.l2_bytes_per_cycle = target.costs.bandwidth.l2
+        result.dram_bytes_per_cycle = target.costs.bandwidth.dram
 
 
 def _total_mix(launches: Sequence[Launch]) -> list[tuple[str, str, int]]:
