@@ -254,3 +254,18 @@ def test_a_shift_may_change_the_sign_of_an_index(device):
     out, i = unset((3, 64), i32), np.arange(64, dtype=i32)
     kernel[(1,)](out, 3)
     same_rows(out, [np.where(mask, i, 99) for mask in (i << 26 >= 3, (i + 3) << 27 < 0, i >= 0)])
+
+
+@triton.jit
+def between_sentinels(x, bias, out, low, high, ROWS: tl.constexpr):
+    columns = tl.arange(0, 4096)[None, :]
+    at, inside = tl.arange(0, ROWS)[:, None] * 4096 + columns, (columns > low) & (columns < high)
+    tl.store(out + at, tl.load(x + at, inside, 5) + tl.load(bias + columns * 16))
+    tl.store(x + at, tl.load(bias + columns * 16), inside)
+
+
+@pytest.mark.parametrize("rows", [1, 8])
+def test_an_empty_range_between_the_largest_and_the_smallest_i64(each_device, rows):
+    x, bias, out = np.ones((rows, 4096), np.int32), np.full(65536, 2, np.int32), np.zeros((rows, 4096), np.int32)
+    between_sentinels[(1,)](x, bias, out, 2**63 - 1, -(2**63), rows)
+    assert (out == 7).all() and (x == 1).all()
