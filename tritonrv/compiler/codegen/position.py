@@ -27,10 +27,10 @@ FIRST_LANE, ALL_LANES = Part(is_scalar=True), Part(is_scalar=False)
 
 @dataclass(frozen=True)
 class Position:
-    counters: Mapping[Var, Value] = field(default_factory=dict)  # the value of each variable whose loop is open
+    counters: Mapping[Var, Value] = field(default_factory=dict)  # one for each open loop; see `indices.py`
     blocks: Mapping[Var, tuple[Value, Value]] = field(default_factory=dict)  # the ends of the current cache block
     strides: LaneStrides | None = None  # set inside a strip; its variable's counter is the strip's first position
-    strip_origin: Value | None = None  # if that counter does not count from 0, the position that it counts from
+    strip_origin: Value | None = None  # In a cache block that counter starts from 0, and the variable from this.
     row_variable: Var | None = None  # set inside a register tile; its counter is the first row's position
     rows: int = 1
     tested_strides: Mapping[Expr, int] = field(default_factory=dict)  # what stride versioning has found them to be

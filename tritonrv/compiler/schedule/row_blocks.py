@@ -13,13 +13,17 @@ places. It is sound because:
 - Every tile in the stretch either has a row axis, or is the same for all rows. Row i of each tile depends only on row i
   of the others, and no reduction or scan runs along that axis.
 - Nothing after the stretch uses what a reduction or a scan gives.
-- Two accesses meet, if at all, only in the same element of the same row. Within a block they keep their order.
+- Two accesses meet, if at all, only in the same element of the same row, and the later one is a store. They keep their
+  order within a block, and a load that is also needed whole can stay where it was, before the loop.
+
+If the elements of one store collide, the language lets any of them win.
 """
 
 import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tritonrv.compiler.analysis.dependence import Dependence, Dependences, IndexedAccess
 from tritonrv.compiler.analysis.indexing import Indexer
@@ -37,9 +41,34 @@ from tritonrv.compiler.schedule.traffic import Loop, streams_of
 from tritonrv.machine.cost_model import CostModel
 from tritonrv.machine.footprints import Stream
 
-MAX_ACCESSES = 32  # Each pair is compared, so a stretch with more is left alone and compile time stays linear.
+# A stretch beyond these limits is left alone, so that compile time and code size stay linear in the kernel's length.
+MAX_ACCESSES = 32  # Each pair is compared.
+MAX_OPS_FROM_OUTSIDE = 64  # Each stretch gets its own copy of the earlier index arithmetic that it needs.
 
 _PURE = (ops.Elementwise, ops.View, ops.Iota)
+
+
+class _Cut(NamedTuple):
+    """An op whose tiles are cut into rows along one axis of its `_shape`.
+
+    A pure op may be cut in several ways, as is an `iota` that numbers both the rows and the columns of a square tile.
+    """
+
+    op: Op
+    axis: int
+
+    @property
+    def result_axis(self) -> int:
+        """A reduction drops an axis, so the rows of its results may lie one axis earlier."""
+        return self.axis - 1 if isinstance(self.op, ops.Reduce) and self.axis > self.op.axis else self.axis
+
+    @staticmethod
+    def giving(op: Op, result_axis: int) -> "_Cut":
+        return _Cut(op, result_axis + 1 if isinstance(op, ops.Reduce) and result_axis >= op.axis else result_axis)
+
+
+# For each cut op, the axis of each operand that holds the rows. It is None for an operand that all rows share.
+_Cuts = dict[_Cut, list[int | None]]
 
 
 @dataclass(frozen=True)
@@ -48,21 +77,16 @@ class _Rows:
 
     stretch: Sequence[Op]
     height: int  # the number of rows
-    # Each op that has a row axis, with that axis of its `_shape`. An op may be needed with several, as an `iota` that
-    # numbers both rows and columns is. The value says which axis of each operand holds the rows, if one does.
-    cut_ops: dict[tuple[Op, int], list[int | None]]
+    cuts: _Cuts
 
 
 def block_rows(kernel: Kernel, options: Options, costs: CostModel) -> Kernel:
     """Changes the kernel in place."""
-    candidates = [
-        (block, stretch)
-        for block in kernel.body.blocks()
-        for stretch in _straight_stretches(block)
-        if _has_large_row_reduction(stretch, costs)
-    ]
+    stretches = [(block, stretch) for block in kernel.body.blocks() for stretch in _straight_stretches(block)]
+    candidates = [(block, stretch) for block, stretch in stretches if _is_candidate(stretch, costs)]
     if not candidates:
         return kernel
+    # These stay true of the old ops, since a rewrite removes only stores and leaves the rest for the end.
     indexer, uses, positions = Indexer(kernel), Uses(kernel.body), Positions(kernel)
     dependences = Dependences(indexer, Aliasing(kernel, options.overlapping))
     for block, stretch in candidates:
@@ -93,91 +117,93 @@ def _straight_stretches(block: Block) -> list[list[Op]]:
     return [stretch for stretch in stretches if stretch]
 
 
-def _has_large_row_reduction(stretch: Sequence[Op], costs: CostModel) -> bool:
-    """A quick test of whether there could be anything to gain."""
-    if not all(value.type.is_static for op in stretch for value in op.operands + op.results):
-        return False
+def _is_candidate(stretch: Sequence[Op], costs: CostModel) -> bool:
+    """Whether the stretch stores something, and reduces or scans a large tile of several axes."""
     tiles = [op.tiles[0].type for op in stretch if isinstance(op, ops.Combining) and len(op.domain) > 1]
+    if not tiles or not all(value.type.is_static for op in stretch for value in op.operands + op.results):
+        return False
+    accesses = [op for op in stretch if isinstance(op, ops.Access)]
+    if len(accesses) > MAX_ACCESSES or not any(isinstance(access, ops.Store) for access in accesses):
+        return False
     return any(costs.may_outgrow_cache(tile.elements * tile.dtype.size) for tile in tiles)
 
 
 def _find_rows(stretch: Sequence[Op], indexer: Indexer) -> _Rows | None:
-    """Tries each axis of the first reduction or scan as the row axis."""
+    """Tries each axis of the first reduction or scan as the row axis. Every store must then have such an axis too."""
     first = next(op for op in stretch if isinstance(op, ops.Combining))
-    stores = [op for op in stretch if isinstance(op, ops.Store)]
-    for axis, height in enumerate(first.tiles[0].static_shape):
-        if axis == first.axis or height == 1:
-            continue
-        cut_ops = _follow_rows({}, first, axis, stretch, indexer)
+    stores, in_stretch = [op for op in stretch if isinstance(op, ops.Store)], set(stretch)
+
+    def with_store(cuts: _Cuts, store: ops.Store, height: int) -> _Cuts | None:
+        axes = [axis for axis, length in enumerate(store.domain) if length == height]
+        attempts = (_follow_rows(cuts, _Cut(store, axis), in_stretch, indexer) for axis in axes)
+        return next(filter(None, attempts), None)
+
+    for row_axis, height in enumerate(first.tiles[0].static_shape):
+        cuts = _follow_rows({}, _Cut(first, row_axis), in_stretch, indexer) if height > 1 else None
         for store in stores:
-            axes = [axis for axis, length in enumerate(store.domain) if length == height] if cut_ops else []
-            attempts = (_follow_rows(cut_ops, store, axis, stretch, indexer) for axis in axes)
-            cut_ops = next(filter(None, attempts), {})
-        if cut_ops and stores:
-            return _Rows(stretch, height, cut_ops)
+            cuts = with_store(cuts, store, height) if cuts else None
+        if cuts:
+            return _Rows(stretch, height, cuts)
     return None
 
 
-def _follow_rows(
-    known: dict[tuple[Op, int], list[int | None]], root: ops.Root, axis: int, stretch: Sequence[Op], indexer: Indexer
-) -> dict[tuple[Op, int], list[int | None]]:
-    """Adds a root and all that it needs to the ops that are cut. Returns an empty dict if they can't be cut so."""
-    cut_ops, in_stretch, height = dict(known), set(stretch), root.domain[axis]
-    pending: list[tuple[Op, int]] = [(root, axis)]
+def _follow_rows(known: _Cuts, root: _Cut, in_stretch: set[Op], indexer: Indexer) -> _Cuts | None:
+    """Adds a root, and all that it needs row by row, to the known cuts. Returns None if they can't be cut so."""
+    cuts, height, pending = dict(known), _shape(root.op)[root.axis], [root]
+    from_outside = sum(cut.op not in in_stretch for cut in known)
     while pending:
-        op, axis = pending.pop()
-        if (op, axis) in cut_ops:
+        op, axis = cut = pending.pop()
+        if cut in cuts:
             continue
-        is_cut_otherwise = any((op, other) in cut_ops for other in range(len(_shape(op))))
+        from_outside += op not in in_stretch
+        is_cut_otherwise = any(_Cut(op, other) in cuts for other in range(len(_shape(op))))
         if not isinstance(op, _PURE) and (op not in in_stretch or is_cut_otherwise):
-            return {}  # a load or a root must stay one op, at its own place
-        if _shape(op)[axis] != height or (isinstance(op, ops.Combining) and axis == op.axis):
-            return {}
+            return None  # a load or a root must stay one op, at its own place
+        combines_rows = isinstance(op, ops.Combining) and axis == op.axis
+        if combines_rows or _shape(op)[axis] != height or from_outside > MAX_OPS_FROM_OUTSIDE:
+            return None
         index = indexer.identity(_shape(op))
-        cut_ops[op, axis] = []
+        row = index[axis]
+        cuts[cut] = []
         for operand, at in indexer.inputs(op, index):
-            axes = [each for each, position in enumerate(at) if index[axis].variables & position.variables]
-            if axes and (len(axes) > 1 or at[axes[0]] != index[axis] or operand.op is None):
-                return {}  # a view mixes the rows, or a loop carries the tile
-            cut_ops[op, axis].append(axes[0] if axes else None)
-            if axes and operand.op:
-                lies_after_reduced_axis = isinstance(operand.op, ops.Reduce) and axes[0] >= operand.op.axis
-                pending.append((operand.op, axes[0] + lies_after_reduced_axis))
-    return cut_ops
+            axes = [each for each, position in enumerate(at) if row.variables & position.variables]
+            if not axes:
+                cuts[cut].append(None)
+            elif len(axes) > 1 or at[axes[0]] != row or operand.op is None:
+                return None  # a view mixes the rows, or a loop carries the tile
+            else:
+                cuts[cut].append(axes[0])
+                pending.append(_Cut.giving(operand.op, axes[0]))
+    return cuts
 
 
 def _results_stay_inside(rows: _Rows, uses: Uses) -> bool:
     """Whether what the reductions and scans give is used only in the stretch, and only row by row."""
-    cut, in_stretch = {op for op, _ in rows.cut_ops}, set(rows.stretch)
+    cut, in_stretch = {op for op, _ in rows.cuts}, set(rows.stretch)
     derived: set[Value] = set()
     for op in rows.stretch:
         if isinstance(op, ops.Root) or not derived.isdisjoint(op.operands + op.captures()):
             if op not in cut:
                 return False
             derived.update(op.results)
-    for (op, _), operand_axes in rows.cut_ops.items():
+    for (op, _), operand_axes in rows.cuts.items():
         if any(operand in derived and axis is None for operand, axis in zip(op.operands, operand_axes, strict=True)):
             return False
     return all(in_stretch.issuperset(uses.users(value)) for value in derived)
 
 
 def _rows_are_independent(rows: _Rows, dependences: Dependences) -> bool:
-    """The stores move to the end of the stretch, so a load that stays in its place must not need an earlier one."""
-    row_axis = dict(rows.cut_ops.keys())
-    accesses = [
-        IndexedAccess(op, dependences.indexer.identity(op.pointer.shape))
-        for op in rows.stretch
-        if isinstance(op, ops.Access)
-    ]
-    if len(accesses) > MAX_ACCESSES:
-        return False
+    row_axis = {cut.op: cut.axis for cut in rows.cuts}
+    access_ops = [op for op in rows.stretch if isinstance(op, ops.Access)]
+    accesses = [IndexedAccess(op, dependences.indexer.identity(op.pointer.shape)) for op in access_ops]
     for earlier, later in itertools.combinations(accesses, 2):
         dependence = dependences.between(earlier, later, later.index)
-        has_same_rows = row_axis.get(earlier.op) == row_axis.get(later.op)
-        if dependence is not Dependence.NONE and not (
-            dependence is Dependence.SAME_POINT and has_same_rows and later.writes
-        ):
+        if dependence is Dependence.NONE:
+            continue
+        if dependence is Dependence.ANY or row_axis.get(earlier.op) != row_axis.get(later.op):
             return False
+        if not later.writes:
+            return False  # the load might stay in its place, while the store that it needs moves down into the loop
     return True
 
 
@@ -197,7 +223,7 @@ class _Sweeps:
 
     def __init__(self, rows: _Rows, indexer: Indexer, costs: CostModel) -> None:
         self.height, self.costs = rows.height, costs
-        roots = [(op, axis) for op, axis in rows.cut_ops if isinstance(op, ops.Root)]
+        roots = [(op, axis) for op, axis in rows.cuts if isinstance(op, ops.Root)]
         largest, row_axis = max(roots, key=lambda root: root[0].operands[0].type.elements)
         self.roots, self.combinings = len(roots), sum(isinstance(op, ops.Combining) for op, _ in roots)
         self.rows_are_contiguous = row_axis == len(largest.domain) - 1  # so the vectors will run across the rows
@@ -206,10 +232,10 @@ class _Sweeps:
         (self.row,) = index[row_axis].variables
         self.columns = [Loop(var, var.extent) for at in index for var in at.variables if var is not self.row]
         self.row_length = math.prod(loop.trip_count for loop in self.columns)
-        accesses = [op for op, _ in rows.cut_ops if isinstance(op, ops.Access) and op.pointer.shape == largest.domain]
+        accesses = [op for op, _ in rows.cuts if isinstance(op, ops.Access) and op.pointer.shape == largest.domain]
         self.addresses = {IndexedAccess(op, index): indexer.address(op, index) for op in accesses}
 
-        elementwise = [op.results[0] for op, _ in rows.cut_ops if isinstance(op, ops.Elementwise)]
+        elementwise = [op.results[0] for op, _ in rows.cuts if isinstance(op, ops.Elementwise)]
         arithmetic = [tile for tile in elementwise if indexer.reads_data(tile)]
         self.ops_on_rows = sum(tile.type.elements == rows.height for tile in arithmetic)
         self.ops_on_tiles = len(arithmetic) - self.ops_on_rows + len(roots) + len(accesses)
@@ -244,28 +270,27 @@ class _Sweeps:
 
 
 def _rewrite(block: Block, rows: _Rows, block_height: int, positions: Positions) -> None:
-    """Copies the cut ops, in their old order, into a loop at the end of the stretch. The old roots are removed."""
+    """Copies the cut ops, in their old order, into a loop at the end of the stretch. The old stores are removed."""
     last = rows.stretch[-1]
     b = Builder(Block(), last.loc)
     bounds = [b.const(number, I32) for number in (0, rows.height, block_height)]
-    copies: dict[tuple[Value, int | None], Value] = {}
+    copies: dict[tuple[Value, int], Value] = {}  # of each tile, by its row axis
 
     def shortened(tile: Value, axis: int) -> Type:
         return Type(tile.dtype, (*tile.shape[:axis], block_height, *tile.shape[axis + 1 :]))
 
     with b.region(Type(I32)) as body:
-        for op, axis in sorted(rows.cut_ops, key=lambda cut: (positions.of[cut[0]], cut[1])):
-            b.loc = op.loc
+        (first_row,) = body.args
+        for cut in sorted(rows.cuts, key=lambda cut: (positions.of[cut.op], cut.axis)):
+            op, b.loc = cut.op, cut.op.loc
             if isinstance(op, ops.Iota):
-                copies[op.result, axis] = b.apply("add", b.iota(block_height), body.args[0], no_wrap=True)
+                copies[op.result, cut.axis] = b.apply("add", b.iota(block_height), first_row, no_wrap=True)
                 continue
-            operands = [
-                copies.get(operand, operand[0]) for operand in zip(op.operands, rows.cut_ops[op, axis], strict=True)
-            ]
-            result_axis = axis - 1 if isinstance(op, ops.Reduce) and axis > op.axis else axis
-            types = [shortened(result, result_axis) for result in op.results]
+            pairs = zip(op.operands, rows.cuts[cut], strict=True)
+            operands = [operand if axis is None else copies[operand, axis] for operand, axis in pairs]
+            types = [shortened(result, cut.result_axis) for result in op.results]
             copy = b.emit(op.name, operands, types, [clone(region, op.loc) for region in op.regions], **op.attrs)
-            copies.update(((old, result_axis), new) for old, new in zip(op.results, copy.results, strict=True))
+            copies.update(((old, cut.result_axis), new) for old, new in zip(op.results, copy.results, strict=True))
     b.emit("for", bounds, (), [body], no_wrap=True)
     end = block.ops.index(last) + 1
     stores = {op for op in rows.stretch if isinstance(op, ops.Store)}
