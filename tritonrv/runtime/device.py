@@ -14,7 +14,7 @@ from tritonrv.runners.base import Connection
 from tritonrv.runtime import faults, reference
 from tritonrv.runtime.execution import Execution, Finished
 from tritonrv.runtime.job import Job, prepare
-from tritonrv.runtime.launch import Launch
+from tritonrv.runtime.launch import Launch, ranking_cost
 from tritonrv.runtime.request import Request
 from tritonrv.runtime.settings import DEFAULT_TIMEOUT, Choices, Settings, resolve, tell_once
 
@@ -32,7 +32,7 @@ class Trials:
     @property
     def cost(self) -> float:
         """The launches' cycles in all. They are counted on a board, and modelled on a simulator."""
-        return float(sum(launch.cost or 0 for launch in self.launches))
+        return float(sum(ranking_cost(launch) or 0 for launch in self.launches))
 
 
 class Device:

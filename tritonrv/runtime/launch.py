@@ -56,14 +56,6 @@ class Launch:
         return self.binary.target.costs.bandwidth.stall_cycles(self.estimated_cycles or 0.0, traffic)
 
     @property
-    def cost(self) -> float | None:
-        """What launches are ranked by: the counter's cycles, or else the modelled ones, with any stall for memory."""
-        if self.cycles:
-            return self.cycles
-        estimated_cycles = self.estimated_cycles
-        return None if estimated_cycles is None else estimated_cycles + (self.memory_stall_cycles or 0)
-
-    @property
     def llvm_ir(self) -> str:
         return self.binary.compiled.llvm_ir
 
@@ -130,3 +122,11 @@ class Launch:
             "llvm_ir": self.llvm_ir,
             "asm": self.asm,
         }
+
+
+def ranking_cost(launch: Launch) -> float | None:
+    """Return what launches are ranked by: the counter's cycles, or else the modelled ones with any stall for memory."""
+    if launch.cycles:
+        return launch.cycles
+    estimated_cycles = launch.estimated_cycles
+    return None if estimated_cycles is None else estimated_cycles + (launch.memory_stall_cycles or 0)

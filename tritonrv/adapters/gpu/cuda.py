@@ -11,6 +11,7 @@ import torch
 from tritonrv.plugin import current
 from tritonrv.plugin.driver import RiscvDriver
 from tritonrv.plugin.tuning import autotune
+from tritonrv.runtime.launch import ranking_cost
 
 # Libraries use bf16 from 8.0 on. From 9.0 on they choose kernels that hold PTX.
 _CAPABILITY = (8, 0)
@@ -85,7 +86,7 @@ class Event:
     def elapsed_time(self, end: Self) -> float:
         """Return milliseconds at 1 GHz, from counted cycles, or else modelled ones, or else instructions."""
         launches = current.current_device().launches[self._position : end._position]
-        cycles = sum(launch.cost or launch.instructions for launch in launches)
+        cycles = sum(ranking_cost(launch) or launch.instructions for launch in launches)
         return cycles / autotune.CYCLES_A_MILLISECOND or math.nan
 
     synchronize = wait = _returning(None)
