@@ -8,7 +8,7 @@ import traffic
 import triton
 import triton.language as tl
 from speed import large
-from speed.variants import normal
+from speed.variants import VARIANTS, normal
 
 import tritonrv
 from tritonrv.machine import load_target
@@ -42,6 +42,11 @@ def test_a_tile_larger_than_the_l2_is_fetched_about_once(name):
     workload, compulsory_bytes = LARGE_TILES[name]
     assert with_caches(workload).l2_fill_bytes <= 1.1 * compulsory_bytes
     assert with_caches(workload, disabled=["row_blocks", "locality"]).l2_fill_bytes > 1.3 * compulsory_bytes
+
+
+def test_a_tile_that_is_swept_only_once_is_not_cut_into_row_blocks():
+    row_sums = VARIANTS["row sum"]["several rows"]
+    assert with_caches(row_sums).instructions == with_caches(row_sums, disabled=["row_blocks"]).instructions
 
 
 @triton.jit

@@ -210,6 +210,8 @@ def _rows_are_independent(rows: _Rows, dependences: Dependences) -> bool:
 def _choose_block_height(rows: _Rows, indexer: Indexer, costs: CostModel) -> int:
     """Prices each height that divides the rows, from all of them down to one."""
     sweeps = _Sweeps(rows, indexer, costs)
+    if sweeps.count == 1:
+        return rows.height  # nothing comes back for the data, as in a plain sum of each row
     cost_of = {height: sweeps.cost(height) for height in range(rows.height, 0, -1) if rows.height % height == 0}
     best = min(cost_of, key=cost_of.__getitem__)
     return best if costs.is_worth_reordering(cost_of[rows.height], cost_of[best]) else rows.height
@@ -218,7 +220,7 @@ def _choose_block_height(rows: _Rows, indexer: Indexer, costs: CostModel) -> int
 class _Sweeps:
     """A rough picture of the nests that the stretch will become: some sweeps over its largest tile.
 
-    There is one sweep for each reduction or scan, and a last one that stores.
+    There is one sweep for each reduction or scan, and a last one if a tile of that size is stored.
     """
 
     def __init__(self, rows: _Rows, indexer: Indexer, costs: CostModel) -> None:
@@ -226,6 +228,8 @@ class _Sweeps:
         roots = [(op, axis) for op, axis in rows.cuts if isinstance(op, ops.Root)]
         largest, row_axis = max(roots, key=lambda root: root[0].operands[0].type.elements)
         self.roots, self.combinings = len(roots), sum(isinstance(op, ops.Combining) for op, _ in roots)
+        stored = [op.operands[0].type.elements for op, _ in roots if isinstance(op, ops.Store)]
+        self.count = self.combinings + (largest.operands[0].type.elements in stored)
         self.rows_are_contiguous = row_axis == len(largest.domain) - 1  # so the vectors will run across the rows
 
         index = indexer.identity(largest.domain)
@@ -244,7 +248,7 @@ class _Sweeps:
         blocks = self.height // block_height
         loops = [
             Loop(self.row, blocks, step=block_height),
-            Loop(self.row, self.combinings + 1, step=0),
+            Loop(self.row, self.count, step=0),
             Loop(self.row, block_height),
             *self.columns,
         ]
