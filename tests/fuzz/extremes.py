@@ -25,7 +25,7 @@ class Extremes(Writer):
     def edge(self, dtype, reach):
         """A number within `reach` of a place where integers of this type wrap, or where an analysis might give up."""
         bits = bits_of(dtype)
-        centre = self.pick(2 ** (bits - 1), 2 ** (bits - 1), 2**bits, 2 ** (bits - 2), -(2 ** (bits - 2)), 2**31, 2**61)
+        centre = self.pick(2 ** (bits - 1), 2 ** (bits - 1), 2**bits, 2 ** (bits - 2), -(2 ** (bits - 2)), 2**31, 2**60)
         return centre - self.pick(0, 1, self.between(0, reach), self.between(0, reach), self.between(-reach, 0))
 
     def typed(self, number, dtype):

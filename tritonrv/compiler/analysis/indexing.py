@@ -175,7 +175,7 @@ class Indexer(TileGraph):
         return value.dtype.bits < 64 or is_marked or magnitude <= LARGEST_I64_INDEX
 
     def _clamp(self, element: Element) -> Expr:
-        """An i64 such as `sys.maxsize`, brought within 2**62. It still compares the same with any small integer."""
+        """An i64 such as `sys.maxsize`, brought within 2**61. It still compares the same with any small integer."""
         limit = 2 * LARGEST_I64_INDEX
         if (number := self.expr(element).constant) is not None:
             return Expr.of(max(-limit, min(number, limit)))

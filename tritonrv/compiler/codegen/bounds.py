@@ -63,9 +63,6 @@ def narrow(scope: Scope, var: Var, conditions: Sequence[Condition], within: Inte
             stop = b.apply("smin", stop, divided_up(b, index_value(scope, rest + 1), -coefficient))
         else:
             invariant.append(condition)
-    may_be_far_apart = within is not None or any(each.expr.magnitude >= 2**62 - 1 for each in conditions)
-    if may_be_far_apart and start.constant is None and stop.constant is None:
-        stop = b.apply("smax", stop, b.i64(0))  # so that `stop - start` can't wrap
     return Interval(start, b.apply("select", all_hold(scope, invariant), stop, b.i64(0)))
 
 

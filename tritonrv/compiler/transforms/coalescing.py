@@ -18,7 +18,7 @@ volatile load. It is sound when all of these hold, and `_analyse` checks them in
 Also, no integer may overflow just for having been stretched. Those that might are first widened to 64 bits.
 
 An axis holds at most 2**31 elements, so an outer loop is left that takes that many at a time. Its step is below 2**62
-and the old loop's bounds are at most 2**61, so its counter can't wrap.
+and the old loop's bounds are at most 2**60, so its counter can't wrap.
 """
 
 from dataclasses import dataclass, field, replace

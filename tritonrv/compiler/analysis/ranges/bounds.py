@@ -13,8 +13,9 @@ from typing import Literal
 from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.types import DType
 
-# The two sides of a comparison are subtracted in an i64 register, so an i64 may use only a quarter of its range.
-LARGEST_I64_INDEX = 2**61
+# The two sides of a comparison are subtracted to give a loop's start or stop, and those two are subtracted in turn.
+# All of that must fit an i64 register, even when one side of each is clamped to twice this limit.
+LARGEST_I64_INDEX = 2**60
 TYPICAL_SCALAR = 2.0**14  # a generous size or stride
 BEFORE_LAUNCH = -1  # the position at which the host knows a scalar, before any point of the kernel
 
