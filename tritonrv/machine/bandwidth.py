@@ -30,13 +30,17 @@ class Bandwidth:
     dram_store: float
     overlap: float  # the share of the two shorter times that the longest hides; below 1, so that no fill is free
 
-    def stall_cycles(self, issue_cycles: float, traffic: Traffic) -> float:
-        """The modelled cycles of waiting, to be added to `issue_cycles`, which is what the instructions alone cost."""
+    def transfer_cycles(self, traffic: Traffic) -> tuple[float, float]:
+        """The modelled cycles of the transfers from L2 and of those from DRAM, if nothing hides either."""
         loaded_from_l2 = traffic.l1_fill_bytes - traffic.l1_store_fill_bytes
         loaded_from_dram = traffic.l2_fill_bytes - traffic.l2_store_fill_bytes
         l2_cycles = loaded_from_l2 / self.l2 + traffic.l1_store_fill_bytes / self.l2_store
         dram_cycles = loaded_from_dram / self.dram + traffic.l2_store_fill_bytes / self.dram_store
-        shortest, middle, longest = sorted((issue_cycles, l2_cycles, dram_cycles))
+        return l2_cycles, dram_cycles
+
+    def stall_cycles(self, issue_cycles: float, traffic: Traffic) -> float:
+        """The modelled cycles of waiting, to be added to `issue_cycles`, which is what the instructions alone cost."""
+        shortest, middle, longest = sorted((issue_cycles, *self.transfer_cycles(traffic)))
         return longest - issue_cycles + (1 - self.overlap) * (shortest + middle)
 
 

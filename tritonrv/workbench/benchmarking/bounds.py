@@ -19,11 +19,7 @@ _ACCESS = re.compile(f"{_SCALAR_ACCESS}|{_VECTOR_ACCESS}")
 
 
 def bound_by(costs: CostTable, mix: Mix, traffic: Traffic) -> Bound:
-    from_l2 = Traffic(l1_fill_bytes=traffic.l1_fill_bytes, l1_store_fill_bytes=traffic.l1_store_fill_bytes)
-    from_dram = Traffic(l2_fill_bytes=traffic.l2_fill_bytes, l2_store_fill_bytes=traffic.l2_store_fill_bytes)
-    # With no instructions to hide it, the stall for one level's transfers is the whole of their time.
-    l2_cycles = costs.bandwidth.stall_cycles(0, from_l2)
-    dram_cycles = costs.bandwidth.stall_cycles(0, from_dram)
+    l2_cycles, dram_cycles = costs.bandwidth.transfer_cycles(traffic)
     issue_cycles = costs.price(mix)
     if max(l2_cycles, dram_cycles) > issue_cycles:
         return "L2" if l2_cycles > dram_cycles else "DRAM"
