@@ -13,6 +13,7 @@ from tritonrv.compiler.analysis.expressions import Expr, Index, Var, variables_o
 from tritonrv.compiler.analysis.indexing import Indexer
 from tritonrv.compiler.analysis.pointers import Aliasing
 from tritonrv.compiler.analysis.positions import Positions
+from tritonrv.compiler.analysis.tile_graph import Element
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Kernel, Op
 
@@ -162,13 +163,16 @@ class Overwrites:
         for load in loads:
             candidates = aliasing.aliasing_writes(load)
             writes += candidates[in_between(candidates)]
-        if not isinstance(op, ops.Load) or len(writes) > MAX_WRITES_COMPARED:
+        if not writes or not isinstance(op, (ops.Load, ops.If)) or len(writes) > MAX_WRITES_COMPARED:
             return bool(writes)
+        indexer = self.dependences.indexer
+        reached = indexer.reach_within(op, index) if isinstance(op, ops.If) else [Element(op.result, index)]
+        reads = [IndexedAccess(load, at) for value, at in reached for load in loads if value is load.result]
         for write in writes:
-            store = IndexedAccess(write, self.dependences.indexer.identity(write.pointer.shape))
+            store = IndexedAccess(write, indexer.identity(write.pointer.shape))
             is_same_nest = write is root and not self._loop_around_only(root, op)
             nest_index = store.index if is_same_nest else None
-            if self.dependences.between(IndexedAccess(op, index), store, nest_index) is Dependence.ANY:
+            if any(self.dependences.between(read, store, nest_index) is Dependence.ANY for read in reads):
                 return True
         return False
 

@@ -16,6 +16,8 @@ MAX_WIDENINGS = 2  # of the right operand, after it is loaded
 
 def operands_to_pack(dot: ops.Dot, indexer: Indexer) -> dict[Value, str]:
     """Each operand that needs packing, with the reason."""
+    if dot.tile:
+        return {}  # it is a microkernel, and what pays to be packed has been
     if indexer.is_in_fallback(dot):
         return {}  # it will be scalar code, and is not worth any scratch
     index = indexer.identity(dot.result.shape)

@@ -82,7 +82,7 @@ class TileGraph:
     def depth(self, dot: ops.Dot) -> Var:
         """The variable that a dot sums over, which is usually called K."""
         if dot not in self._depths:
-            self._depths[dot] = Var(dot.left.static_shape[-1])
+            self._depths[dot] = _variable_over([dot.left.shape[-1]])
         return self._depths[dot]
 
     def identity(self, shape: Shape) -> Index:
@@ -236,11 +236,16 @@ class TileGraph:
         return self.reshape(index, view.result.shape, shape)
 
 
-def _new_variable(lengths: Sequence[int | Symbol]) -> Expr:
-    """A counter that runs through all the positions of some axes. One that has a single position is just zero."""
-    extent = math.prod(map(max_length, lengths))
+def _variable_over(lengths: Sequence[int | Symbol]) -> Var:
+    """A counter that runs through all the positions of some axes."""
     symbol = lengths[0] if isinstance(lengths[0], Symbol) else None
-    return Var(extent, symbol).expr if extent > 1 else ZERO
+    return Var(math.prod(map(max_length, lengths)), symbol)
+
+
+def _new_variable(lengths: Sequence[int | Symbol]) -> Expr:
+    """The position on some axes. Where there is just one, it is zero."""
+    variable = _variable_over(lengths)
+    return variable.expr if variable.extent > 1 else ZERO
 
 
 def _reads_data(value: Value) -> Recursive[Value, bool]:

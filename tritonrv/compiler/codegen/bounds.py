@@ -13,7 +13,6 @@ from tritonrv.compiler.codegen.builder import LoopBuilder
 from tritonrv.compiler.codegen.indices import all_hold, index_value
 from tritonrv.compiler.codegen.scope import Scope
 from tritonrv.compiler.ir.nodes import Value
-from tritonrv.compiler.ir.types import MAX_SYMBOLIC_LENGTH
 
 
 class Interval(NamedTuple):
@@ -33,7 +32,7 @@ def whole(scope: Scope, var: Var) -> Interval:
     if var in scope.position.blocks:
         return Interval(*scope.position.blocks[var])
     if var.symbol:
-        static_factor = var.extent // MAX_SYMBOLIC_LENGTH  # the lengths of the axes that are flattened into this one
+        static_factor = var.extent // var.symbol.limit  # the lengths of the axes that are flattened into this one
         return Interval(b.i64(0), b.apply("mul", scope.context.extents[var.symbol], b.i64(static_factor)))
     return Interval(b.i64(0), b.i64(var.extent))
 

@@ -1,19 +1,17 @@
 """Builds loop IR: scalars, vectors and i64 addresses. `ir/ops/vectors.py` declares the ops that only it has."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.builder import result_dtype
-from tritonrv.compiler.ir.cse import CseBuilder
+from tritonrv.compiler.ir.control_builder import Body, ControlBuilder
 from tritonrv.compiler.ir.folding import fold, in_canonical_order
 from tritonrv.compiler.ir.nodes import Block, Op, Value
 from tritonrv.compiler.ir.types import I1, I64, INTEGERS, PTR, DType, Lanes, Type
 from tritonrv.errors import Location
-
-Body = Callable[[Value, list[Value]], Sequence[Value]]  # from a loop's counter and carried values, to what it yields
 
 
 @dataclass(frozen=True)
@@ -28,9 +26,7 @@ def lowered_dtype(dtype: DType) -> DType:
     return I64 if dtype is PTR else dtype
 
 
-class LoopBuilder(CseBuilder):
-    """It folds as it builds, so a loop or a branch whose outcome is known is never emitted."""
-
+class LoopBuilder(ControlBuilder):
     def __init__(self, block: Block, loc: Location) -> None:
         super().__init__(block, loc)
         self._strips: list[Strip] = []
@@ -45,12 +41,6 @@ class LoopBuilder(CseBuilder):
         self._strips.append(Strip(lanes, vl))
         yield
         self._strips.pop()
-
-    def i64(self, number: int) -> Value:
-        return self.const(number, I64)
-
-    def true(self) -> Value:
-        return self.const(1, I1)
 
     def vector(self, name: str, operands: Sequence[Value], dtype: DType, **attrs: Any) -> Value:
         """Appends an op that gives a vector of the current strip. Its last operand, `vl`, is added here."""
@@ -102,12 +92,6 @@ class LoopBuilder(CseBuilder):
         sums = [self.apply("add", *terms) if len(terms) == 2 else terms[0] for terms in (vectors, scalars)]
         return self.apply("add", *sums)
 
-    def compare(self, predicate: str, left: Value, right: Value) -> Value:
-        return self.apply("icmp", left, right, predicate=predicate)
-
-    def negate(self, condition: Value) -> Value:
-        return self.apply("xor", condition, self.true())
-
     def bits(self, value: Value) -> Value:
         return self.apply("bitcast", value, dtype=INTEGERS[value.dtype.bits])
 
@@ -135,15 +119,6 @@ class LoopBuilder(CseBuilder):
             return self.vector("vload", [table, offset, self.true(), self.undefined(dtype, self.strip.lanes)], dtype)
         return self.scalar("scalar_load", [self.apply("add", table, self.resize(offset, I64))], dtype)
 
-    def loop(self, start: Value, stop: Value, step: Value, inits: Sequence[Value], body: Body) -> list[Value]:
-        """A `for` that counts upwards."""
-        has_constant_ends = start.constant is not None and stop.constant is not None
-        if start is stop or (has_constant_ends and start.constant >= stop.constant):
-            return list(inits)
-        if has_constant_ends and step.constant is not None and start.constant + step.constant >= stop.constant:
-            return list(body(start, list(inits)))
-        return self._counted_loop("for", [start, stop, step], inits, body)
-
     def unrolled(
         self, start: Value, stop: Value, step: int, times: int, inits: Sequence[Value], body: Body
     ) -> list[Value]:
@@ -170,56 +145,3 @@ class LoopBuilder(CseBuilder):
     ) -> list[Value]:
         """A strip-mined loop. `body` gives its strip's length, then the carried values."""
         return self._counted_loop("strips", [start, stop], inits, body, lanes=lanes, runs=runs)
-
-    def _counted_loop(
-        self, name: str, bounds: list[Value], inits: Sequence[Value], body: Body, **attrs: Any
-    ) -> list[Value]:
-        loc, types = self.loc, [init.type for init in inits]
-        with self.region(bounds[0].type, *types) as block:
-            counter, *carried = block.args
-            block.yields = list(body(counter, list(carried)))
-        next_carried = block.yields[len(block.yields) - len(carried) :]
-        if next_carried == carried and not _has_effects(block):
-            return list(inits)
-        self.loc = loc
-        return self.emit(name, [*bounds, *inits], types, [block], **attrs).results
-
-    def repeat(
-        self,
-        inits: Sequence[Value],
-        test: Callable[[list[Value]], Value],
-        body: Callable[[list[Value]], Sequence[Value]],
-    ) -> list[Value]:
-        """A `while`."""
-        types = [init.type for init in inits]
-        with self.region(*types) as test_block:
-            test_block.yields = [test(test_block.args), *test_block.args]
-        with self.region(*types) as body_block:
-            body_block.yields = list(body(body_block.args))
-        return self.emit("while", inits, types, [test_block, body_block]).results
-
-    def branch(
-        self,
-        condition: Value,
-        then: Callable[[], Sequence[Value]],
-        otherwise: Callable[[], Sequence[Value]] = list,
-        rare: bool = False,
-    ) -> list[Value]:
-        """An `if`. With `rare`, the condition seldom holds."""
-        if condition.constant is not None:
-            return list(then() if condition.constant else otherwise())
-        loc = self.loc
-        with self.region(conditional=True) as then_block:
-            then_block.yields = list(then())
-        # What the usual side computes from outer values may as well come first, where later code can share it.
-        with self.region(conditional=not rare) as else_block:
-            else_block.yields = list(otherwise())
-        if then_block.yields == else_block.yields and not (_has_effects(then_block) or _has_effects(else_block)):
-            return then_block.yields
-        self.loc = loc
-        types = [value.type for value in then_block.yields]
-        return self.emit("if", [condition], types, [then_block, else_block], rare=rare).results
-
-
-def _has_effects(block: Block) -> bool:
-    return any(op.has_own_effect for op in block.walk())

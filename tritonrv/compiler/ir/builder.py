@@ -6,7 +6,7 @@ from typing import Any
 
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import OPS_BY_NAME, Block, Op, Value
-from tritonrv.compiler.ir.types import I1, I32, DType, Shape, Type
+from tritonrv.compiler.ir.types import I1, I32, DType, Shape, Symbol, Type
 from tritonrv.errors import Location
 
 
@@ -64,8 +64,13 @@ class Builder:
         widen = "zext" if value.dtype is I1 else "sext"
         return self.apply(widen if value.dtype.bits < dtype.bits else "trunc", value, dtype=dtype)
 
-    def iota(self, length: int) -> Value:
+    def iota(self, length: int | Symbol) -> Value:
         return self.emit("iota", (), [Type(I32, (length,))]).result
+
+    def positions(self, shape: Shape, axis: int) -> Value:
+        """The positions along one axis, as a tile that can be broadcast to `shape`."""
+        along_axis = tuple(length if other == axis else 1 for other, length in enumerate(shape))
+        return self.reshape(self.iota(shape[axis]), along_axis)
 
     def view(self, name: str, value: Value, shape: Shape, **attrs: Any) -> Value:
         return self.emit(name, [value], [Type(value.dtype, shape)], **attrs).result

@@ -13,12 +13,13 @@ from typing import Literal
 from tritonrv.compiler.ir.types import Shape
 from tritonrv.machine.registers import BITS_PER_COUNT, COUNTS
 
-ReductionMethod = Literal["sequential", "each_strip", "partial_totals", "tree", "log_steps"]
+ReductionMethod = Literal["sequential", "each_strip", "partial_totals", "inner_products", "tree", "log_steps"]
 
 _METHODS: dict[ReductionMethod, str] = {
     "sequential": "the elements are combined one after another",
     "each_strip": "each strip is reduced straight into a scalar",
     "partial_totals": "each lane keeps a partial total, and the lanes meet at the end",
+    "inner_products": "each row of the register tile keeps a vector of partial sums, whose lanes meet at the end",
     "tree": "each lane keeps a partial result, and a tree of slides combines them at the end",
     "log_steps": "each strip is scanned in log steps",
 }

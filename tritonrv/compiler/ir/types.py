@@ -56,13 +56,14 @@ MAX_SYMBOLIC_LENGTH = 1 << 31  # so that a position on any axis is an i32
 class Symbol:
     """The length of an axis that is known only at run time. An `extent` op gives its value.
 
-    Loop coalescing makes these. Before that pass every shape is static.
+    The stages `contract` and `coalesce` make these. Before them every shape is static.
     """
 
     number: int
+    limit: int = MAX_SYMBOLIC_LENGTH  # The length is at most this.
 
     def __repr__(self) -> str:
-        return f"n{self.number}"
+        return f"n{self.number}" + (f"_max{self.limit}" if self.limit < MAX_SYMBOLIC_LENGTH else "")
 
 
 Shape = tuple[int | Symbol, ...]
@@ -70,7 +71,7 @@ StaticShape = tuple[int, ...]
 
 
 def max_length(length: int | Symbol) -> int:
-    return MAX_SYMBOLIC_LENGTH if isinstance(length, Symbol) else length
+    return length.limit if isinstance(length, Symbol) else length
 
 
 @dataclass(eq=False)

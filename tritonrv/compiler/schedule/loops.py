@@ -18,7 +18,7 @@ from tritonrv.compiler.analysis.pointers import Aliasing
 from tritonrv.compiler.analysis.strides import LaneStrides
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Kernel, Op
-from tritonrv.compiler.ir.schedule import RegisterTile, Schedule
+from tritonrv.compiler.ir.schedule import Reduction, RegisterTile, Schedule
 from tritonrv.compiler.ir.types import F64
 from tritonrv.compiler.options import Options
 from tritonrv.compiler.schedule import register_tile
@@ -85,10 +85,13 @@ class _Planner:
             if self.indexer.is_in_fallback(nest.op):
                 return self._scalar("this is a fallback, where a vector dot would cost much code and scratch")
             # Other dots in the nest are right with any schedule, and fast if they are indexed like the first.
-            _, index_of_dot = dots[0]
+            dot, index_of_dot = dots[0]
             rows, columns = index_of_dot[-2].variable, index_of_dot[-1].variable
             if columns and columns in self.variables:
-                return self._with_outer_products(self._strides(columns, rows), rows)
+                strides = self._strides(columns, rows)
+                return self._vector(strides, dot.tile) if dot.tile else self._with_outer_products(strides, rows)
+        if isinstance(first := nest.roots[0], ops.Reduce) and first.tile:
+            return self._with_inner_products(first.tile)
 
         if isinstance(nest.roots[0], ops.Atomic):
             return self._vector(self._strides(self.variables[-1]))
@@ -182,6 +185,12 @@ class _Planner:
     def _with_outer_products(self, strides: LaneStrides, rows: Var | None) -> Schedule:
         tile = register_tile.choose_register_tile(self.nest, rows, strides.longest_strip, self.costs)
         return self._vector(strides, tile)
+
+    def _with_inner_products(self, tile: RegisterTile) -> Schedule:
+        assert self.nest.combined
+        rows = None if tile.axis is None else self.nest.variables[tile.axis]
+        schedule = self._vector(self._strides(self.nest.combined, rows), tile)
+        return replace(schedule, reduction=Reduction("inner_products"))
 
     def _with_segments(self, strides: LaneStrides, rows: Var) -> Schedule:
         tile, store = register_tile.segment_tile(self.nest, rows), self.nest.roots[0]

@@ -23,7 +23,7 @@ class Loop(NamedTuple):
 def assumed_length(var: Var) -> int:
     if isinstance(var, Iteration):
         return ASSUMED_TRIP_COUNT
-    return ASSUMED_LENGTH if var.symbol else var.extent
+    return min(ASSUMED_LENGTH, var.extent) if var.symbol else var.extent
 
 
 def streams_of(addresses: Mapping[IndexedAccess, Expr], loops: Sequence[Loop]) -> list[Stream]:

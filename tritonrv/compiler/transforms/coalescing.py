@@ -62,7 +62,7 @@ def coalesce_loops(kernel: Kernel, options: Options) -> Kernel:
     """Changes the kernel in place. Inner loops come first."""
     indexer = Indexer(kernel)
     dependences = Dependences(indexer, Aliasing(kernel, options.overlapping))
-    symbols_made = 0
+    symbols_made = len(kernel.body.find(ops.Extent))
     for block in reversed(kernel.body.blocks()):
         for loop in [op for op in block.ops if isinstance(op, ops.For) and _is_candidate(op)]:
             if plan := _analyse_and_widen(kernel, loop, dependences):

@@ -20,7 +20,8 @@ from tritonrv.machine.cost_model import MAX_REPEATED_OPS
 
 def mark_lazy_loops(kernel: Kernel) -> Kernel:
     """Changes the kernel in place. Inner loops come first, since a loop can be lazy only if those inside it are."""
-    candidates = [op for op in kernel.body.find(ops.Control) if any(result.shape for result in op.results)]
+    unmarked = [op for op in kernel.body.find(ops.Control) if not op.lazy]
+    candidates = [op for op in unmarked if any(result.shape for result in op.results)]
     if not candidates:
         return kernel
     indexer = Indexer(kernel)

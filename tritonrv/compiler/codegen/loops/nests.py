@@ -16,10 +16,11 @@ from tritonrv.compiler.analysis.expressions import Var
 from tritonrv.compiler.analysis.indexing import Condition
 from tritonrv.compiler.analysis.tile_graph import Element
 from tritonrv.compiler.codegen import bounds
+from tritonrv.compiler.codegen.indices import all_hold
 from tritonrv.compiler.codegen.loops.reductions import write_combining_loop
 from tritonrv.compiler.codegen.loops.scheduled_nest import ScheduledNest
 from tritonrv.compiler.codegen.loops.strips import write_strips
-from tritonrv.compiler.codegen.position import ALL_LANES
+from tritonrv.compiler.codegen.position import ALL_LANES, Part
 from tritonrv.compiler.codegen.scope import Context, Scope
 from tritonrv.compiler.codegen.values import memory
 from tritonrv.compiler.ir import ops
@@ -45,6 +46,7 @@ class _NestWriter:
     def __init__(self, nest: ScheduledNest) -> None:
         self.nest, self.register_tile = nest, nest.schedule.register_tile
         self.combines_across_lanes = nest.lane is not None and nest.lane is nest.combined
+        self.is_microkernel = any(dot.tile for dot, _ in nest.indexer.lazy_ops(nest.inputs, ops.Dot))
 
     def write(self, scope: Scope) -> None:
         b, lane, length = scope.b, self.nest.lane, self.nest.schedule.cache_block
@@ -62,11 +64,11 @@ class _NestWriter:
 
     def _write_block(self, scope: Scope) -> None:
         """Writes all the loops for one cache block, which is the whole nest if it has no blocks."""
+        heights = self.register_tile.heights if self.register_tile else _SINGLE_ROWS
         if self.combines_across_lanes:  # each row's own loop deals with the masks
-            self._write_loops(scope, self.nest.loops, self.nest.demand, _SINGLE_ROWS, self._run_roots)
+            self._write_loops(scope, self.nest.loops, self.nest.demand, heights, self._run_roots)
             return
         common, assumed = self._find_bounds(scope)
-        heights = self.register_tile.heights if self.register_tile else _SINGLE_ROWS
         self._write_loops(scope, self.nest.loops, common + assumed, heights, self._run_roots)
         if assumed:
             has_remainder = scope.b.negate(self._main_part_is_all(scope, common, assumed))
@@ -83,7 +85,15 @@ class _NestWriter:
         common = list(dict.fromkeys([each for each in usable if each in in_every_mask] + nest.demand))
         if isinstance(nest.roots[0], ops.Atomic):
             return common, []  # a remainder runs after the main part, but atomics must keep their order
-        return common, [each for each in usable if each not in common]
+        switches = {condition for root in nest.roots for condition in self._switches(root)}
+        return common, [each for each in usable if each not in common and each not in switches]
+
+    def _switches(self, root: ops.Root) -> list[Condition]:
+        """The conditions that turn one store of a microkernel on or off as a whole. A branch tests them."""
+        if not self.is_microkernel:
+            return []
+        guards = self.nest.indexer.guards(root, self.nest.index)
+        return [guard for guard in guards if not guard.expr.variables and guard not in self.nest.common_guards()]
 
     def _loop_bounded_by(self, condition: Condition) -> Var:
         """The innermost loop that the condition depends on, or the outermost if it depends on none."""
@@ -175,12 +185,29 @@ class _NestWriter:
         if nest.combined:
             write_combining_loop(scope, nest)
             return
+        if self.is_microkernel:
+            self._compute_sums(scope)
         for root in nest.roots:
-            if isinstance(root, ops.Store) and self.register_tile and self.register_tile.segments:
-                memory.store(scope, root, nest.index, ALL_LANES, fields=scope.position.rows)
-                continue
-            for part in scope.position.parts(nest.index, is_scalar=nest.lane is None):
-                if isinstance(root, ops.Store):
-                    memory.store(scope, root, nest.index, part)
-                elif isinstance(root, ops.Atomic):
-                    scope.define(Element(root.result, nest.index), part, memory.atomic(scope, root, nest.index, part))
+            if switches := self._switches(root):
+                scope.b.branch(all_hold(scope, switches), partial(self._run_root, scope.assuming(switches), root))
+            else:
+                self._run_root(scope, root)
+
+    def _compute_sums(self, scope: Scope) -> None:
+        """Runs a microkernel's loop along K ahead of the branches round its stores, which all need the result."""
+        indexer = scope.indexer
+        for op, index in indexer.lazy_ops(self.nest.inputs, ops.Dot, ops.For):
+            if not indexer.iterations_around(op.result):
+                scope.value(Element(op.result, index), Part(is_scalar=self.nest.lane is None))
+
+    def _run_root(self, scope: Scope, root: ops.Root) -> list[Value]:
+        nest = self.nest
+        if isinstance(root, ops.Store) and self.register_tile and self.register_tile.segments:
+            memory.store(scope, root, nest.index, ALL_LANES, fields=scope.position.rows)
+            return []
+        for part in scope.position.parts(nest.index, is_scalar=nest.lane is None):
+            if isinstance(root, ops.Store):
+                memory.store(scope, root, nest.index, part)
+            elif isinstance(root, ops.Atomic):
+                scope.define(Element(root.result, nest.index), part, memory.atomic(scope, root, nest.index, part))
+        return []

@@ -6,6 +6,7 @@ from tritonrv.compiler.analysis.combiners import plain_combiner
 from tritonrv.compiler.analysis.tile_graph import Element
 from tritonrv.compiler.codegen.builder import lowered_dtype
 from tritonrv.compiler.codegen.loops import general_combiners
+from tritonrv.compiler.codegen.loops.inner_products import write_inner_products
 from tritonrv.compiler.codegen.loops.plain_reductions import PlainReductions
 from tritonrv.compiler.codegen.loops.scheduled_nest import ScheduledNest
 from tritonrv.compiler.codegen.position import FIRST_LANE, Part
@@ -21,6 +22,10 @@ def write_combining_loop(scope: Scope, nest: ScheduledNest) -> None:
     assert reduction
     part = Part(is_scalar=nest.lane is None) if reduction.method == "sequential" else FIRST_LANE
     scope.load_invariants(nest.inputs)
+    if reduction.method == "inner_products":
+        for row, sums in enumerate(write_inner_products(scope, nest)):
+            _hand_on(scope, nest, Part(row, is_scalar=True), sums)
+        return
     # Only plain reductions share a nest, so a scan or a reduction with any other combiner is the first root.
     is_general = isinstance(first, ops.Scan) or (isinstance(first, ops.Reduce) and not plain_combiner(first))
     match reduction.method, first:

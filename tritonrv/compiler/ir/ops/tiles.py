@@ -5,6 +5,7 @@ from typing import Any
 from tritonrv.compiler.ir.levels import Level
 from tritonrv.compiler.ir.nodes import Op, Operand, Operands, Region
 from tritonrv.compiler.ir.records import Remark
+from tritonrv.compiler.ir.schedule import RegisterTile
 from tritonrv.compiler.ir.types import DType, Shape
 
 
@@ -84,6 +85,7 @@ class Dot(Op, name="dot", until=Level.SCHEDULED):
     addend = Operand(2)
     ends_in_zeros: bool = False  # Both factors are zero wherever their masks bound K, so those steps add nothing.
     unroll: int = 1  # how many steps along K to take at once
+    tile: RegisterTile | None = None  # Set in a microkernel, whose operands are then read where they lie.
 
 
 class Root(Op, until=Level.SCHEDULED):
@@ -170,6 +172,8 @@ class Combining(Root):
 
 class Reduce(Combining, name="reduce"):
     """Drops the axis. The combiner must be associative and commutative."""
+
+    tile: RegisterTile | None = None  # Set in a microkernel, where this is a sum of products along the last axis.
 
 
 class Scan(Combining, name="scan"):

@@ -152,8 +152,8 @@ class _Parser:
                 return value
             case ast.Name(name) if name in self._names:
                 return self._names[name]
-            case ast.Name(name) if re.fullmatch(r"n\d+", name):
-                return Symbol(int(name.removeprefix("n")))
+            case ast.Name(name) if symbol := re.fullmatch(r"n(\d+)(?:_max(\d+))?", name):
+                return Symbol(*(int(number) for number in symbol.groups() if number))
             case ast.UnaryOp(ast.USub(), operand):
                 return -self._evaluate(operand)
             case ast.Tuple(items):
