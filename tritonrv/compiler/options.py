@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
+from tritonrv.compiler.product_plan import ProductPlan
 from tritonrv.errors import Error
 from tritonrv.machine.files import suggest
 
 # What `Options.disabled` may name. docs/architecture.md says what each does.
 OPTIMISATIONS = (
-    "addends", "extremes", "offsets", "invariant_loads", "no_wrap", "host_checks", "sink_reductions", "lazy_loops",
-    "coalesce", "row_blocks", "fusion", "demand", "bounds", "runs", "flatten_axes", "segments", "outer_products",
-    "locality", "strength", "hoist_splats",
+    "addends", "extremes", "offsets", "invariant_loads", "no_wrap", "host_checks", "sink_reductions", "contract",
+    "grow", "narrow", "lazy_loops", "coalesce", "row_blocks", "fusion", "demand", "bounds", "runs", "flatten_axes",
+    "segments", "outer_products", "locality", "strength", "hoist_splats",
 )  # fmt: skip
 
 
@@ -24,6 +25,7 @@ class Options:
     concurrent: bool = False  # Other harts may run programs at the same time, so atomics must be real.
     host_checks: bool = False  # The caller makes `Compiled.launch_checks` before each launch, so the kernel need not.
     failed_checks: tuple[str, ...] = ()  # the labels of the ops that the host has found may wrap in this launch
+    product_plan: ProductPlan | None = None  # what the host has chosen for this launch's sizes; it changes only speed
     disabled: frozenset[str] = frozenset()  # optimisations to leave out, for tests
 
     def __post_init__(self) -> None:

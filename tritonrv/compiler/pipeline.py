@@ -24,6 +24,9 @@ from tritonrv.compiler import numerics
 from tritonrv.compiler.codegen.buffers import place_buffers, scratch_bytes
 from tritonrv.compiler.codegen.kernel import write_loops
 from tritonrv.compiler.codegen.strength import reduce_strength
+from tritonrv.compiler.contraction.finding import may_hold_product
+from tritonrv.compiler.contraction.sizes import Forecast
+from tritonrv.compiler.contraction.stage import contract, forecast_product
 from tritonrv.compiler.ir.levels import Level
 from tritonrv.compiler.ir.nodes import Kernel
 from tritonrv.compiler.ir.records import Remark, ReportSite
@@ -45,6 +48,7 @@ from tritonrv.compiler.transforms.grid import loop_over_grid
 from tritonrv.compiler.transforms.invariant_loads import hoist_invariant_loads
 from tritonrv.compiler.transforms.lazy_loops import mark_lazy_loops
 from tritonrv.compiler.transforms.limits import check_limits
+from tritonrv.compiler.transforms.narrowing import narrow_integers
 from tritonrv.compiler.transforms.offsets import carry_offsets
 from tritonrv.compiler.transforms.overflow.launch_checks import LaunchChecks
 from tritonrv.compiler.transforms.overflow.marking import mark_no_wrap
@@ -54,7 +58,9 @@ from tritonrv.errors import CompileError
 from tritonrv.machine.cost_model import CostModel
 from tritonrv.machine.target import Target
 
-__all__ = ["Compiled", "LaunchChecks", "Options", "Remark", "ReportSite", "compile_kernel", "print_stage"]
+__all__ = [
+    "Compiled", "Forecast", "LaunchChecks", "Options", "Remark", "ReportSite", "compile_kernel", "forecast", "print_stage",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -110,6 +116,8 @@ STAGES = [
     Stage("invariant_loads", Level.GRID, lambda kernel, c: hoist_invariant_loads(kernel, c.options)),
     Stage("overflow", Level.GRID, _mark_no_wrap),
     Stage("sink_reductions", Level.GRID, lambda kernel, _: sink_reductions(kernel)),
+    Stage("contract", Level.GRID, lambda kernel, c: contract(kernel, c.target, c.options, c.remarks)),
+    Stage("narrow", Level.GRID, lambda kernel, c: narrow_integers(kernel, c.target)),
     Stage("lazy_loops", Level.GRID, lambda kernel, _: mark_lazy_loops(kernel)),
     Stage("coalesce", Level.GRID, lambda kernel, c: coalesce_loops(kernel, c.options)),
     Stage("row_blocks", Level.GRID, lambda kernel, c: block_rows(kernel, c.options, c.costs)),
@@ -145,6 +153,16 @@ def compile_kernel(kernel: Kernel, target: Target, options: Options) -> Compiled
         *_, (_, selected) = run_stages(kernel, compilation)
         text, sites = write_llvm(selected, target, options.symbol)
     return Compiled(text, scratch_bytes(selected), tuple(sites), tuple(compilation.remarks), compilation.launch_checks)
+
+
+def forecast(kernel: Kernel, target: Target, options: Options) -> Forecast | None:
+    """If the kernel is a matrix product, what the host needs to choose its `Options.product_plan` for each launch."""
+    if not (options.enables("contract") and may_hold_product(kernel)):
+        return None
+    last_stage = STAGES[[stage.name for stage in STAGES].index("contract") - 1]
+    with _compiling(kernel):
+        stages = run_stages(kernel, Compilation(target, options))
+        return forecast_product(next(result for name, result in stages if name == last_stage.name), target, options)
 
 
 def print_stage(kernel: Kernel, target: Target, options: Options, stage: str) -> str:

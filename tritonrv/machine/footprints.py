@@ -58,6 +58,11 @@ def estimate_traffic(
     return Traffic(l1_fills, l2_fills, l1_store_fills, l2_store_fills)
 
 
+def lines_fit(cache: Cache, line: int, pieces: int, piece_bytes: int, pitch: int) -> bool:
+    """Whether some pieces of memory that start `pitch` bytes apart can all be in the cache at once."""
+    return _fit([_Footprint(pieces, math.ceil(piece_bytes / line) * line, pitch if pieces > 1 else line)], cache)
+
+
 def _footprint(stream: Stream, trip_counts: Sequence[int], loop: int, line: int, row_alignment: int) -> _Footprint:
     """What one stream touches in one run of a loop."""
     inner = list(zip(stream.strides[loop:], trip_counts[loop:], strict=True))

@@ -36,14 +36,22 @@ def parse(ttir: str) -> Program:
 
 @functools.lru_cache(maxsize=256)
 def compile_program(program: Program, options: pipeline.Options, target: Target, tools: Tools) -> Binary:
+    key = ("kernel", *_specialisation(program, options, target))
+    compiled = cache.cached(key, lambda: pipeline.compile_kernel(program.kernel, target, options))
+    return Binary(program.kernel.name, options.symbol, compiled, target, tools)
+
+
+@functools.lru_cache(maxsize=256)
+def _forecast(program: Program, options: pipeline.Options, target: Target) -> pipeline.Forecast | None:
+    key = ("forecast", *_specialisation(program, options, target))
+    return cache.cached(key, lambda: pipeline.forecast(program.kernel, target, options))
+
+
+def _specialisation(program: Program, options: pipeline.Options, target: Target) -> tuple[object, ...]:
     # A set's repr differs between processes, so sets go into the key in order.
     features = replace(target, extensions=frozenset()), target.isa
-    specialisation = astuple(replace(options, disabled=frozenset())), sorted(options.disabled)
-    compiled = cache.cached(
-        ("kernel", cache.sources_digest(), program.ttir, features, specialisation),
-        lambda: pipeline.compile_kernel(program.kernel, target, options),
-    )
-    return Binary(program.kernel.name, options.symbol, compiled, target, tools)
+    chosen = astuple(replace(options, disabled=frozenset())), sorted(options.disabled)
+    return cache.sources_digest(), program.ttir, features, chosen
 
 
 def compile_for_launch(
@@ -53,10 +61,14 @@ def compile_for_launch(
     """Compile code that is right for these arguments. Return it with the options that made it.
 
     The compiler assumes that indices don't overflow, and says how to check that. An op that fails its check is
-    compiled again without the assumption.
+    compiled again without the assumption. A matrix product is compiled for the plan that suits these sizes best.
     """
     options = replace(options, host_checks="host_checks" not in options.disabled)
     while True:
+        options = replace(options, product_plan=None)
+        if options.host_checks and (forecast := _forecast(program, options, target)):
+            numbers = tuple(int(arguments[at].value) for at in forecast.parameters)
+            options = replace(options, product_plan=_plan_product(forecast, numbers, grid, target))
         binary = compile_program(program, options, target, tools)
         checks = binary.compiled.launch_checks
         failed = _failed_checks(checks, tuple(int(arguments[at].value) for at in checks.parameters), grid)
@@ -66,3 +78,4 @@ def compile_for_launch(
 
 
 _failed_checks = functools.lru_cache(maxsize=1024)(pipeline.LaunchChecks.failures)
+_plan_product = functools.lru_cache(maxsize=1024)(pipeline.Forecast.plan)

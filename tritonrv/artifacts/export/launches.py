@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 from tritonrv.artifacts.export.library import Export, Parameter
 from tritonrv.artifacts.standalone import Recorded
@@ -13,7 +14,8 @@ def exports_for_launches(launches: Iterable[Recorded], script_name: str, grid: s
     variants: Counter[str] = Counter()
     for launch in launches:
         job = launch.job
-        key = (job.program.ttir, job.options)
+        options = replace(job.options, product_plan=None)  # an exported kernel takes any sizes
+        key = (job.program.ttir, options)
         if key in exports:
             continue
         given = job.snapshot.arguments
@@ -25,5 +27,5 @@ def exports_for_launches(launches: Iterable[Recorded], script_name: str, grid: s
         variants[name] += 1
         if variants[name] > 1:
             name = f"{name}_{variants[name]}"
-        exports[key] = Export(name, job.program, parameters, job.options, origin, grid)
+        exports[key] = Export(name, job.program, parameters, options, origin, grid)
     return list(exports.values())

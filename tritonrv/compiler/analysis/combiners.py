@@ -10,11 +10,11 @@ PLAIN_COMBINERS = (
 )  # fmt: skip
 
 
-def plain_combiner(reduction: ops.Combining) -> str | None:
+def plain_combiner(reduction: ops.Combining | ops.AtomicRmw) -> str | None:
     """The name of the op that the region is, if that is plain."""
     region = reduction.combiner
     only = region.yields[0].defined_by(*PLAIN_COMBINERS)
-    if len(region.yields) == 1 and only and set(only.operands) == set(region.args) and not reduction.has_effects():
+    if len(region.yields) == 1 and only and set(only.operands) == set(region.args) and not any(op.has_own_effect for op in region.walk()):
         return only.name
     return None
 

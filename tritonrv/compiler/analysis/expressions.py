@@ -176,6 +176,17 @@ class Expr:
                 return None
         return self.terms.get((var,), 0)
 
+    def derivative(self, atom: Atom) -> "Expr | None":
+        """By how much the expression grows when the atom grows by one, or None if it is not linear in that atom."""
+        terms: dict[Monomial, int] = {}
+        for monomial, coefficient in self.terms.items():
+            others = tuple(each for each in monomial if each is not atom)
+            if len(monomial) - len(others) > 1 or any(atom in each.variables for each in others):
+                return None
+            if atom in monomial:
+                terms[others] = coefficient
+        return Expr(terms)
+
     def is_affine_in(self, variables: Iterable[Var]) -> bool:
         return all(self.coefficient(var) is not None for var in variables)
 

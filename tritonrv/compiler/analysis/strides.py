@@ -13,6 +13,7 @@ from tritonrv.compiler.analysis.expressions import ONE, ZERO, Atom, Expr, Opaque
 from tritonrv.compiler.analysis.indexing import MIN_INDEX_BITS, Condition, Indexer
 from tritonrv.compiler.analysis.tile_graph import Element, element_of
 from tritonrv.compiler.ir import ops
+from tritonrv.compiler.ir.nodes import Op
 from tritonrv.compiler.ir.types import MAX_SYMBOLIC_LENGTH
 from tritonrv.compiler.recursion import Recursive, solve
 from tritonrv.machine.cost_model import SHORTEST_RUN
@@ -127,7 +128,7 @@ class LaneStrides:
         if not op or op.result.dtype.bits < MIN_INDEX_BITS or not self._may_run(self.indexer.opaque(element)):
             return None
         dividend, right = self.indexer.inputs(op, element.at)
-        divisor = _divisor(op, right)
+        divisor = right if isinstance(op, ops.Division) and right.value.constant is None else constant_divisor(op)
         if isinstance(divisor, Element):
             (stride,) = yield [divisor]
             if stride is not ZERO:
@@ -155,14 +156,15 @@ class LaneStrides:
         return ONE if stride is ONE else None
 
 
-def _divisor(op: ops.IntegerBinary, right: Element) -> Element | int | None:
-    """What the op divides by. A shift to the right is a division, and a mask of the low bits is a remainder."""
-    number: int | None = right.value.constant
-    if isinstance(op, ops.Division):
-        return right if number is None else number
-    if number is None:
-        return None
+def constant_divisor(op: Op) -> int | None:
+    """The positive constant that an op divides by, if any.
+
+    A shift to the right is a division, and a mask of the low bits is a remainder.
+    """
+    number: int | None = op.right.constant if isinstance(op, (ops.Division, ops.And, ops.AShr, ops.LShr)) else None
+    if number is None or isinstance(op, (ops.AShr, ops.LShr)):
+        return None if number is None else 1 << (number % op.result.dtype.bits)
     if isinstance(op, ops.And):
-        is_low_bits = number & (number + 1) == 0
+        is_low_bits = number >= 0 and number & (number + 1) == 0
         return number + 1 if is_low_bits else None
-    return 1 << (number % op.result.dtype.bits)
+    return number if number > 0 else None

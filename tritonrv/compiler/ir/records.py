@@ -24,5 +24,5 @@ class Remark:
     """Why the compiler had to use a slow form on a source line."""
 
     loc: Location
-    kind: Literal["strided", "indexed", "scalar", "packed", "scratch", "overflow"]
+    kind: Literal["strided", "indexed", "scalar", "packed", "scratch", "overflow", "unblocked", "ungrown"]
     reason: str

@@ -89,7 +89,7 @@ class _Simplifier(CseBuilder):
 
     def _elementwise(self, op: ops.Elementwise | ops.Load, operands: list[Value]) -> list[Value]:
         sources = [_before_broadcast(operand) for operand in operands]
-        shape = _common_shape(sources)
+        shape = common_shape(sources)
         if isinstance(op, ops.Estimate) and not shape:
             shape = (1,) * len(op.result.shape)  # an estimate has no scalar form
         operands = [self.broadcast(source, shape) if source.shape else source for source in sources]
@@ -110,7 +110,7 @@ def _before_broadcast(value: Value) -> Value:
     return broadcast.source if broadcast else value
 
 
-def _common_shape(values: Sequence[Value]) -> Shape:
+def common_shape(values: Sequence[Value]) -> Shape:
     """The smallest shape that all the values can be broadcast to."""
     lengths_by_axis = zip(*(value.shape for value in values if value.shape), strict=True)
     return tuple(next((length for length in lengths if length != 1), 1) for lengths in lengths_by_axis)

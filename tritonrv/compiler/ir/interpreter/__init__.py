@@ -7,7 +7,7 @@ other files say what single ops compute, on values that are held as `arrays.py` 
 """
 
 from tritonrv.compiler.ir.interpreter.arrays import Array, numpy_type
-from tritonrv.compiler.ir.interpreter.evaluator import evaluate
+from tritonrv.compiler.ir.interpreter.evaluator import apply_to_numbers, evaluate
 from tritonrv.compiler.ir.interpreter.faults import AccessFault, AssertionFault
 from tritonrv.compiler.ir.interpreter.floats import round_to
 from tritonrv.compiler.ir.interpreter.memory import Buffer, Memory
@@ -19,6 +19,7 @@ __all__ = [
     "AssertionFault",
     "Buffer",
     "Memory",
+    "apply_to_numbers",
     "evaluate",
     "interpret",
     "numpy_type",

@@ -121,6 +121,14 @@ class Evaluator:
         return passed
 
 
+def apply_to_numbers(op: Op, numbers: Sequence[float]) -> float:
+    """What an elementwise op gives for these operands."""
+    arrays = [from_number(number, operand.dtype) for number, operand in zip(numbers, op.operands, strict=True)]
+    with np.errstate(all="ignore"):
+        result = ELEMENTWISE_RULES[type(op)](op, *arrays)
+    return float(result) if op.result.dtype.is_float else int(result)
+
+
 def evaluate(block: Block, arrays: Sequence[Array]) -> list[Array]:
     """What a block of elementwise ops yields, given an array for each of its arguments.
 

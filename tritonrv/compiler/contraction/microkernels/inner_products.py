@@ -1,0 +1,107 @@
+"""Inner products: the vectors run along K, and each pair of a row and a column is summed across its lanes at the end.
+
+This reads a right operand that is contiguous along K, as `nn.Linear` stores its weights, without transposing it. Each
+result costs a horizontal reduction, and every block of rows reads the whole right operand. So it wins with few rows.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import reduce
+
+from tritonrv.compiler.contraction.builder import ProductBuilder, Span
+from tritonrv.compiler.contraction.microkernels.microkernel import Call, block_length, tiles_needed
+from tritonrv.compiler.contraction.operands import Layout
+from tritonrv.compiler.ir.nodes import Value
+from tritonrv.compiler.ir.schedule import RegisterTile
+from tritonrv.compiler.ir.types import I32, Type
+from tritonrv.compiler.numerics.number import Num, where
+from tritonrv.compiler.product_plan import ProductPlan
+from tritonrv.compiler.schedule.reductions import CONSECUTIVE_TERMS
+from tritonrv.machine.cost_model import STRIP_OVERHEAD
+from tritonrv.machine.product_costs import BLOCK_OVERHEAD, REGISTER_TILE_OVERHEAD, ProductCosts, ProductWork
+from tritonrv.machine.registers import COUNTS, MAX_LMUL, REGISTERS, capacity, count_at_lmul, group
+
+MAX_ROWS = 4
+MAX_COLUMNS = 8  # Each needs a scalar register for its address.
+COLUMNS_IN_A_BLOCK = 1024
+
+
+class InnerProducts:
+    """`heights` count columns here. The rows of a block are all in registers at once."""
+
+    name = "inner_products"
+
+    def left_layout(self, period: int) -> Layout:
+        return "phases" if period > 1 else "rows"
+
+    def write(self, b: ProductBuilder, call: Call) -> Value:
+        dtype, steps, phases = call.start.dtype, call.depth.steps, range(call.depth.period)
+        tile = RegisterTile(0 if call.columns.length != 1 else None, call.heights, call.count)
+
+        def widened(factor: Value) -> Num:
+            return Num(b, b.apply("fext" if dtype.is_float else "sext", factor, dtype=dtype))
+
+        right = [widened(call.right.phase(call.columns, steps, phase)) for phase in phases]
+
+        def sums_of(row: Span) -> Num:
+            products = [widened(call.left.phase(row, steps, phase)) * right[phase] for phase in phases]
+            terms = b.broadcast(reduce(Num.__add__, products).value, (call.columns.length, steps.length))
+            combiner = b.combiner("fadd" if dtype.is_float else "add", dtype)
+            sums = b.emit("reduce", [terms], [Type(dtype, (call.columns.length,))], [combiner], axis=1, tile=tile)
+            return Num(b, b.reshape(sums.result, (1, call.columns.length)))
+
+        # A block that is short of rows repeats its last one.
+        rows = [Span(call.rows.start + (call.rows.size - 1).min(row), b.number(1), 1) for row in range(call.rows.limit)]
+        sums, *further = map(sums_of, rows)
+        for row, its_sums in enumerate(further, start=1):
+            sums = where(Num(b, b.positions(call.start.shape, 0)).eq(Num(b, b.const(row, I32))), its_sums, sums)
+        return (Num(b, call.start) + sums).value
+
+    def plans(self, work: ProductWork, costs: ProductCosts) -> Iterator[tuple[ProductPlan, float]]:
+        period, steps = work.right.period, math.ceil(work.depth / work.right.period)
+        widest = max(work.total_bits, *(read.bits for read in work.right.reads))
+        longest = min(count_at_lmul(widest, MAX_LMUL), 2 * costs.count_for(min(steps, work.right.depth_run)) - 1)
+        packs_left = period > 1 or not (work.left.is_plain and work.left.is_contiguous_along_depth)
+        column_block = block_length(work.columns, COLUMNS_IN_A_BLOCK)
+        for count in [count for count in COUNTS if count <= longest]:
+            for rows in range(1, min(work.rows, MAX_ROWS) + 1):
+                columns = min(_most_columns(work, count, rows), work.columns, MAX_COLUMNS)
+                if columns < 1:
+                    continue
+                # A lane adds few enough terms to stay accurate, and the left operand stays in L1.
+                accurate = CONSECUTIVE_TERMS * capacity(count, costs.vlen)
+                in_l1 = 1 << (costs.panel_bytes * 8 // (rows * work.left.bits)).bit_length() - 1
+                depth = max(min(accurate, in_l1), 2 * period)
+                heights = tuple(sorted({columns, 1}, reverse=True))
+                plan = ProductPlan(
+                    self.name, False, count, heights, rows, column_block, depth, column_block, packs_left=packs_left
+                )
+                yield plan, _cycles(plan, work, costs)
+
+
+def _most_columns(work: ProductWork, count: int, rows: int) -> int:
+    right, for_one_factor = work.right, group(work.right.bits, count)
+    for_left = rows * right.period * for_one_factor
+    for_right = for_one_factor + (group(max(read.bits for read in right.reads), count) if right.operations else 0)
+    if len(right.operations) > 1:
+        for_right += 2 * for_one_factor
+    return (REGISTERS - for_left - for_right) // (rows * group(work.total_bits, count))
+
+
+def _cycles(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> float:
+    period, count, rows = work.right.period, plan.count, plan.row_block
+    row_blocks, depth_blocks = math.ceil(work.rows / rows), math.ceil(work.depth / plan.depth_block)
+    strips = math.ceil(work.depth / period / min(capacity(count, costs.vlen), work.right.depth_run))
+    tiles = tiles_needed(work.columns, plan.heights)
+    each_column = costs.strip_of(work.right, True, count) + rows * period * costs.multiply_add(work, count)
+    shared = rows * period * costs.contiguous(work.left.bits, count) + STRIP_OVERHEAD
+    each_result = costs.arithmetic(count) + costs.horizontal_reduction(work.total_bits, count, whole=True)
+    each_result += costs.end_of_row_reduction() / 3
+    cycles = strips * (work.columns * each_column + tiles * shared)
+    cycles += depth_blocks * (work.columns * rows * each_result + tiles * REGISTER_TILE_OVERHEAD + 2 * BLOCK_OVERHEAD)
+    if plan.packs_left:
+        cycles += depth_blocks * costs.packing(work.left, rows, min(work.depth, plan.depth_block), False)
+    right_bytes = work.columns * work.depth * work.right.bytes_read
+    others = work.rows * (work.depth * work.left.bytes_read + work.columns * work.total_bits / 8)
+    from_dram = right_bytes * (1 if costs.stays_in_l2(1, right_bytes, 0) else row_blocks)
+    return costs.with_traffic(row_blocks * cycles, row_blocks * right_bytes + others, from_dram + others)

@@ -1,0 +1,51 @@
+"""What a microkernel must provide. It is the innermost part of a product, whose sums stay in registers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from tritonrv.compiler.contraction.builder import ProductBuilder, Span
+from tritonrv.compiler.contraction.operands import Layout, Operand, Steps
+from tritonrv.compiler.ir.nodes import Value
+from tritonrv.compiler.product_plan import ProductPlan
+from tritonrv.machine.product_costs import ProductCosts, ProductWork
+
+
+@dataclass(frozen=True)
+class Call:
+    """One panel's share of one block along K."""
+
+    left: Operand
+    right: Operand
+    rows: Span
+    columns: Span
+    depth: Steps
+    start: Value  # the sums so far, as a tile of `rows` by `columns`
+    heights: tuple[int, ...]
+    count: int
+
+
+class Microkernel(Protocol):
+    name: str
+
+    def plans(self, work: ProductWork, costs: ProductCosts) -> Iterator[tuple[ProductPlan, float]]:
+        """The ways in which it could do this work, each with its modelled cycles, packing and memory included."""
+
+    def left_layout(self, period: int) -> Layout:
+        """How it wants the left operand, if that is packed."""
+
+    def write(self, b: ProductBuilder, call: Call) -> Value:
+        """The tile of new sums."""
+
+
+def block_length(size: int, limit: int) -> int:
+    """A block that holds this size if it can. Sizes share few lengths, so that they share compiled code too."""
+    return min(1 << (size - 1).bit_length(), limit)
+
+
+def tiles_needed(rows: int, heights: tuple[int, ...]) -> int:
+    """How many register tiles cover the rows, when each height takes what the one before it leaves over."""
+    tiles = 0
+    for height in heights:
+        tiles, rows = tiles + rows // height, rows % height
+    return tiles

@@ -1,0 +1,90 @@
+"""Chooses a product's plan: every microkernel proposes a few, either way round, and the cheapest wins."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from tritonrv.compiler.contraction.microkernels import MICROKERNELS
+from tritonrv.compiler.contraction.product import COLUMNS, ROWS, Product
+from tritonrv.compiler.contraction.survey import Survey
+from tritonrv.compiler.product_plan import ProductPlan
+from tritonrv.machine.product_costs import ASSUMED_SIZE, FEW_ROWS, Factor, ProductCosts, ProductWork
+
+MOST_FEW_ROWS = 16
+
+
+class Sizes(NamedTuple):
+    """Those of the largest rectangle that a launch could have. None stands for unknown."""
+
+    rows: int | None = None
+    columns: int | None = None
+    depth: int | None = None
+    left_pitch: int | None = None
+    right_pitch: int | None = None
+
+
+@dataclass(frozen=True)
+class Planner:
+    """What the choice depends on, beside the sizes. It is plain data, so that the host can keep it."""
+
+    factors: tuple[Factor, Factor]
+    total_bits: int
+    is_float: bool
+    sums: int
+    tile: tuple[int, int]  # the lengths of one program's own
+    periods: tuple[int, int]
+    has_light_epilogue: bool
+    can_grow: bool
+
+    @staticmethod
+    def of(product: Product, survey: Survey, can_grow: bool) -> "Planner":
+        rows, columns = product.axes
+        dtype = product.sums[0].result.dtype
+        tile, periods = (rows.var.extent, columns.var.extent), (rows.period, columns.period)
+        widest_sums = math.ceil(sum(each.result.dtype.size for each in product.sums) / dtype.size)
+        return Planner(
+            survey.factors, dtype.bits, dtype.is_float, widest_sums, tile, periods, survey.has_light_epilogue, can_grow
+        )
+
+    def choose(self, sizes: Sizes, costs: ProductCosts) -> ProductPlan:
+        plan, _ = min(self._proposals(sizes, costs), key=lambda proposal: proposal[1])
+        return plan
+
+    def choose_by_rows(self, sizes: Sizes, costs: ProductCosts) -> list[tuple[int | None, ProductPlan]]:
+        """For a kernel that has no host: plans to choose from at run time, each with the most rows that it is for."""
+        for_many = self.choose(sizes, costs)
+        if sizes.rows is not None or not self.can_grow:
+            return [(None, for_many)]
+        for_few, most = self.choose(sizes._replace(rows=FEW_ROWS), costs), FEW_ROWS
+        while most < MOST_FEW_ROWS and _is_alike(self.choose(sizes._replace(rows=most + 1), costs), for_few):
+            most += 1
+        return [(most, self.choose(sizes._replace(rows=most), costs)), (None, for_many)]
+
+    def _proposals(self, sizes: Sizes, costs: ProductCosts) -> list[tuple[ProductPlan, float]]:
+        lengths = [max(size if size is not None else ASSUMED_SIZE, 1) for size in (sizes.rows, sizes.columns)]
+        if not self.can_grow:
+            lengths = [min(length, own) for length, own in zip(lengths, self.tile, strict=True)]
+        joins_tiles = any(length > own for length, own in zip(lengths, self.tile, strict=True))
+        words = [math.ceil(length / period) for length, period in zip(lengths, self.periods, strict=True)]
+        depth, pitches = max(sizes.depth or ASSUMED_SIZE, 1), (sizes.left_pitch, sizes.right_pitch)
+        proposals = []
+        for left, right in ((ROWS, COLUMNS), (COLUMNS, ROWS)):
+            work = ProductWork(
+                self.factors[left], self.factors[right], self.total_bits, self.is_float,
+                words[left], words[right], depth, pitches[left], pitches[right], self.sums,
+            )  # fmt: skip
+            transposed = left == COLUMNS
+            for microkernel in MICROKERNELS.values():
+                for plan, cycles in microkernel.plans(work, costs):
+                    fuses = self.has_light_epilogue and plan.microkernel == "outer_products" and not transposed
+                    if not fuses:
+                        cycles += costs.separate_epilogue(work, transposed)
+                    proposals.append((replace(plan, transposed=transposed, fuses_epilogue=fuses, joins_tiles=joins_tiles), cycles))
+        return proposals
+
+
+def _is_alike(first: ProductPlan, second: ProductPlan) -> bool:
+    def kind(plan: ProductPlan) -> tuple[str, bool, bool]:
+        return plan.microkernel, plan.transposed, plan.packs_right
+
+    return kind(first) == kind(second)

@@ -1,0 +1,34 @@
+"""Every choice about how one matrix product runs. `contraction/planning.py` makes it, and `blocking.py` follows it.
+
+A plan affects only speed: the code is right for any sizes. Its rows and columns are those of the microkernel.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ProductPlan:
+    microkernel: str  # a name in `contraction/microkernels/`
+    transposed: bool  # The microkernel's rows are the product's columns.
+    count: int  # the length of its vectors, as `machine/registers.py` explains
+    heights: tuple[int, ...]  # of its register tile, as in `RegisterTile`
+    row_block: int
+    column_block: int
+    depth_block: int
+    panel: int  # the columns that the microkernel takes at a time
+    narrow_panel: tuple[int, int] | None = None  # the width and count of a second microkernel, for a short last panel
+    packs_left: bool = False
+    packs_right: bool = False
+    fuses_epilogue: bool = False
+    joins_tiles: bool = False  # The tiles of several programs are joined into rectangles.
+
+    def describe(self) -> str:
+        packed = [side for side, packs in (("left", self.packs_left), ("right", self.packs_right)) if packs]
+        return ", ".join(
+            [
+                self.microkernel.replace("_", " ") + (" with the operands swapped" if self.transposed else ""),
+                f"in blocks of {self.row_block} x {self.column_block} x {self.depth_block}",
+                f"packing {' and '.join(packed) or 'nothing'}",
+                "across programs" if self.joins_tiles else "within each program",
+            ]
+        )
