@@ -146,7 +146,7 @@ class Blocking:
             positions = {axis: self._positions(axis, own, along=0)}
             value = Reindexer(b, self.product, positions, term, along_k, depth.known).value(term.factors[axis])
             b.loc = term.loc
-            return b.apply("fext", value, dtype=term.dtype) if term.dtype.is_float else b.resize(value, term.dtype)
+            return b.as_factor(value, term.dtype)
 
         in_place = InPlace(b, source, term.period, needs_phases=term.period > 1 and not factor.is_plain)
         if not layout:

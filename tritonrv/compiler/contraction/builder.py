@@ -80,6 +80,10 @@ class ProductBuilder(ControlBuilder):
             return folded if isinstance(folded, Value) else self.const(folded, dtype)
         return super().apply(name, *self._of_one_shape(operands), dtype=dtype, **attrs)
 
+    def as_factor(self, value: Value, dtype: DType) -> Value:
+        """A float widened, or an integer resized, to a type that holds it."""
+        return self.apply("fext", value, dtype=dtype) if dtype.is_float else self.resize(value, dtype)
+
     def shared_load(self, pointer: Value, dtype: DType, mask: Value, other: Value) -> Value:
         """A load of memory that does not change meanwhile, so that equal loads in one block are made once."""
         key = self.block, pointer, mask, other

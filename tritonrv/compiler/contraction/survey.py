@@ -125,7 +125,7 @@ class _Trial:
 
 def _describe(product: Product, axis: int) -> tuple[Factor, Expr | None]:
     trial, term = _Trial(product), product.terms[0]
-    tiles = [trial.b.broadcast(tile, TRIAL_SHAPE) for _, tile in trial.factor(term, axis)]
+    tiles = [trial.b.broadcast(trial.b.as_factor(tile, term.dtype), TRIAL_SHAPE) for _, tile in trial.factor(term, axis)]
     indexer, *variables = trial.analysed()
     elements = [Element(tile, indexer.identity(TRIAL_SHAPE)) for tile in tiles]
     strides = [LaneStrides(indexer, var, may_run=lambda _: True) for var in variables]
@@ -140,16 +140,11 @@ def _describe(product: Product, axis: int) -> tuple[Factor, Expr | None]:
         is_regular &= not indexer.guards(load, index) and all(address.derivative(var) for var in variables)
     work = _arithmetic(elements, indexer)
     is_plain = is_regular and len(reads) == term.period and all(isinstance(op, (ops.SExt, ops.FExt)) for op in work)
-    widths = tuple(max(value.dtype.bits for value in op.operands + op.results) for op in work if not _is_free(op))
+    widths = tuple(max(value.dtype.bits for value in op.operands + op.results) for op in work if not isinstance(op, ops.Bitcast))
     own_run, depth_run = (min(each.longest_strip, MAX_SYMBOLIC_LENGTH) for each in strides)
     factor = Factor(term.dtype.bits, tuple(reads), widths, term.period, is_plain, own_run, depth_run)
     scalar_pitches = (pitch for pitch in pitches if all(not atom.variables for atom in pitch.atoms()))
     return factor, next(scalar_pitches, None)
-
-
-def _is_free(op: ops.Elementwise) -> bool:
-    """A widening multiply-add does the last extension of an integer."""
-    return isinstance(op, ops.Bitcast)
 
 
 def _pattern(stride: Expr | None, size: int, has_contiguous_axis: bool) -> AccessPattern:

@@ -39,7 +39,7 @@ class InnerProducts:
         tile = RegisterTile(0 if call.columns.length != 1 else None, call.heights, call.count)
 
         def widened(factor: Value) -> Num:
-            return Num(b, b.apply("fext" if dtype.is_float else "sext", factor, dtype=dtype))
+            return Num(b, b.as_factor(factor, dtype))
 
         right = [widened(call.right.phase(call.columns, steps, phase)) for phase in phases]
 
@@ -82,7 +82,7 @@ class InnerProducts:
 def _most_columns(work: ProductWork, count: int, rows: int) -> int:
     right, for_one_factor = work.right, group(work.right.bits, count)
     for_left = rows * right.period * for_one_factor
-    for_right = for_one_factor + (group(max(read.bits for read in right.reads), count) if right.operations else 0)
+    for_right = for_one_factor + (max(for_one_factor, *(group(read.bits, count) for read in right.reads)) if right.operations else 0)
     if len(right.operations) > 1:
         for_right += 2 * for_one_factor
     return (REGISTERS - for_left - for_right) // (rows * group(work.total_bits, count))

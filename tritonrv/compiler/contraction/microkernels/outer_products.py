@@ -100,7 +100,7 @@ def _tallest(work: ProductWork, count: int, packs_left: bool, packs_right: bool)
 
 def _refined(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> tuple[ProductPlan, float]:
     """Fits the plan to what is left over of the rows and the columns, where that is worth code for just these sizes."""
-    cycles = _cycles(plan, work, costs)
+    cycles = _instructions(plan, work, costs)
     last_rows, last_columns = work.rows % plan.heights[0], work.columns % plan.panel
     refinements: list[dict[str, tuple[int, ...]]] = []
     if last_rows > 1:
@@ -110,20 +110,25 @@ def _refined(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> tuple
         refinements.append({"narrow_panel": (capacity(narrow_count, costs.vlen), narrow_count)})
     for changes in refinements:
         refined = replace(plan, **changes)  # type: ignore[arg-type]
-        if costs.is_worth_reordering(cycles, refined_cycles := _cycles(refined, work, costs)):
+        if costs.is_worth_reordering(cycles, refined_cycles := _instructions(refined, work, costs)):
             plan, cycles = refined, refined_cycles
-    return plan, cycles
+    return plan, costs.with_traffic(cycles, *_traffic(plan, work, costs))
 
 
-def _cycles(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> float:
+def _tiles(plan: ProductPlan, work: ProductWork) -> int:
+    """How many register tiles run down one panel."""
+    whole_blocks, last_rows = divmod(work.rows, plan.row_block)
+    return whole_blocks * tiles_needed(plan.row_block, plan.heights) + tiles_needed(last_rows, plan.heights)
+
+
+def _instructions(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> float:
     row_blocks, column_blocks = math.ceil(work.rows / plan.row_block), math.ceil(work.columns / plan.column_block)
     depth_blocks, panels = math.ceil(work.depth / plan.depth_block), math.ceil(work.columns / plan.panel)
-    whole_blocks, last_rows = divmod(work.rows, plan.row_block)
-    tiles = whole_blocks * tiles_needed(plan.row_block, plan.heights) + tiles_needed(last_rows, plan.heights)
+    tiles = _tiles(plan, work)
 
     def one_panel(count: int) -> float:
         each_row = costs.multiply_add(work, count) + costs.scalar("flw")
-        if not plan.packs_left:  # it has a pointer to move, once for each unrolled group or else for each step
+        if not plan.packs_left and work.rows > 1:  # it has a pointer to move, once for each unrolled group or else for each step
             each_row += costs.scalar("add") / (UNROLL if work.left.is_contiguous_along_depth else 1)
         right = costs.contiguous(work.right.bits, count)
         if not plan.packs_right:
@@ -142,14 +147,15 @@ def _cycles(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> float:
     if plan.packs_right:
         width = min(work.columns, plan.panel)
         cycles += row_blocks * panels * work.depth / depth * costs.packing(work.right, width, depth, True)
-    return costs.with_traffic(cycles, *_traffic(plan, work, costs, tiles))
+    return cycles
 
 
-def _traffic(plan: ProductPlan, work: ProductWork, costs: ProductCosts, tiles: int) -> tuple[float, float]:
+def _traffic(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> tuple[float, float]:
     """The bytes fetched into L1 and into L2. An operand is fetched again for each pass over it that it can't outlast."""
     row_blocks, column_blocks = math.ceil(work.rows / plan.row_block), math.ceil(work.columns / plan.column_block)
     depth_blocks, panels = math.ceil(work.depth / plan.depth_block), math.ceil(work.columns / plan.panel)
     rows, depth, width = min(work.rows, plan.row_block), min(work.depth, plan.depth_block), min(work.columns, plan.panel)
+    tiles = _tiles(plan, work)
     left_size, right_size = work.left.bytes_read, work.right.bytes_read
     left_bytes, right_bytes = work.rows * work.depth * left_size, work.columns * work.depth * right_size
     sums_bytes = work.rows * work.columns * work.total_bits / 8
