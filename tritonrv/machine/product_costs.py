@@ -16,14 +16,14 @@ from tritonrv.machine.footprints import lines_fit
 from tritonrv.machine.registers import MAX_LMUL, capacity, count_at_lmul
 
 ASSUMED_SIZE = 1024  # along an axis of a product, where the host can't tell
-FEW_ROWS = 2  # An exported kernel has a second plan, made for this many rows.
+FEW_ROWS = 4  # An exported kernel has a plan for one row, one for up to this many, and one for more.
 REGISTER_TILE_OVERHEAD = 24  # the addresses, branches and `vsetvli` round one run of a microkernel
 BLOCK_OVERHEAD = 40  # the scalar work that starts a panel or a block
 # A microkernel waits for each line of its operands, as nothing prefetches across rows or panels. So choices are made as
 # if this share of the transfers from L2 were never hidden.
 L2_SURCHARGE = 0.25
 PANEL_SHARE_OF_L1 = 0.75  # The rest is for the left operand and the sums, which stream past the panel.
-SUMS_SHARE_OF_L2 = 0.5
+SUMS_SHARE_OF_L2 = 0.3
 PACKED_SHARE_OF_L2 = 0.2  # for each operand
 
 # Break-even points.

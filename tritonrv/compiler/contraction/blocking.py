@@ -16,12 +16,15 @@ An axis with a period is covered once for each phase, so that each pass reads on
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 from tritonrv.compiler.analysis.expressions import ZERO, Expr
-from tritonrv.compiler.analysis.tile_graph import Element, element_of
+from tritonrv.compiler.analysis.indexing import Condition
+from tritonrv.compiler.analysis.ranges.bounds import LARGEST_I64_INDEX
+from tritonrv.compiler.analysis.tile_graph import element_of
 from tritonrv.compiler.contraction.builder import Computed, ProductBuilder, Span
-from tritonrv.compiler.contraction.depth import Depth, find_depth
+from tritonrv.compiler.contraction.depth import find_depth
 from tritonrv.compiler.contraction.microkernels import MICROKERNELS
 from tritonrv.compiler.contraction.microkernels.microkernel import Call
 from tritonrv.compiler.contraction.operands import InPlace, Layout, Operand, Packed, Steps
@@ -31,7 +34,7 @@ from tritonrv.compiler.contraction.survey import Survey
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.rewrite import clone
-from tritonrv.compiler.ir.types import Shape, Type
+from tritonrv.compiler.ir.types import I1, Type
 from tritonrv.compiler.numerics.number import Num
 from tritonrv.compiler.product_plan import ProductPlan
 from tritonrv.compiler.transforms.scratch import new_buffer, strided_pointers
@@ -43,8 +46,23 @@ Rectangle = tuple[Interval, Interval]  # along `ROWS` and `COLUMNS`
 ROWS_UPDATED_AT_ONCE = 16  # An update in place copies the old values to scratch first, so it takes only a few rows.
 
 
+@dataclass(frozen=True)
+class _DepthBlock:
+    """One block along K of one term."""
+
+    total: Sum
+    term: Term
+    known: list[Condition]  # as in `Depth`
+    steps: Steps
+    is_first: Num | None  # whether the sum starts here; None if it can't
+    is_last: Num | None  # whether the microkernel then runs the epilogue; None if it can't
+
+
 class Blocking:
     """Unless it `is_fallback`, no row or column may be negative, and no two elements may have the same address."""
+
+    rows: Span  # of the block that is being written
+    columns: Span
 
     def __init__(self, b: ProductBuilder, product: Product, survey: Survey, plan: ProductPlan, is_fallback: bool) -> None:
         self.b, self.product, self.survey, self.plan, self.is_fallback = b, product, survey, plan, is_fallback
@@ -80,145 +98,143 @@ class Blocking:
 
     def _write_block(self, rows: Span, columns: Span) -> None:
         b = self.b
+        self.rows, self.columns = rows, columns
         for each in self.product.sums:
             self.buffers[each] = new_buffer(b, rows.limit * columns.limit * each.result.dtype.size)
             for term in each.terms:
                 b.loc = term.loc
-                self._add_term(each, term, rows, columns)
-        if self.plan.fuses_epilogue:
-            return
+                self._add_term(each, term)
+        if not self.plan.fuses_epilogue:
+            self._for_panels(self._write_epilogue)
 
-        def write_epilogue(some_rows: Span) -> None:
-            self._write_roots(some_rows, columns, self._finished_sums(rows, columns, some_rows, columns), b.true())
+    def _for_panels(self, body: Callable[[Span], None]) -> None:
+        columns = self.columns
+        if self.plan.panel >= columns.limit:
+            body(columns)
+        else:
+            self.b.for_blocks(columns.start, columns.stop, self.plan.panel, body)
+
+    def _write_epilogue(self, panel: Span) -> None:
+        def write(rows: Span) -> None:
+            self._write_roots(rows, panel, self._sums_in_scratch(rows, panel), self.b.true())
 
         if self.product.in_place and not self.is_fallback:
-            b.for_blocks(rows.start, rows.start + rows.size, min(ROWS_UPDATED_AT_ONCE, rows.limit), write_epilogue)
+            self.b.for_blocks(self.rows.start, self.rows.stop, min(ROWS_UPDATED_AT_ONCE, self.rows.limit), write)
         else:
-            write_epilogue(rows)
+            write(self.rows)
 
-    def _add_term(self, total: Sum, term: Term, rows: Span, columns: Span) -> None:
-        b, plan, microkernel = self.b, self.plan, self.microkernel
+    def _add_term(self, total: Sum, term: Term) -> None:
+        b, plan = self.b, self.plan
         depth = find_depth(b, self.product, term)
         block_steps = max(plan.depth_block // term.period, 2)
 
         def one_block(first: Num) -> None:
-            steps = b.span(first, (depth.steps - first).min(block_steps), block_steps)
-            elements = steps
+            steps = elements = b.span(first, (depth.steps - first).min(block_steps), block_steps)
             if term.period > 1:
                 elements = b.span(first * term.period, steps.size * term.period, block_steps * term.period)
-            block = Steps(steps, elements, term.period)
-            left_layout = microkernel.left_layout(term.period) if plan.packs_left else None
-            left = self._operand(term, depth, self.row_axis, rows, block, left_layout)
             is_first = first.eq(0) if term is total.terms[0] else None
             is_last = first + block_steps >= depth.steps if term is total.terms[-1] and plan.fuses_epilogue else None
-
-            def one_panel(panel: Span) -> None:
-                right = self._operand(term, depth, self.column_axis, panel, block, "panel" if plan.packs_right else None)
-
-                def run_microkernel(width: Span, count: int) -> None:
-                    b.loc = term.loc
-                    start = self._sums_so_far(total, rows, columns, width, is_first)
-                    sums = microkernel.write(b, Call(left, right, rows, width, block, start, plan.heights, count))
-                    self._keep(total, sums, rows, columns, width, is_last)
-
-                if not plan.narrow_panel:
-                    run_microkernel(panel, plan.count)
-                    return
-                narrow_width, narrow_count = plan.narrow_panel
-                b.when(
-                    panel.size <= narrow_width,
-                    lambda: run_microkernel(b.span(panel.start, panel.size, narrow_width), narrow_count),
-                    lambda: run_microkernel(panel, plan.count),
-                )
-
-            if plan.panel >= plan.column_block:
-                one_panel(columns)
-            else:
-                b.for_blocks(columns.start, columns.start + columns.size, plan.panel, one_panel)
+            block = _DepthBlock(total, term, depth.known, Steps(steps, elements, term.period), is_first, is_last)
+            layout = self.microkernel.left_layout(term.period) if plan.packs_left else None
+            self._for_panels(partial(self._add_panel, block, self._operand(block, self.row_axis, self.rows, layout)))
 
         b.for_each(b.number(0), depth.steps.max(1), one_block, block_steps)  # even with no steps, the sums must start
 
-    def _operand(self, term: Term, depth: Depth, axis: int, own: Span, block: Steps, layout: Layout | None) -> Operand:
+    def _add_panel(self, block: _DepthBlock, left: Operand, panel: Span) -> None:
+        b, plan = self.b, self.plan
+        right = self._operand(block, self.column_axis, panel, "panel" if plan.packs_right else None)
+
+        def run_microkernel(columns: Span, count: int) -> None:
+            b.loc = block.term.loc
+            start = self._sums_so_far(block, columns)
+            call = Call(left, right, self.rows, columns, block.steps, start, plan.heights, count)
+            self._keep(block, columns, self.microkernel.write(b, call))
+
+        if plan.narrow_panel:
+            width, count = plan.narrow_panel
+            b.when(
+                panel.size <= width,
+                lambda: run_microkernel(b.span(panel.start, panel.size, width), count),
+                lambda: run_microkernel(panel, plan.count),
+            )
+        else:
+            run_microkernel(panel, plan.count)
+
+    def _operand(self, block: _DepthBlock, axis: int, own: Span, layout: Layout | None) -> Operand:
         """The factor along one axis of the product. It is packed if it is given a layout."""
-        b, factor = self.b, self.survey.factors[axis]
+        b, term, factor = self.b, block.term, self.survey.factors[axis]
 
         def source(own: Span, along_k: Expr) -> Value:
             positions = {axis: self._positions(axis, own, along=0)}
-            value = Reindexer(b, self.product, positions, term, along_k, depth.known).value(term.factors[axis])
+            value = Reindexer(b, self.product, positions, term, along_k, block.known).value(term.factors[axis])
             b.loc = term.loc
             return b.as_factor(value, term.dtype)
 
         in_place = InPlace(b, source, term.period, needs_phases=term.period > 1 and not factor.is_plain)
         if not layout:
             return in_place
-        packed = Packed(in_place, term.dtype, own, block, layout)
+        packed = Packed(in_place, term.dtype, own, block.steps, layout)
         is_read_along_own_axis = all(read.along_own_axis is not AccessPattern.STRIDED for read in factor.reads)
         packed.fill(shares_words=layout != "panel" or is_read_along_own_axis)
         return packed
 
     def _positions(self, axis: int, span: Span, along: int) -> Expr:
-        lowest = -(1 << 60) if self.is_fallback else 0
+        lowest = -LARGEST_I64_INDEX if self.is_fallback else 0
         return self.b.coordinate(span, along, lowest) * self.product.axes[axis].period + self.phases[axis]
 
-    def _reindexer(self, rows: Span, columns: Span, sums: Mapping[Value, Value]) -> Reindexer:
+    def _reindexer(self, rows: Span, panel: Span, sums: Mapping[Value, Value]) -> Reindexer:
         positions = {
             self.row_axis: self._positions(self.row_axis, rows, along=0),
-            self.column_axis: self._positions(self.column_axis, columns, along=1),
+            self.column_axis: self._positions(self.column_axis, panel, along=1),
         }
         return Reindexer(self.b, self.product, positions, sums=sums)
 
-    def _in_buffer(self, total: Sum, block_rows: Span, block_columns: Span, rows: Span, columns: Span) -> Value:
-        """Pointers to some of the current block's sums."""
-        size = total.result.dtype.size
-        first = (rows.start - block_rows.start) * block_columns.limit + (columns.start - block_columns.start)
+    def _pointers_to(self, total: Sum, rows: Span, panel: Span) -> Value:
+        """The sums lie panel by panel, so that those of a register tile are contiguous and spread over L1's sets."""
+        size, width = total.result.dtype.size, min(self.plan.panel, self.columns.limit)
+        first = (panel.start - self.columns.start) * self.rows.limit + (rows.start - self.rows.start) * width
         start = self.b.apply("addptr", self.buffers[total], first.value, size=size)
-        return strided_pointers(self.b, start, (rows.length, columns.length), (block_columns.limit * size, size))
+        return strided_pointers(self.b, start, (rows.length, panel.length), (width * size, size))
 
-    def _finished_sums(self, block_rows: Span, block_columns: Span, rows: Span, columns: Span) -> dict[Value, Value]:
-        return {
-            each.result: self.b.load(self._in_buffer(each, block_rows, block_columns, rows, columns), each.result.dtype)
-            for each in self.buffers
-        }
+    def _sums_in_scratch(self, rows: Span, panel: Span) -> dict[Value, Value]:
+        return {each.result: self.b.load(self._pointers_to(each, rows, panel), each.result.dtype) for each in self.buffers}
 
-    def _sums_so_far(self, total: Sum, rows: Span, columns: Span, panel: Span, is_first: Num | None) -> Value:
-        """The sum's start in its first block along K, and afterwards what the last block has left in scratch."""
-        b, dtype, shape = self.b, total.result.dtype, (rows.length, panel.length)
+    def _sums_so_far(self, block: _DepthBlock, panel: Span) -> Value:
+        """The sum's start in its first block along K, and afterwards what the block before has left in scratch."""
+        b, total, rows = self.b, block.total, self.rows
 
         def start() -> list[Value]:
-            reindexer = self._reindexer(rows, panel, self._finished_sums(rows, columns, rows, panel))
-            return [b.broadcast(reindexer.value(total.start) if total.start else b.const(0, dtype), shape)]
+            reindexer = self._reindexer(rows, panel, self._sums_in_scratch(rows, panel))
+            value = reindexer.value(total.start) if total.start else b.const(0, total.result.dtype)
+            return [b.broadcast(value, (rows.length, panel.length))]
 
         def kept() -> list[Value]:
-            return [b.load(self._in_buffer(total, rows, columns, rows, panel), dtype)]
+            return [b.load(self._pointers_to(total, rows, panel), total.result.dtype)]
 
-        (sums,) = kept() if is_first is None else b.branch(is_first.value, start, kept)
+        (sums,) = kept() if block.is_first is None else b.branch(block.is_first.value, start, kept)
         if choice := sums.defined_by(ops.If):
             choice.lazy = True
         return sums
 
-    def _keep(self, total: Sum, sums: Value, rows: Span, columns: Span, panel: Span, is_last: Num | None) -> None:
-        b = self.b
-        if is_last is not None:
-            self._write_roots(rows, panel, {total.result: sums}, is_last.value)
-        needs_keeping = b.true() if is_last is None else b.negate(is_last.value)
-        if needs_keeping.constant != 0:
-            b.store(self._in_buffer(total, rows, columns, rows, panel), sums, needs_keeping)
+    def _keep(self, block: _DepthBlock, panel: Span, sums: Value) -> None:
+        """Sends a microkernel's sums through the epilogue if they are finished, and otherwise to scratch."""
+        b, is_finished = self.b, self.b.const(0, I1) if block.is_last is None else block.is_last.value
+        if is_finished.constant != 0:
+            self._write_roots(self.rows, panel, {block.total.result: sums}, is_finished)
+        if is_finished.constant != 1:
+            b.store(self._pointers_to(block.total, self.rows, panel), sums, b.negate(is_finished))
 
-    def _write_roots(self, rows: Span, columns: Span, sums: Mapping[Value, Value], condition: Value) -> None:
+    def _write_roots(self, rows: Span, panel: Span, sums: Mapping[Value, Value], condition: Value) -> None:
         """Every value is computed before the first is stored, since one may need the old value of another."""
-        b, index, shape = self.b, self.product.index, (rows.length, columns.length)
-        reindexer = self._reindexer(rows, columns, sums)
+        b, index, shape = self.b, self.product.index, (rows.length, panel.length)
+        reindexer = self._reindexer(rows, panel, sums)
         all_operands = []
         for root in self.product.roots:
-            at = Element(root.pointer, index)
-            pointer, value = reindexer.pointer(root, at), reindexer.value(element_of(root.value, index))
-            mask = b.apply("and", reindexer.mask(root, at), condition)
-            all_operands.append([b.broadcast(each, shape) for each in (pointer, value)] + [_fitted(b, mask, shape)])
+            pointer = b.broadcast(reindexer.pointer(root, index), shape)
+            value = b.broadcast(reindexer.value(element_of(root.value, index)), shape)
+            mask = b.apply("and", reindexer.mask(root, index), condition)
+            all_operands.append([pointer, value, b.broadcast(mask, shape) if mask.shape else mask])
         for root, operands in zip(self.product.roots, all_operands, strict=True):
             b.loc = root.loc
             types = [Type(result.dtype, shape) for result in root.results]
             b.emit(root.name, operands, types, [clone(region, root.loc) for region in root.regions], **root.attrs)
-
-
-def _fitted(b: ProductBuilder, mask: Value, shape: Shape) -> Value:
-    return b.broadcast(mask, shape) if mask.shape else mask

@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any
 
 from tritonrv.compiler.analysis.expressions import Atom, Expr
+from tritonrv.compiler.analysis.ranges.bounds import LARGEST_I64_INDEX
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.builder import result_dtype
 from tritonrv.compiler.ir.control_builder import ControlBuilder
@@ -32,6 +33,10 @@ class Span:
     start: Num
     size: Num
     length: int | Symbol  # `size`, as the length of a tile's axis
+
+    @property
+    def stop(self) -> Num:
+        return self.start + self.size
 
     @property
     def limit(self) -> int:
@@ -125,7 +130,7 @@ class ProductBuilder(ControlBuilder):
     def coordinate(self, span: Span, axis: int, lowest: int = 0) -> Expr:
         """The span's positions as an index expression, for a tile that has them along this axis."""
         start = span.start.value
-        first = Computed(start, lowest, 1 << 60).expr if start.constant is None else Expr.of(start.constant)
+        first = Computed(start, lowest, LARGEST_I64_INDEX).expr if start.constant is None else Expr.of(start.constant)
         if span.length == 1:
             return first
         return first + Computed(self.positions((span.length, span.length), axis), 0, span.limit - 1).expr

@@ -10,8 +10,6 @@ from tritonrv.compiler.contraction.survey import Survey
 from tritonrv.compiler.product_plan import ProductPlan
 from tritonrv.machine.product_costs import ASSUMED_SIZE, FEW_ROWS, Factor, ProductCosts, ProductWork
 
-MOST_FEW_ROWS = 16
-
 
 class Sizes(NamedTuple):
     """Those of the largest rectangle that a launch could have. None stands for unknown."""
@@ -53,12 +51,10 @@ class Planner:
     def choose_by_rows(self, sizes: Sizes, costs: ProductCosts) -> list[tuple[int | None, ProductPlan]]:
         """For a kernel that has no host: plans to choose from at run time, each with the most rows that it is for."""
         for_many = self.choose(sizes, costs)
-        if sizes.rows is not None or not self.can_grow:
+        if sizes.rows is not None or (self.tile[ROWS] <= FEW_ROWS and not self.can_grow):
             return [(None, for_many)]
-        for_few, most = self.choose(sizes._replace(rows=FEW_ROWS), costs), FEW_ROWS
-        while most < MOST_FEW_ROWS and _is_alike(self.choose(sizes._replace(rows=most + 1), costs), for_few):
-            most += 1
-        return [(most, self.choose(sizes._replace(rows=most), costs)), (None, for_many)]
+        for_few = [(rows, self.choose(sizes._replace(rows=rows), costs)) for rows in (1, FEW_ROWS)]
+        return [*for_few, (None, for_many)]
 
     def _proposals(self, sizes: Sizes, costs: ProductCosts) -> list[tuple[ProductPlan, float]]:
         lengths = [max(size if size is not None else ASSUMED_SIZE, 1) for size in (sizes.rows, sizes.columns)]
@@ -81,10 +77,3 @@ class Planner:
                         cycles += costs.separate_epilogue(work, transposed)
                     proposals.append((replace(plan, transposed=transposed, fuses_epilogue=fuses, joins_tiles=joins_tiles), cycles))
         return proposals
-
-
-def _is_alike(first: ProductPlan, second: ProductPlan) -> bool:
-    def kind(plan: ProductPlan) -> tuple[str, bool, bool]:
-        return plan.microkernel, plan.transposed, plan.packs_right
-
-    return kind(first) == kind(second)

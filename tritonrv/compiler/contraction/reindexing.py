@@ -13,7 +13,7 @@ kernel's own took for the same element, as long as it is asked only for elements
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tritonrv.compiler.analysis.expressions import ZERO, Atom, Clamped, Expr, Opaque, Quotient, Var
+from tritonrv.compiler.analysis.expressions import ZERO, Atom, Clamped, Expr, Index, Opaque, Quotient, Var
 from tritonrv.compiler.analysis.indexing import MIN_INDEX_BITS, Condition
 from tritonrv.compiler.analysis.strides import constant_divisor
 from tritonrv.compiler.analysis.tile_graph import Element, element_of
@@ -65,16 +65,16 @@ class Reindexer:
         """The element as a scalar, or as a tile that can be broadcast over the positions."""
         return solve(element, self._find_value, self._values)
 
-    def pointer(self, access: ops.Access, element: Element) -> Value:
+    def pointer(self, access: ops.Access, index: Index) -> Value:
         """The pointer that the address starts from is kept apart, so that aliasing is still known."""
-        address = self.substitute(self.indexer.address(access, element.at), is_address=True)
+        address = self.substitute(self.indexer.address(access, index), is_address=True)
         bases = [atom for atom in address.atoms() if isinstance(atom, (Opaque, Computed)) and atom.value.dtype is PTR]
         if len(bases) != 1 or address.terms.get((bases[0],)) != 1:
             raise Refusal("one of its addresses is not a pointer plus an offset")
         return self.b.apply("addptr", bases[0].value, self.integer(address - bases[0].expr), size=1)
 
-    def mask(self, access: ops.Load | Output, element: Element) -> Value:
-        return self._all_hold(self.indexer.guards(access, element.at))
+    def mask(self, access: ops.Load | Output, index: Index) -> Value:
+        return self._all_hold(self.indexer.guards(access, index))
 
     def substitute(self, expr: Expr, is_address: bool = False) -> Expr:
         """One of the kernel's index expressions, in terms of the new positions and of scalars from before the loop."""
@@ -132,7 +132,7 @@ class Reindexer:
 
     def _load(self, load: ops.Load, element: Element, other: Value) -> Value:
         b = self.b
-        pointer, mask = self.pointer(load, element), self.mask(load, element)
+        pointer, mask = self.pointer(load, element.at), self.mask(load, element.at)
         if self.loop and load.result in self.loop.inside and not self._moves_along_k(load, element):
             # Later stages make such a load ahead of the loop, where it must still not happen if the loop is empty.
             mask = b.apply("and", mask, b.compare("slt", self.loop.op.start, self.loop.op.stop))

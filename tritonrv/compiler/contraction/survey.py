@@ -101,10 +101,9 @@ class _Trial:
                 reindexer.value(each.start)
         stores = []
         for root in product.roots:
-            at = Element(root.pointer, product.index)
             value = reindexer.value(element_of(root.value, product.index))
-            operands = [b.broadcast(each, TRIAL_SHAPE) for each in (reindexer.pointer(root, at), value)]
-            stores.append(ops.Store([*operands, reindexer.mask(root, at)], root.loc))
+            operands = [b.broadcast(each, TRIAL_SHAPE) for each in (reindexer.pointer(root, product.index), value)]
+            stores.append(ops.Store([*operands, reindexer.mask(root, product.index)], root.loc))
         b.block.ops += stores
         return reindexer, stores
 

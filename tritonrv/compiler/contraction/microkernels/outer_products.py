@@ -48,7 +48,7 @@ class OuterProducts:
             return [sums]
 
         steps = call.depth.steps
-        (sums,) = b.loop(steps.start.value, (steps.start + steps.size).value, b.i64(1), [call.start], one_step)
+        (sums,) = b.loop(steps.start.value, steps.stop.value, b.i64(1), [call.start], one_step)
         if loop := sums.defined_by(ops.For):
             loop.lazy = True
         return sums
