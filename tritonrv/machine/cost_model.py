@@ -118,8 +118,37 @@ class CostModel:
         """A typical strip of elements of any size. Wider ones would not fit the same vtype, so the price is scaled."""
         return self.access(AccessPattern.CONTIGUOUS) * 8 * element_size / TYPICAL_BITS
 
-    def segment_store(self, fields: int, bits: int, count: int) -> float:
-        return self.vector(f"vssseg{fields}e{bits}.v", bits, count)
+    def segment_store(self, fields: int, bits: int, count: int, contiguous: bool = False) -> float:
+        """`contiguous` segments follow each other with no gap."""
+        return self.vector(f"vs{'' if contiguous else 's'}seg{fields}e{bits}.v", bits, count)
+
+    def segment_load(self, fields: int, bits: int, count: int, contiguous: bool) -> float:
+        return self.vector(f"vl{'' if contiguous else 's'}seg{fields}e{bits}.v", bits, count)
+
+    def unzipped_load(self, length: int, positions: Sequence[int], bits: int, count: int, masked: bool) -> float:
+        """Loads records of `length` elements whole, and halves them until only the fields at `positions` are left."""
+        cycles = self._access_to_records(f"vle{bits}.v", length, bits, count, masked)
+        parts = 1
+        while parts < length:
+            parts *= 2
+            needed_parts = len({position % parts for position in positions})
+            cycles += needed_parts * self.vector_with_scalar_work("vnsrl.wx", bits, count * length // parts)
+        return cycles
+
+    def zipped_store(self, length: int, bits: int, count: int, masked: bool) -> float:
+        """Interleaves `length` fields two at a time, and stores the records whole."""
+        cycles = self._access_to_records(f"vse{bits}.v", length, bits, count, masked)
+        parts = length
+        while parts > 1:
+            for mnemonic in ("vwaddu.vv", "vwmaccu.vx"):
+                cycles += parts // 2 * self.vector_with_scalar_work(mnemonic, bits, count * length // parts)
+            parts //= 2
+        return cycles
+
+    def in_shorter_strips(self, cost: float, count: int, usual_count: int) -> float:
+        """What the lanes of a usual strip cost, if something that costs `cost` limits the strips to `count`."""
+        strips = usual_count // count
+        return strips * cost + (strips - 1) * self.strip_overhead()
 
     def is_worth_a_buffer(self, computing: float, uses: int, many_times_over: bool) -> bool:
         """Whether to compute a tile once and store it, rather than to pay `computing` at each of its uses."""
@@ -212,6 +241,12 @@ class CostModel:
             shared += self.vector("vsext.vf2", 2 * work.operand_bits, count)
         groups_of_rows = -(-work.rows // rows_at_once)
         return self.strips(work.columns, count) * (work.rows * for_each_row + groups_of_rows * shared)
+
+    def _access_to_records(self, mnemonic: str, length: int, bits: int, count: int, masked: bool) -> float:
+        """A contiguous access to all the elements of a strip's records. A mask is first spread over those elements."""
+        spreading = ("vmv.v.i", "vmerge.vxm", "vmseq.vx") if masked else ()
+        for_the_mask = sum(self.vector_with_scalar_work(each, 8, count * length) for each in spreading)
+        return for_the_mask + self.vector_with_scalar_work(mnemonic, bits, count * length)
 
     def _reduction_of_one_register(self) -> float:
         return self.vector("vfredusum.vs", TYPICAL_BITS, count_at_lmul(TYPICAL_BITS, 1))

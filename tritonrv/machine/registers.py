@@ -25,10 +25,14 @@ def capacity(count: int, vlen: int) -> int:
     return count * vlen // BITS_PER_COUNT
 
 
+def next_power_of_two(number: int) -> int:
+    """The smallest that is no less than `number`. Only such a number of registers makes a group."""
+    return 1 << (number - 1).bit_length()
+
+
 def vtype(bits: int, count: int) -> str:
     """As the assembler and the cost tables spell it: "e32m4". A count that is no power of two is rounded up."""
-    rounded_count = 1 << (count - 1).bit_length()
-    eighths_of_a_register = bits // 8 * rounded_count
+    eighths_of_a_register = bits // 8 * next_power_of_two(count)
     if eighths_of_a_register >= 8:
         return f"e{bits}m{eighths_of_a_register // 8}"
     return f"e{bits}mf{8 // eighths_of_a_register}"

@@ -30,7 +30,7 @@ from tritonrv.machine.target import Target
 GROUPS_BROKEN_BY_MASKS = 2
 RECENT_PEAKS = 32  # A live set is compared with only this many larger ones, so that the search stays linear.
 
-Work = ops.Instruction | ops.VReduce | ops.StoreSegments
+Work = ops.Instruction | ops.VReduce | ops.StoreSegments | ops.LoadFields | ops.StoreZipped
 
 
 def select_lmul(kernel: Kernel, target: Target, hoist: bool = True) -> Kernel:
@@ -169,6 +169,12 @@ def _cost(op: Work, count: int, model: CostModel) -> float:
         case ops.Instruction():
             return model.vector_with_scalar_work(op.mnemonic, op.sew, count)
         case ops.StoreSegments():
-            return model.segment_store(len(op.fields), op.fields[0].dtype.bits, count)
+            return model.segment_store(len(op.fields), op.fields[0].dtype.bits, count, op.contiguous)
+        case ops.StoreZipped():
+            return model.zipped_store(len(op.fields), op.fields[0].dtype.bits, count, op.mask.is_vector)
+        case ops.LoadUnzipped():
+            return model.unzipped_load(op.record_length, op.positions, op.dtype.bits, count, op.mask.is_vector)
+        case ops.LoadFields():
+            return model.segment_load(op.span, op.dtype.bits, count, contiguous=op.span == op.record_length)
         case ops.VReduce():
             return model.horizontal_reduction(op.source.dtype.bits, count, op.whole)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
 from tritonrv.compiler.ir.types import I1, Lanes
+from tritonrv.machine.registers import next_power_of_two
 
 LiveSet = frozenset[Value]
 
@@ -37,6 +38,8 @@ class Pressure:
             self.last_uses[op] = operands - live
             live |= operands
             self._record(live | results if _needs_fresh_register(op) else live)
+            if temporaries := _temporaries(op):
+                self._record(live | temporaries)
         self._record(live)
         return live - frozenset(block.args)
 
@@ -56,6 +59,21 @@ def register_of(value: Value) -> Value:
 def _registers(values: Sequence[Value]) -> LiveSet:
     """Those of the values that take up vector registers. An undefined vector takes none."""
     return frozenset(register_of(value) for value in values if value.is_vector and not value.defined_by(ops.Undefined))
+
+
+def _temporaries(op: Op) -> LiveSet:
+    """Stand-ins, each the size of one field, for the registers that an interleaved access needs beside its operands."""
+    match op:
+        case ops.LoadUnzipped():  # the records, and the one or two halves that are first taken from them
+            halves = len({position % 2 for position in op.positions})
+            field, fields = op.results[0], op.record_length + halves * op.record_length // 2
+        case ops.LoadSegments():  # one register group that holds all the fields
+            field, fields = op.results[0], next_power_of_two(op.span)
+        case ops.StoreZipped():  # the records
+            field, fields = op.fields[0], len(op.fields)
+        case _:
+            return frozenset()
+    return frozenset(Value(field.type) for _ in range(fields))
 
 
 def _needs_fresh_register(op: Op) -> bool:

@@ -23,7 +23,7 @@ from tritonrv.compiler.rvv.instructions import MASK_SEW, TAIL_UNDISTURBED, Instr
 from tritonrv.machine.target import Target
 
 # These ops stay as they are until LLVM IR is written, when LMUL is known.
-WRITTEN_LATER = (ops.Control, ops.Length, ops.Undefined, ops.VReduce)
+WRITTEN_LATER = (ops.Control, ops.Length, ops.Undefined, ops.VReduce, ops.LoadFields, ops.StoreZipped)
 
 
 def select_instructions(kernel: Kernel, target: Target) -> Kernel:

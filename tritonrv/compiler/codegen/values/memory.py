@@ -34,7 +34,7 @@ class _ActiveLanes:
 
 
 def load(scope: Scope, op: ops.Load, index: Index, part: Part) -> Evaluation:
-    b, dtype = scope.b, _dtype_in_memory(op)
+    b, dtype, origin = scope.b, _dtype_in_memory(op), _origin(scope, op)
     conditions = scope.facts.undecided(scope.indexer.guards(op, index))
     if conditions is None:  # it is masked off throughout
         (masked_off,) = yield [scope.request(element_of(op.other, index), part)]
@@ -54,7 +54,7 @@ def load(scope: Scope, op: ops.Load, index: Index, part: Part) -> Evaluation:
         at = index_value(scope, address, part.row)
         (loaded,) = b.branch(
             all_hold(scope, conditions, part.row),
-            lambda: [b.scalar("scalar_load", [at], dtype, volatile=op.volatile)],
+            lambda: [b.scalar("scalar_load", [at], dtype, volatile=op.volatile, origin=origin)],
             lambda: [other or b.undefined(dtype, None)],
         )
     else:
@@ -62,7 +62,7 @@ def load(scope: Scope, op: ops.Load, index: Index, part: Part) -> Evaluation:
         fill = b.splat(other) if other else b.undefined(dtype, b.strip.lanes)
 
         def write(base: Value, stride: Value) -> list[Value]:
-            return [_vector_load(b, base, stride, active, fill)]
+            return [_vector_load(b, base, stride, active, fill, origin)]
 
         (loaded,) = _with_address(scope, op, index, part, write)
     return b.compare("ne", loaded, b.const(0, I8)) if op.dtype is I1 else loaded
@@ -91,7 +91,7 @@ def store(scope: Scope, op: ops.Store, index: Index, part: Part, fields: int = 1
     active, vectors = _active_lanes(scope, conditions, part), [b.splat(row) for row in rows]
 
     def write(base: Value, stride: Value) -> list[Value]:
-        return b.emit("vstore", [base, stride, active.mask, *vectors, active.vl]).results
+        return b.emit("vstore", [base, stride, active.mask, *vectors, active.vl], origin=_origin(scope, op)).results
 
     _with_address(scope, op, index, part, write, is_segment=fields > 1)
 
@@ -157,9 +157,17 @@ def _as_in_memory(b: LoopBuilder, value: Value) -> Value:
     return b.resize(value, I8) if value.dtype is I1 else value
 
 
-def _vector_load(b: LoopBuilder, base: Value, stride: Value, active: _ActiveLanes, fill: Value) -> Value:
+def _origin(scope: Scope, op: ops.Access) -> str:
+    """The name of the one parameter that the access goes to, or an empty string. Only parameters have names."""
+    origin, *others = scope.context.aliasing.origins(op.pointer)
+    return "" if others else origin.name
+
+
+def _vector_load(
+    b: LoopBuilder, base: Value, stride: Value, active: _ActiveLanes, fill: Value, origin: str = ""
+) -> Value:
     with b.over(b.strip.lanes, active.vl):
-        return b.vector("vload", [base, stride, active.mask, fill], fill.dtype)
+        return b.vector("vload", [base, stride, active.mask, fill], fill.dtype, origin=origin)
 
 
 def _inputs_of_mask_and_address(

@@ -73,10 +73,15 @@ class Table(Op, name="table", since=Level.LOOPS):
     element: DType
 
 
-class ScalarAccess(Op, since=Level.LOOPS):
-    """Touches one element of memory."""
+class MemoryOp(Op, since=Level.LOOPS):
+    """Reads or writes memory. Two such ops whose origins are known and differ touch no byte in common."""
 
     address = Operand(0)
+    origin: str = ""  # the parameter that the address comes from, if that is known; one stands for all that overlap it
+
+
+class ScalarAccess(MemoryOp):
+    """Touches one element of memory."""
 
 
 class ScalarLoad(ScalarAccess, name="scalar_load"):
@@ -164,10 +169,9 @@ class Extract(Op, name="extract", since=Level.LOOPS, until=Level.LOOPS):
     position = Operand(1)
 
 
-class VectorAccess(VectorOp):
+class VectorAccess(VectorOp, MemoryOp):
     """Lane k is at `address + k * stride`. Where `stride` is a vector, it holds each lane's offset instead."""
 
-    address = Operand(0)
     stride = Operand(1)
     mask = Operand(2)
 
@@ -180,6 +184,44 @@ class VLoad(VectorAccess, name="vload"):
 
 class VStore(VectorAccess, name="vstore"):
     """With several fields it stores segments: each lane's fields are neighbours in memory."""
+
+    fields = Operands(3, -1)
+
+
+class LoadFields(VectorAccess, until=Level.RVV):
+    """Loads some fields of each lane's record, and gives a vector for each. `stride` is a constant.
+
+    The lanes that are masked off, and those beyond `vl`, are undefined. Without a mask the op may also read what lies
+    between its first element and its last.
+    """
+
+    positions: tuple[int, ...]  # Each result's place in the record, in elements. They rise from 0.
+
+    @property
+    def dtype(self) -> DType:
+        return self.results[0].dtype
+
+    @property
+    def record_length(self) -> int:
+        """The stride in elements."""
+        return int(self.stride.constant) // self.dtype.size
+
+    @property
+    def span(self) -> int:
+        """The elements from the first field to the last."""
+        return self.positions[-1] + 1
+
+
+class LoadSegments(LoadFields, name="load_segments"):
+    """One segment load does it. It has no mask."""
+
+
+class LoadUnzipped(LoadFields, name="load_unzipped"):
+    """A contiguous load takes the records, and narrowing shifts part the even elements from the odd ones."""
+
+
+class StoreZipped(VectorAccess, name="store_zipped", until=Level.RVV):
+    """Widening arithmetic interleaves the fields, and a contiguous store writes them. They fill the whole `stride`."""
 
     fields = Operands(3, -1)
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.levels import Level
 from tritonrv.compiler.ir.nodes import OPS_BY_NAME, Op, Value
-from tritonrv.compiler.ir.types import F16, I1, I64, PTR, Type
+from tritonrv.compiler.ir.types import F16, I1, I64, PTR, DType, Type
 from tritonrv.compiler.ir.verifier.checks import require, require_elements, require_results, require_signature, types_of
 from tritonrv.compiler.ir.verifier.tile_rules import check_element_types, check_types
+from tritonrv.machine.registers import MAX_LMUL
 
 
 def check_loop_types(op: Op, level: Level) -> None:
@@ -71,7 +72,31 @@ def _check_vector_op(op: ops.VectorOp) -> None:
             _require_i64([op.address] if op.stride.is_vector else [op.address, op.stride])
             require_elements([op.mask], I1)
             _require_vectors(op.operands[3:-1] + op.results)
-            require(len(op.results) == isinstance(op, ops.VLoad), "only a load has a result")
+            if isinstance(op, ops.LoadFields):
+                _check_load_of_fields(op)
+            else:
+                require(len(op.results) == isinstance(op, ops.VLoad), "only a load has a result")
+            if isinstance(op, ops.StoreZipped):
+                _check_zip(op, op.fields[0].dtype)
+                require(op.stride.constant == len(op.fields) * op.fields[0].dtype.size, "it would write the gaps")
+
+
+def _check_load_of_fields(op: ops.LoadFields) -> None:
+    require(len(op.results) == len(op.positions), "it gives a vector for each position")
+    require(list(op.positions) == sorted({0, *op.positions}), "its positions must rise from 0")
+    require(op.stride.constant and not op.stride.constant % op.dtype.size, "its stride is a fixed number of elements")
+    require(op.span <= op.record_length, "its fields must lie within one record")
+    if isinstance(op, ops.LoadUnzipped):
+        _check_zip(op, op.dtype)
+    else:
+        require(op.mask.constant == 1, "segments have no mask")
+        require(2 <= op.span <= MAX_LMUL, f"a segment has from 2 to {MAX_LMUL} fields")
+
+
+def _check_zip(op: ops.VectorAccess, dtype: DType) -> None:
+    require(op.mask.is_vector or op.mask.constant == 1, "its mask is a vector, or true")
+    require(dtype.bits < I64.bits, "a pair of its elements must fit in an integer")
+    require(op.stride.constant in [length * dtype.size for length in (2, 4, 8)], "its records have 2, 4 or 8 elements")
 
 
 def _check_reduction_steps(op: ops.VReduce) -> None:

@@ -11,7 +11,7 @@ from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
 from tritonrv.compiler.ir.records import ReportSite
 from tritonrv.compiler.ir.types import I1, I8, I32, I64, INTEGERS, Lanes
-from tritonrv.compiler.rvv.llvm import sequences
+from tritonrv.compiler.rvv.llvm import interleaved, sequences
 from tritonrv.compiler.rvv.llvm.builder import LLVMBuilder
 from tritonrv.compiler.rvv.llvm.control_flow import Branch, Loop
 from tritonrv.compiler.rvv.llvm.scalars import write_elementwise
@@ -118,6 +118,12 @@ class _Writer:
                 return self._strips(op, operands)
             case ops.If():
                 return self._if(op, *operands)
+            case ops.LoadSegments():
+                return interleaved.load_segments(self.builder, op, operands)
+            case ops.LoadUnzipped():
+                return interleaved.load_unzipped(self.builder, op, self._pointer(op.address), operands)
+            case ops.StoreZipped():
+                interleaved.store_zipped(self.builder, op, self._pointer(op.address), operands)
             case ops.StoreSegments():
                 sequences.store_segments(self.builder, op, operands)
             case ops.ScalarStore():

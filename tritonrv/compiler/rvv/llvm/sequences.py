@@ -21,6 +21,12 @@ def set_length(builder: LLVMBuilder, lanes: Lanes, wanted: LLVMValue) -> LLVMVal
     return builder.intrinsic("riscv.vsetvli", INT64, wanted, integer(VSEW_FOR_BYTES), integer(log2_lmul & VLMUL_MASK))
 
 
+def set_length_in_assembly(vl_operand: str, bits: int, count: int) -> str:
+    """LLVM places no `vsetvli` for inline assembly, so that starts with its own."""
+    sew_and_lmul = vtype(bits, count).replace("m", ", m", 1)
+    return f"vsetvli zero, {vl_operand}, {sew_and_lmul}, ta, ma"
+
+
 def opaque_length(builder: LLVMBuilder, length: LLVMValue) -> LLVMValue:
     """The same length, but one that LLVM can't see through. It would hoist the splats that use it, and then spill."""
     return builder.assembly("", "=r,0", INT64, length)
@@ -82,10 +88,9 @@ def store_segments(builder: LLVMBuilder, op: ops.StoreSegments, operands: Sequen
     assert field_type.lanes
     bits, count = field_type.dtype.bits, field_type.lanes.count
 
-    sew_and_lmul = vtype(bits, count).replace("m", ", m", 1)
     shape = f"seg{len(fields)}e{bits}.v v{FIRST_FIELD_REGISTER}"
     store = f"vs{shape}, ($0)" if op.contiguous else f"vss{shape}, ($0), $1"
-    text = f"vsetvli zero, $2, {sew_and_lmul}, ta, ma\n{store}"
+    text = f"{set_length_in_assembly('$2', bits, count)}\n{store}"
     registers = [f"{{v{FIRST_FIELD_REGISTER + field * group(bits, count)}}}" for field in range(len(fields))]
     constraints = ",".join(["r", "r", "r", *registers, "~{vl}", "~{vtype}", "~{memory}"])
 
