@@ -44,6 +44,7 @@ SHORT_ROW_REGISTERS = 2  # Up to this length, one reduction instruction on the r
 STRIPS_TO_REPAY_A_TREE = 8  # Each step of a tree slides the whole register group, so a long group needs a long row.
 SHORTEST_RUN = 8  # Below this many elements, a strip for each run of a divided index is slower than an indexed access.
 MAX_SEGMENT_FIELDS = 4  # Stores of longer segments are slow on every core that has been measured.
+MAX_OPS_TO_UNROLL_FIELDS = 256  # In a longer loop over a record's fields, the loads are a small share of the cost.
 MAX_REPEATED_OPS = 8  # The float ops that may be computed again for each row, to make a loop lazy or to coalesce it.
 LEAST_GAIN_OF_REORDERING = 0.02  # A smaller share is within the error of the estimate, so the simpler loops stay.
 TINY_BODY = 4  # With no more float ops than this, counting the iterations is a fair share of a loop's cost.
@@ -144,6 +145,21 @@ class CostModel:
                 cycles += parts // 2 * self.vector_with_scalar_work(mnemonic, bits, count * length // parts)
             parts //= 2
         return cycles
+
+    def field_of_records(self, length: int, writes: bool, count: int) -> float:
+        """One field's share of the cheapest access to whole records of `length` typical elements.
+
+        The records may take several strips, so one register of each field is priced, and the price is scaled.
+        """
+        bits, one_register = TYPICAL_BITS, count_at_lmul(TYPICAL_BITS, 1)
+        segments = self.segment_store if writes else self.segment_load
+        forms = [segments(length, bits, one_register, contiguous=True)]
+        if length.bit_count() == 1 and writes:
+            forms.append(self.zipped_store(length, bits, one_register, masked=False))
+        elif length.bit_count() == 1:
+            forms.append(self.unzipped_load(length, range(length), bits, one_register, masked=False))
+        strided = self.access(AccessPattern.STRIDED, writes, count=count)
+        return min(strided, min(forms) / length * count / one_register)
 
     def in_shorter_strips(self, cost: float, count: int, usual_count: int) -> float:
         """What the lanes of a usual strip cost, if something that costs `cost` limits the strips to `count`."""

@@ -2,6 +2,7 @@
 
 1. `combine_interleaved` replaces the strided accesses to interleaved data with cheaper ones.
 
+    field_loops.py     unrolls the short loops that take one field in each iteration
     access_groups.py   finds the loads, or the stores, that may run as one
     interleaving.py    chooses each group's form
 

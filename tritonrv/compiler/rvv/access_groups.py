@@ -49,6 +49,10 @@ def record_length(access: ops.VectorAccess) -> int | None:
     return length if 2 <= length <= MAX_RECORD_LENGTH and not rest else None
 
 
+def is_interleaved(op: Op) -> bool:
+    return isinstance(op, ops.VectorAccess) and record_length(op) is not None
+
+
 def find_groups(block: Block, kind: type[Access]) -> list[list[Member[Access]]]:
     """Each group starts with the member that stays in its place, and the others follow by their distance from it."""
     candidates = [op for op in block.ops if isinstance(op, kind) and _may_be_a_member(op)]

@@ -32,7 +32,8 @@ from tritonrv.compiler.ir.dead_code import remove_dead_code
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
 from tritonrv.compiler.ir.records import Remark
 from tritonrv.compiler.ir.types import I64, Lanes
-from tritonrv.compiler.rvv.access_groups import Access, Member, field_type, find_groups, record_length
+from tritonrv.compiler.rvv.access_groups import Access, Member, field_type, find_groups, is_interleaved, record_length
+from tritonrv.compiler.rvv.field_loops import unroll_field_loops
 from tritonrv.errors import Location
 from tritonrv.machine.cost_model import TYPICAL_COUNT, AccessPattern, CostModel
 from tritonrv.machine.registers import MAX_LMUL, count_at_lmul, next_power_of_two
@@ -68,20 +69,19 @@ class _Part(NamedTuple):
 
 def combine_interleaved(kernel: Kernel, costs: CostModel, remarks: list[Remark]) -> Kernel:
     """Changes a loop IR kernel in place, and takes out of `remarks` those that no longer hold."""
-    blocks = [block for block in kernel.body.blocks() if any(map(_is_interleaved, block.ops))]
-    if not blocks:
+    if not any(map(is_interleaved, kernel.body.walk())):
         return kernel
+    unroll_field_loops(kernel)
+    blocks = [block for block in kernel.body.blocks() if any(map(is_interleaved, block.ops))]
     combiner = _Combiner(costs, may_read_gaps=not kernel.body.find(ops.Fence))
     for block in blocks:
         combiner.combine_loads(block)
         combiner.combine_stores(block)
     kernel.body.replace_uses(combiner.loaded)
     _withdraw_remarks(kernel, combiner.sources, remarks)
+    for block in blocks:
+        _copy_records_as_they_are(block)
     return remove_dead_code(kernel)
-
-
-def _is_interleaved(op: Op) -> bool:
-    return isinstance(op, ops.VectorAccess) and record_length(op) is not None
 
 
 class _Combiner:
@@ -220,6 +220,37 @@ def _with_other(b: Builder, load: ops.VLoad, field: Value) -> Value:
     return b.emit("keep_tail", [field, load.other, load.vl], [field.type]).result
 
 
+def _copy_records_as_they_are(block: Block) -> None:
+    """Records that are taken apart only to be put together again are copied as contiguous vectors instead.
+
+    The `vl` records of a strip, with `n` fields each, are the same bytes as `n` vectors of `vl` elements. Each vector
+    is loaded where the records were loaded, and stored where they were stored, so no access changes its place.
+    """
+    replacements: dict[Op, list[Op]] = {}
+    in_block = set(block.ops)
+    for store in block.ops:
+        if not isinstance(store, (ops.VStore, ops.StoreZipped)) or len(store.fields) != record_length(store):
+            continue
+        load = store.fields[0].defined_by(ops.LoadFields)
+        if not load or load not in in_block or load.results != store.fields or load.record_length != len(store.fields):
+            continue
+        if load.vl is not store.vl or load.mask.is_vector or store.mask.is_vector:
+            continue
+        replacements.setdefault(load, [load])  # It stays for its other users, if there are any.
+        loading, storing = _builder_for(load, replacements), _builder_for(store, replacements)
+        vector_type, vl, size = load.results[0].type, load.vl, loading.const(load.dtype.size, I64)
+        tail = loading.emit("undefined", (), [vector_type]).result
+        bytes_of_vector = loading.apply("mul", vl, size)
+        source, destination = load.address, store.address
+        for number in range(load.record_length):
+            if number:
+                source = loading.apply("add", source, bytes_of_vector)
+                destination = storing.apply("add", destination, bytes_of_vector)
+            part = loading.emit("vload", [source, size, load.mask, tail, vl], [vector_type], origin=load.origin).result
+            storing.emit("vstore", [destination, size, store.mask, part, vl], origin=store.origin)
+    _replace_ops(block, replacements)
+
+
 def _withdraw_remarks(kernel: Kernel, sources: Mapping[Op, set[Location]], remarks: list[Remark]) -> None:
     """A source position is not called strided if its records are taken whole, or are so in all but rare code."""
     in_rare_code = {op for branch in kernel.body.find(ops.If) if branch.rare for op in branch.then.walk()}
@@ -229,7 +260,7 @@ def _withdraw_remarks(kernel: Kernel, sources: Mapping[Op, set[Location]], remar
         if _is_strided(access):
             if access not in in_rare_code:
                 still_strided |= positions
-        elif _is_interleaved(access):
+        elif is_interleaved(access):
             taken_whole |= positions
     withdrawn = taken_whole - still_strided
     remarks[:] = [remark for remark in remarks if not (remark.kind == "strided" and remark.loc in withdrawn)]
