@@ -44,6 +44,7 @@ SHORT_ROW_REGISTERS = 2  # Up to this length, one reduction instruction on the r
 STRIPS_TO_REPAY_A_TREE = 8  # Each step of a tree slides the whole register group, so a long group needs a long row.
 SHORTEST_RUN = 8  # Below this many elements, a strip for each run of a divided index is slower than an indexed access.
 MAX_SEGMENT_FIELDS = 4  # Stores of longer segments are slow on every core that has been measured.
+MAX_OPS_TO_UNROLL_FIELDS = 256  # In a longer loop over a record's fields, the loads are a small share of the cost.
 MAX_REPEATED_OPS = 8  # The float ops that may be computed again for each row, to make a loop lazy or to coalesce it.
 LEAST_GAIN_OF_REORDERING = 0.02  # A smaller share is within the error of the estimate, so the simpler loops stay.
 TINY_BODY = 4  # With no more float ops than this, counting the iterations is a fair share of a loop's cost.
@@ -118,8 +119,52 @@ class CostModel:
         """A typical strip of elements of any size. Wider ones would not fit the same vtype, so the price is scaled."""
         return self.access(AccessPattern.CONTIGUOUS) * 8 * element_size / TYPICAL_BITS
 
-    def segment_store(self, fields: int, bits: int, count: int) -> float:
-        return self.vector(f"vssseg{fields}e{bits}.v", bits, count)
+    def segment_store(self, fields: int, bits: int, count: int, contiguous: bool = False) -> float:
+        """`contiguous` segments follow each other with no gap."""
+        return self.vector(f"vs{'' if contiguous else 's'}seg{fields}e{bits}.v", bits, count)
+
+    def segment_load(self, fields: int, bits: int, count: int, contiguous: bool) -> float:
+        return self.vector(f"vl{'' if contiguous else 's'}seg{fields}e{bits}.v", bits, count)
+
+    def unzipped_load(self, length: int, positions: Sequence[int], bits: int, count: int, masked: bool) -> float:
+        """Loads records of `length` elements whole, and halves them until only the fields at `positions` are left."""
+        cycles = self._access_to_records(f"vle{bits}.v", length, bits, count, masked)
+        parts = 1
+        while parts < length:
+            parts *= 2
+            needed_parts = len({position % parts for position in positions})
+            cycles += needed_parts * self.vector_with_scalar_work("vnsrl.wx", bits, count * length // parts)
+        return cycles
+
+    def zipped_store(self, length: int, bits: int, count: int, masked: bool) -> float:
+        """Interleaves `length` fields two at a time, and stores the records whole."""
+        cycles = self._access_to_records(f"vse{bits}.v", length, bits, count, masked)
+        parts = length
+        while parts > 1:
+            for mnemonic in ("vwaddu.vv", "vwmaccu.vx"):
+                cycles += parts // 2 * self.vector_with_scalar_work(mnemonic, bits, count * length // parts)
+            parts //= 2
+        return cycles
+
+    def field_of_records(self, length: int, writes: bool, count: int) -> float:
+        """One field's share of the cheapest access to whole records of `length` typical elements.
+
+        The records may take several strips, so one register of each field is priced, and the price is scaled.
+        """
+        bits, one_register = TYPICAL_BITS, count_at_lmul(TYPICAL_BITS, 1)
+        segments = self.segment_store if writes else self.segment_load
+        forms = [segments(length, bits, one_register, contiguous=True)]
+        if length.bit_count() == 1 and writes:
+            forms.append(self.zipped_store(length, bits, one_register, masked=False))
+        elif length.bit_count() == 1:
+            forms.append(self.unzipped_load(length, range(length), bits, one_register, masked=False))
+        strided = self.access(AccessPattern.STRIDED, writes, count=count)
+        return min(strided, min(forms) / length * count / one_register)
+
+    def in_shorter_strips(self, cost: float, count: int, usual_count: int) -> float:
+        """What the lanes of a usual strip cost, if something that costs `cost` limits the strips to `count`."""
+        strips = usual_count // count
+        return strips * cost + (strips - 1) * self.strip_overhead()
 
     def is_worth_a_buffer(self, computing: float, uses: int, many_times_over: bool) -> bool:
         """Whether to compute a tile once and store it, rather than to pay `computing` at each of its uses."""
@@ -212,6 +257,12 @@ class CostModel:
             shared += self.vector("vsext.vf2", 2 * work.operand_bits, count)
         groups_of_rows = -(-work.rows // rows_at_once)
         return self.strips(work.columns, count) * (work.rows * for_each_row + groups_of_rows * shared)
+
+    def _access_to_records(self, mnemonic: str, length: int, bits: int, count: int, masked: bool) -> float:
+        """A contiguous access to all the elements of a strip's records. A mask is first spread over those elements."""
+        spreading = ("vmv.v.i", "vmerge.vxm", "vmseq.vx") if masked else ()
+        for_the_mask = sum(self.vector_with_scalar_work(each, 8, count * length) for each in spreading)
+        return for_the_mask + self.vector_with_scalar_work(mnemonic, bits, count * length)
 
     def _reduction_of_one_register(self) -> float:
         return self.vector("vfredusum.vs", TYPICAL_BITS, count_at_lmul(TYPICAL_BITS, 1))
