@@ -10,7 +10,7 @@ from tritonrv.machine.files import suggest
 OPTIMISATIONS = (
     "addends", "extremes", "offsets", "invariant_loads", "no_wrap", "host_checks", "sink_reductions", "contract",
     "grow", "narrow", "lazy_loops", "coalesce", "row_blocks", "fusion", "demand", "bounds", "runs", "flatten_axes",
-    "segments", "outer_products", "locality", "strength", "hoist_splats",
+    "segments", "outer_products", "locality", "strength", "interleaving", "hoist_splats",
 )  # fmt: skip
 
 

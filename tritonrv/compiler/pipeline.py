@@ -34,7 +34,7 @@ from tritonrv.compiler.ir.simplify import simplify
 from tritonrv.compiler.ir.text import print_kernel
 from tritonrv.compiler.ir.verifier import verify
 from tritonrv.compiler.options import Options
-from tritonrv.compiler.rvv import select_instructions, select_lmul, write_llvm
+from tritonrv.compiler.rvv import combine_interleaved, select_instructions, select_lmul, write_llvm
 from tritonrv.compiler.schedule.carried_tiles import carry_in_scratch
 from tritonrv.compiler.schedule.fusion import form_nests
 from tritonrv.compiler.schedule.loops import schedule_nests
@@ -127,6 +127,7 @@ STAGES = [
     Stage("schedule", Level.SCHEDULED, lambda kernel, c: schedule_nests(kernel, c.target, c.options, c.costs)),
     Stage("loop", Level.LOOPS, lambda kernel, c: place_buffers(write_loops(kernel, c.options, c.remarks))),
     Stage("strength", Level.LOOPS, lambda kernel, _: reduce_strength(kernel)),
+    Stage("interleaving", Level.LOOPS, lambda kernel, c: combine_interleaved(kernel, c.costs, c.remarks)),
     Stage("select", Level.RVV, lambda kernel, c: select_instructions(kernel, c.target)),
     Stage("registers", Level.RVV, lambda kernel, c: select_lmul(kernel, c.target, c.options.enables("hoist_splats"))),
 ]

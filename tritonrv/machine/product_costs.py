@@ -23,6 +23,7 @@ BLOCK_OVERHEAD = 40  # the scalar work that starts a panel or a block
 # if this share of the transfers from L2 were never hidden.
 L2_SURCHARGE = 0.25
 PANEL_SHARE_OF_L1 = 0.75  # The rest is for the left operand and the sums, which stream past the panel.
+PANEL_SHARE_BESIDE_PACKED = 0.625  # A packed left operand passes through every set, and so takes more.
 SUMS_SHARE_OF_L2 = 0.3
 PACKED_SHARE_OF_L2 = 0.2  # for each operand
 
@@ -145,9 +146,8 @@ class ProductCosts(CostModel):
     def line_bytes(self) -> int:
         return self._caches.line_bytes
 
-    @property
-    def panel_bytes(self) -> int:
-        return int(self._caches.l1.size * PANEL_SHARE_OF_L1)
+    def panel_bytes(self, packs_left: bool) -> int:
+        return int(self._caches.l1.size * (PANEL_SHARE_BESIDE_PACKED if packs_left else PANEL_SHARE_OF_L1))
 
     @property
     def packed_bytes(self) -> int:

@@ -70,7 +70,7 @@ class InnerProducts:
                     continue
                 # A lane adds few enough terms to stay accurate, and the left operand stays in L1.
                 accurate = CONSECUTIVE_TERMS * capacity(count, costs.vlen)
-                in_l1 = 1 << (costs.panel_bytes * 8 // (rows * work.left.bits)).bit_length() - 1
+                in_l1 = 1 << (costs.panel_bytes(packs_left) * 8 // (rows * work.left.bits)).bit_length() - 1
                 depth = max(min(accurate, in_l1), 2 * period)
                 heights = tuple(sorted({columns, 1}, reverse=True))
                 plan = ProductPlan(

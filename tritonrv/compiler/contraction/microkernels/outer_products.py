@@ -78,7 +78,7 @@ class OuterProducts:
                 longest = min(longest, costs.packed_bytes * 8 // (row_block * work.left.bits))
             if packs_right:
                 longest = min(longest, costs.packed_bytes * 8 // (panel * work.right.bits))
-            for_l1 = min(costs.panel_bytes * 8 // (panel * work.right.bits), longest)
+            for_l1 = min(costs.panel_bytes(packs_left) * 8 // (panel * work.right.bits), longest)
             unit = max(UNROLL, work.right.period)
             heights = tuple(sorted({height, (height + 1) // 2, 1}, reverse=True))
             depths = {longest, for_l1, 1 << max(for_l1.bit_length() - 1, 0)} if work.rows > height else {longest}
