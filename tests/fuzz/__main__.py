@@ -12,15 +12,16 @@ import tempfile
 import time
 from pathlib import Path
 
+from fuzz.families import FAMILIES, write_case
 from fuzz.judge import MACHINES, Machine, Unfit, judge
 from fuzz.shrink import shrink
-from fuzz.statements import write_kernel
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=200, help="kernels to compare")
     parser.add_argument("--seed", type=int, default=0, help="of the first kernel; each of the rest has the next")
+    parser.add_argument("--family", choices=FAMILIES, help="write only this family of kernels")
     parser.add_argument("--seconds", type=float, default=math.inf, help="stop early after this long")
     parser.add_argument("--out", type=Path, default=Path(tempfile.gettempdir(), "tritonrv-fuzz"))
     parser.add_argument("--shrink", type=float, default=0, metavar="SECONDS", help="to spend on each failure")
@@ -36,7 +37,7 @@ def main():
         compared = passed + sum(map(len, failures.values()))
         if compared == options.count or time.monotonic() > deadline:
             break
-        case, machine = write_kernel(seed), machines[seed % len(machines)]
+        case, machine = write_case(seed, options.family), machines[seed % len(machines)]
         try:
             failure = judge(case, machine)
         except Unfit as reason:

@@ -32,19 +32,25 @@ import triton
 import triton.language as tl
 
 import tritonrv
-
+{imports}
 {helpers}
 @triton.jit(do_not_specialize={opaque})
 def kernel({params}):
 {body}
 
 
-def memory(span, dtype, seed, low, count):
-    """Integers from `low` up that depend on their position alone, so that a span can be cut shorter."""
+def memory(span, dtype, seed, low, count, non_finite):
+    """Integers from `low` up that depend on their position alone, so that a span can be cut shorter.
+
+    Unless `non_finite` is 0, about one element in that many is an infinity or a NaN.
+    """
     x = (np.arange(*span) + (seed << 24)).view(np.uint64)
     for _ in range(2):
         x = (x ^ x >> 29) * 0x9E3779B97F4A7C15
-    return (((x >> 32) % count if count else x).view(np.int64) + low).astype(dtype)
+    values = ((x >> 32) % count if count else x).view(np.int64) + low
+    if non_finite:
+        values = np.where((x >> 16) % non_finite, values, np.array([np.inf, -np.inf, np.nan])[(x >> 50) % 3])
+    return values.astype(dtype)
 
 
 def launch(spans={spans}):
@@ -54,7 +60,7 @@ def launch(spans={spans}):
 
 
 if __name__ == "__main__":
-    with tritonrv.device(check=True, **{machine}) as device:
+    with tritonrv.device(check=True, **{machine}) as device{calls}:
         device.disabled = frozenset({disabled})
         launch()
 '''
@@ -69,6 +75,7 @@ class Memory:
     dtype: str
     low: int
     count: int  # of different values; 0 for all that the type has
+    non_finite: int = 0  # one element in this many is an infinity or a NaN; 0 for none
 
 
 @dataclass
@@ -84,6 +91,10 @@ class Case:
     numbers: dict = field(default_factory=dict)  # parameter: value
     opaque: list = field(default_factory=list)  # the numbers that Triton must not specialise on
     types: dict = field(default_factory=dict)  # variable: (dtype, shape)
+    exported: bool = False  # whether it is compiled as `tritonrv export` would
+    ranges: list | None = None  # the pairs (first, last) of programs to run in turn, in place of the whole grid
+    harts: int = 1  # It runs on one all the same if its programs turn out to race.
+    atomics_commute: bool = False  # Its atomics only add, and nothing else touches their memory or uses their results.
 
     def script(self, spans=None, machine=None, title="A random kernel."):
         used = names_in("\n".join(self.lines))
@@ -91,8 +102,12 @@ class Case:
         numbers = {name: value for name, value in self.numbers.items() if name in used}
         memories = {index: self.memories[index] for index, _ in sorted(pointers.values())}
         arguments = [f"m{index}[{offset} - spans[{index}][0] :]" for index, offset in pointers.values()]
+        like_firmware = machine is not None and (self.exported or self.ranges)
         return SCRIPT.format(
             title=title,
+            imports="from fuzz.calls import called_like_firmware  # PYTHONPATH must have tests/\n"
+            * bool(like_firmware),
+            calls=f", called_like_firmware({self.exported}, {self.ranges})" if like_firmware else "",
             helpers="".join(f"\n@triton.jit\ndef {name}{text}\n\n" for name, text in HELPERS.items() if name in used),
             opaque=[*pointers, *(name for name in self.opaque if name in used)],
             params=", ".join([*pointers, *numbers]),
@@ -100,7 +115,7 @@ class Case:
             spans=spans or dict.fromkeys(memories, (-REACH, REACH)),
             memories="\n".join(
                 f"    m{index} = memory(spans[{index}], {NUMPY_TYPES.get(m.dtype, 'np.' + m.dtype)}, "
-                f"{index}, {m.low}, {m.count})"
+                f"{index}, {m.low}, {m.count}, {m.non_finite})"
                 for index, m in memories.items()
             ),
             grid=self.grid,

@@ -12,8 +12,10 @@ from pathlib import Path
 import numpy as np
 
 import tritonrv
+from fuzz.calls import called_like_firmware, programs_in
 from fuzz.case import REACH, names_in
 from fuzz.guards import guarded
+from fuzz.races import Accesses
 from tritonrv.compiler.ir.interpreter import AccessFault, AssertionFault, Buffer, Memory, interpret
 from tritonrv.compiler.ir.interpreter.arrays import bits
 from tritonrv.plugin.activation import activate
@@ -41,17 +43,19 @@ class Failure:
     cause: str  # the same for failures that are probably one bug
     details: str
     spans: dict | None = None
+    harts: int = 1
 
     def script(self, case, machine):
         title = f"Seed {case.seed}: {self.cause}\n\n{self.details}\n".replace("\\", "/").replace('"', "'")
-        return case.script(self.spans, machine and machine.choices, title)
+        return case.script(self.spans, machine and machine.choices | {"harts": self.harts}, title)
 
 
 class Probe:
     """Stands in for a device. It interprets the launch, and notes the addresses that it touches."""
 
-    def __init__(self, exact):
-        self.exact = exact  # whether floats must hold whole numbers, so that every order of a sum agrees
+    def __init__(self, case):
+        self.case = case
+        self.accesses = Accesses()  # noted only for a case that asks for several harts
         self.touched = []
         self.changed = False
 
@@ -64,11 +68,11 @@ class Probe:
             if (extent := x.extent)
         ]
         kernel, memory = parse(request.ttir).kernel, WatchedMemory(buffers, self)
-        kernel = guarded(kernel) if self.exact else kernel
+        if not self.case.tolerance:
+            kernel = guarded(kernel, has_non_finite=any(each.non_finite for each in self.case.memories))
+        values, programs = [x.value for x in request.arguments], self.case.ranges and programs_in(self.case.ranges)
         try:
-            interpret(
-                kernel, request.grid, [x.value for x in request.arguments], memory, deadline=time.monotonic() + 20
-            )
+            interpret(kernel, request.grid, values, memory, deadline=time.monotonic() + 20, programs=programs)
         except AssertionFault as fault:
             raise Unfit(fault.message) from None
         except AccessFault:
@@ -85,17 +89,26 @@ class WatchedMemory(Memory):
     def __init__(self, buffers, probe):
         super().__init__(buffers)
         self.probe = probe
+        self.atomic_site = None  # An atomic is a load and then a store, which have the same site.
 
-    def load(self, lanes, *details):
-        if len(lanes):
-            self.probe.touched += [lanes["address"].min(), lanes["address"].max()]
-        return super().load(lanes, *details)
+    def load(self, lanes, dtype, site, access="load"):
+        self.atomic_site = site if access == "atomic" else None
+        self._note(lanes, dtype, site, is_write=False)
+        return super().load(lanes, dtype, site, access)
 
-    def store(self, lanes, values, *details):
-        self.probe.changed |= (bits(self.load(lanes, *details)) != bits(values)).any()
-        super().store(lanes, values, *details)
-        if (bits(self.load(lanes, *details)) != bits(values)).any():
+    def store(self, lanes, values, dtype, site):
+        self._note(lanes, dtype, site, is_write=True)
+        self.probe.changed |= (bits(super().load(lanes, dtype, site)) != bits(values)).any()
+        super().store(lanes, values, dtype, site)
+        if (bits(super().load(lanes, dtype, site)) != bits(values)).any():
             raise Unfit("lanes of a store collide")
+
+    def _note(self, lanes, dtype, site, is_write):
+        case, addresses = self.probe.case, lanes["address"]
+        if len(lanes):
+            self.probe.touched += [addresses.min(), addresses.max()]
+        if case.harts > 1 and not (case.atomics_commute and site is self.atomic_site):
+            self.probe.accesses.note(site.program, addresses, dtype.size, is_write)
 
 
 class Machine(Device):
@@ -104,6 +117,17 @@ class Machine(Device):
     def __init__(self, choices):
         super().__init__(**choices, timeout=20)
         self.choices = choices
+        self.with_more_harts = {}
+
+    def with_harts(self, harts):
+        if harts > 1 and harts not in self.with_more_harts:
+            self.with_more_harts[harts] = Machine(self.choices | {"harts": harts})
+        return self.with_more_harts.get(harts, self)
+
+    def close(self):
+        for machine in self.with_more_harts.values():
+            machine.close()
+        super().close()
 
 
 def judge(case, machine):
@@ -111,7 +135,8 @@ def judge(case, machine):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.py")
         path.write_text(case.script())
-        launch, probe, spans = runpy.run_path(str(path))["launch"], Probe(exact=not case.tolerance), None
+        launch, probe, spans = runpy.run_path(str(path))["launch"], Probe(case), None
+        harts = 1
         try:
             with activate(probe):
                 expected = launch()
@@ -122,18 +147,20 @@ def judge(case, machine):
             spans = {m: probe.span(array, [at for index, at in places if index == m]) for m, array in expected.items()}
             if machine is None:
                 return None
-            machine.disabled, machine.launches = frozenset(case.disabled), []
-            with activate(machine):
+            harts = 1 if probe.accesses.race() else case.harts
+            device = machine.with_harts(harts)
+            device.disabled, device.launches = frozenset(case.disabled), []
+            with activate(device), called_like_firmware(case.exported, case.ranges):
                 results = launch(spans)
         except Unfit:
             raise
         except Exception as error:
-            cause = cause_of(error)
-            return Failure(cause if spans else f"{cause}, before the device", traceback.format_exc(-4)[-1500:], spans)
+            cause = cause_of(error) if spans else f"{cause_of(error)}, before the device"
+            return Failure(cause, traceback.format_exc(-4)[-1500:], spans, harts)
     for index, got in results.items():
         start, stop = spans[index]
         if difference := first_difference(got, expected[index][REACH + start : REACH + stop], case.tolerance):
-            return Failure("inaccurate sum" if case.tolerance else "wrong value", f"m{index}{difference}", spans)
+            return Failure("inaccurate sum" if case.tolerance else "wrong value", f"m{index}{difference}", spans, harts)
     return None
 
 

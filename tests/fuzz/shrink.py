@@ -6,8 +6,11 @@ from dataclasses import replace
 
 from fuzz.judge import Unfit, judge
 
-VARIABLE = re.compile(r"\b(?:[vciqk]|at|mask)\d+\b")
+VARIABLE = re.compile(r"(?<![\w.])(?![pn]\d)[a-z_]+\d+\b")  # `p1` and `n1` are parameters, and `tl.int8` a type
 ASSIGNMENT = re.compile(r"( *)(\w+(?:, \w+)*) (\+?=) (.*)")
+PRODUCT_STAGE = re.compile(r"(tile|result)\d+")  # A product's operands and epilogue are chains of these.
+# A mask is either a variable, or conditions in brackets that reach to the end of the call.
+MASK = re.compile(r", mask=(\w+(, other=(\w+|\([-\d.]+\)))?|\(.*(?=\)$))")
 
 
 def indent(line):
@@ -46,8 +49,12 @@ def simpler(case, at):
         operands = [name for name in VARIABLE.findall(match[4]) if case.types.get(name) == type_ and name != match[4]]
         for text in [f"tl.full({shape}, 1, tl.{dtype})", *dict.fromkeys(operands)]:
             yield end, [f"{match[1]}{match[2]} = {text}"]
-    if ", mask=" in line:
-        yield end, [re.sub(r", mask=\w+(, other=(\w+|\([-\d.]+\)))?", "", line)]
+    if match and (stage := PRODUCT_STAGE.fullmatch(match[2])):
+        for earlier in dict.fromkeys(re.findall(rf"\b{stage[1]}\d+", match[4])):
+            if earlier != match[4]:
+                yield end, [f"{match[1]}{match[2]} = {earlier}"]
+    if (unmasked := MASK.sub("", line)) != line:
+        yield end, [unmasked]
 
 
 def shrink(case, machine, failure, seconds):
