@@ -25,7 +25,7 @@ class Options:
     concurrent: bool = False  # Other harts may run programs at the same time, so atomics must be real.
     host_checks: bool = False  # The caller makes `Compiled.launch_checks` before each launch, so the kernel need not.
     failed_checks: tuple[str, ...] = ()  # the labels of the ops that the host has found may wrap in this launch
-    product_plan: ProductPlan | None = None  # what the host has chosen for this launch's sizes; it changes only speed
+    product_plans: tuple[ProductPlan, ...] = ()  # what the host has chosen for this launch's sizes, for speed alone
     disabled: frozenset[str] = frozenset()  # optimisations to leave out, for tests
 
     def __post_init__(self) -> None:

@@ -157,7 +157,7 @@ def compile_kernel(kernel: Kernel, target: Target, options: Options) -> Compiled
 
 
 def forecast(kernel: Kernel, target: Target, options: Options) -> Forecast | None:
-    """If the kernel is a matrix product, what the host needs to choose its `Options.product_plan` for each launch."""
+    """If the kernel is a matrix product, what the host needs to choose its `Options.product_plans` for each launch."""
     if not (options.enables("contract") and may_hold_product(kernel)):
         return None
     last_stage = STAGES[[stage.name for stage in STAGES].index("contract") - 1]

@@ -16,11 +16,12 @@ class ProductPlan:
     column_block: int
     depth_block: int
     panel: int  # the columns that the microkernel takes at a time
-    narrow_panel: tuple[int, int] | None = None  # the width and count of a second microkernel, for a short last panel
+    narrow_counts: tuple[int, ...] = ()  # of further microkernels, for panels that are not full; shortest first
     packs_left: bool = False
     packs_right: bool = False
     fuses_epilogue: bool = False
     joins_tiles: bool = False  # The tiles of several programs are joined into rectangles.
+    most_rows: int | None = None  # Where a kernel has several plans, a rectangle with more rows takes the next one.
 
     def describe(self) -> str:
         packed = [side for side, packs in (("left", self.packs_left), ("right", self.packs_right)) if packs]

@@ -40,6 +40,15 @@ class Read:
     bits: int
     along_own_axis: AccessPattern
     along_depth: AccessPattern
+    group: int = 1  # It is the same for each aligned run of this many elements along K, or for all of K if this is 0.
+
+    @property
+    def is_slow(self) -> bool:
+        return self.along_own_axis in (AccessPattern.STRIDED, AccessPattern.INDEXED)
+
+    def is_hoisted(self, depth_block: int) -> bool:
+        """Whether it is slow, but can be copied to scratch once for a whole block along K, as a group's scales can."""
+        return self.is_slow and self.group != 1 and self.group % depth_block == 0
 
 
 @dataclass(frozen=True)
@@ -90,19 +99,21 @@ class ProductCosts(CostModel):
     def contiguous(self, bits: int, count: int, writes: bool = False) -> float:
         return self._access(AccessPattern.CONTIGUOUS, bits, count, writes)
 
-    def strip_of(self, factor: Factor, along_depth: bool, count: int) -> float:
-        """One strip of one step of an operand, computed from where it lies."""
-        loads = sum(
-            self._access(read.along_depth if along_depth else read.along_own_axis, read.bits, count)
-            for read in factor.reads
-        )
+    def strip_of(self, factor: Factor, along_depth: bool, count: int, depth_block: int | None = None) -> float:
+        """One strip of one step of an operand, computed from where it lies. With a `depth_block`, it hoists loads."""
+        loads = 0.0
+        for read in factor.reads:
+            cycles = self._access(read.along_depth if along_depth else read.along_own_axis, read.bits, count)
+            if depth_block and not along_depth and read.is_hoisted(depth_block):
+                cycles = self.contiguous(read.bits, count) + cycles * factor.period / depth_block
+            loads += cycles
         return loads + sum(self.contiguous_arithmetic(bits, count) for bits in factor.operations)
 
     def contiguous_arithmetic(self, bits: int, count: int) -> float:
         longest = count_at_lmul(bits, MAX_LMUL)
         return self.vector_with_scalar_work("vadd.vv", max(bits, 8), min(count, longest)) * math.ceil(count / longest)
 
-    def packing(self, factor: Factor, own_length: int, depth: int, as_panel: bool) -> float:
+    def packing(self, factor: Factor, own_length: int, depth: int, as_panel: bool, depth_block: int | None = None) -> float:
         """Copying one block of an operand, by the cheaper of a straight copy and a transposing one.
 
         A panel is contiguous along the operand's own axis, and any other copy along K.
@@ -120,7 +131,7 @@ class ProductCosts(CostModel):
             else:
                 store = self.contiguous(factor.bits, count, writes=True) + STRIP_OVERHEAD
             strips = math.ceil(lanes / min(strip, capacity(count, self.vlen)))
-            choices.append(lines * strips * (self.strip_of(factor, along_depth, count) + factor.period * store))
+            choices.append(lines * strips * (self.strip_of(factor, along_depth, count, depth_block) + factor.period * store))
         return min(choices) + BLOCK_OVERHEAD
 
     def separate_epilogue(self, work: ProductWork, transposes: bool) -> float:

@@ -65,10 +65,10 @@ def compile_for_launch(
     """
     options = replace(options, host_checks="host_checks" not in options.disabled)
     while True:
-        options = replace(options, product_plan=None)
+        options = replace(options, product_plans=())
         if options.host_checks and (forecast := _forecast(program, options, target)):
             numbers = tuple(int(arguments[at].value) for at in forecast.parameters)
-            options = replace(options, product_plan=_plan_product(forecast, numbers, grid, target))
+            options = replace(options, product_plans=_plan_product(forecast, numbers, grid, target))
         binary = compile_program(program, options, target, tools)
         checks = binary.compiled.launch_checks
         failed = _failed_checks(checks, tuple(int(arguments[at].value) for at in checks.parameters), grid)
@@ -78,4 +78,4 @@ def compile_for_launch(
 
 
 _failed_checks = functools.lru_cache(maxsize=1024)(pipeline.LaunchChecks.failures)
-_plan_product = functools.lru_cache(maxsize=1024)(pipeline.Forecast.plan)
+_plan_product = functools.lru_cache(maxsize=1024)(pipeline.Forecast.plans)

@@ -14,7 +14,7 @@ def exports_for_launches(launches: Iterable[Recorded], script_name: str, grid: s
     variants: Counter[str] = Counter()
     for launch in launches:
         job = launch.job
-        options = replace(job.options, product_plan=None)  # an exported kernel takes any sizes
+        options = replace(job.options, product_plans=())  # an exported kernel takes any sizes
         key = (job.program.ttir, options)
         if key in exports:
             continue

@@ -22,7 +22,7 @@ from functools import partial
 from tritonrv.compiler.analysis.expressions import ZERO, Expr
 from tritonrv.compiler.analysis.indexing import Condition
 from tritonrv.compiler.analysis.ranges.bounds import LARGEST_I64_INDEX
-from tritonrv.compiler.analysis.tile_graph import element_of
+from tritonrv.compiler.analysis.tile_graph import Element, element_of
 from tritonrv.compiler.contraction.builder import Computed, ProductBuilder, Span
 from tritonrv.compiler.contraction.depth import find_depth
 from tritonrv.compiler.contraction.microkernels import MICROKERNELS
@@ -38,7 +38,6 @@ from tritonrv.compiler.ir.types import I1, Type
 from tritonrv.compiler.numerics.number import Num
 from tritonrv.compiler.product_plan import ProductPlan
 from tritonrv.compiler.transforms.scratch import new_buffer, strided_pointers
-from tritonrv.machine.cost_model import AccessPattern
 
 Interval = tuple[Num, Num]  # from the first position up to, but not including, the second
 Rectangle = tuple[Interval, Interval]  # along `ROWS` and `COLUMNS`
@@ -90,7 +89,7 @@ class Blocking:
         period = self.product.axes[axis].period
 
         def one_phase(phase: Num) -> None:
-            self.phases[axis] = Computed(phase.value, 0, period - 1).expr if period > 1 else ZERO
+            self.phases[axis] = Computed((phase & (period - 1)).value, 0, period - 1).expr if period > 1 else ZERO
             start, stop = ((end - phase + (period - 1)) >> (period.bit_length() - 1) for end in interval)
             body((start, stop))
 
@@ -136,13 +135,14 @@ class Blocking:
             is_last = first + block_steps >= depth.steps if term is total.terms[-1] and plan.fuses_epilogue else None
             block = _DepthBlock(total, term, depth.known, Steps(steps, elements, term.period), is_first, is_last)
             layout = self.microkernel.left_layout(term.period) if plan.packs_left else None
-            self._for_panels(partial(self._add_panel, block, self._operand(block, self.row_axis, self.rows, layout)))
+            self._for_panels(partial(self._add_panel, block, self._operand(block, self.row_axis, self.rows, layout, {})))
 
         b.for_each(b.number(0), depth.steps.max(1), one_block, block_steps)  # even with no steps, the sums must start
 
     def _add_panel(self, block: _DepthBlock, left: Operand, panel: Span) -> None:
         b, plan = self.b, self.plan
-        right = self._operand(block, self.column_axis, panel, "panel" if plan.packs_right else None)
+        hoisted = self._hoist_loads(block, panel) if self.microkernel.hoists_loads else {}
+        right = self._operand(block, self.column_axis, panel, "panel" if plan.packs_right else None, hoisted)
 
         def run_microkernel(columns: Span, count: int) -> None:
             b.loc = block.term.loc
@@ -150,33 +150,58 @@ class Blocking:
             call = Call(left, right, self.rows, columns, block.steps, start, plan.heights, count)
             self._keep(block, columns, self.microkernel.write(b, call))
 
-        if plan.narrow_panel:
-            width, count = plan.narrow_panel
-            b.when(
-                panel.size <= width,
-                lambda: run_microkernel(b.span(panel.start, panel.size, width), count),
-                lambda: run_microkernel(panel, plan.count),
-            )
-        else:
-            run_microkernel(panel, plan.count)
+        def run_narrowest(counts: tuple[int, ...]) -> None:
+            if not counts:
+                run_microkernel(panel, plan.count)
+                return
+            width = plan.panel * counts[0] // plan.count
+            narrow = lambda: run_microkernel(b.span(panel.start, panel.size, width), counts[0])  # noqa: E731
+            b.when(panel.size <= width, narrow, partial(run_narrowest, counts[1:]))
 
-    def _operand(self, block: _DepthBlock, axis: int, own: Span, layout: Layout | None) -> Operand:
+        run_narrowest(plan.narrow_counts)
+
+    def _hoist_loads(self, block: _DepthBlock, panel: Span) -> dict[Value, Packed]:
+        """Copies to scratch what the right operand would load slowly, and alike for all of this block along K."""
+        b, indexer = self.b, self.product.indexer
+        loads = [Element(load.result, at) for load, at in indexer.lazy_ops([block.term.factors[self.column_axis]], ops.Load)]
+        first = Span(block.steps.elements.start, b.number(1), 1)
+        hoisted = {}
+        for load in loads:
+            read = self.survey.loads.get(load)
+            has_one_use = [each.value for each in loads].count(load.value) == 1
+            if read and read.is_hoisted(block.steps.elements.limit) and has_one_use:
+                source = partial(self._compute, block, self.column_axis, load, {})
+                packed = Packed(InPlace(b, source, 1, False), load.value.dtype, panel, Steps(first, first, 1), "panel")
+                b.when(block.steps.steps.size > 0, partial(packed.fill, shares_words=True))
+                hoisted[load.value] = packed
+        return hoisted
+
+    def _operand(
+        self, block: _DepthBlock, axis: int, own: Span, layout: Layout | None, hoisted: Mapping[Value, Packed]
+    ) -> Operand:
         """The factor along one axis of the product. It is packed if it is given a layout."""
         b, term, factor = self.b, block.term, self.survey.factors[axis]
 
         def source(own: Span, along_k: Expr) -> Value:
-            positions = {axis: self._positions(axis, own, along=0)}
-            value = Reindexer(b, self.product, positions, term, along_k, block.known).value(term.factors[axis])
-            b.loc = term.loc
-            return b.as_factor(value, term.dtype)
+            given = {load: packed.whole(own, packed.depth) for load, packed in hoisted.items()}
+            return b.as_factor(self._compute(block, axis, term.factors[axis], given, own, along_k), term.dtype)
 
         in_place = InPlace(b, source, term.period, needs_phases=term.period > 1 and not factor.is_plain)
         if not layout:
             return in_place
         packed = Packed(in_place, term.dtype, own, block.steps, layout)
-        is_read_along_own_axis = all(read.along_own_axis is not AccessPattern.STRIDED for read in factor.reads)
-        packed.fill(shares_words=layout != "panel" or is_read_along_own_axis)
+        is_transposed = layout == "panel" and any(read.is_slow and read.group == 1 for read in factor.reads)
+        packed.fill(shares_words=not is_transposed)
         return packed
+
+    def _compute(
+        self, block: _DepthBlock, axis: int, element: Element, given: Mapping[Value, Value], own: Span, along_k: Expr
+    ) -> Value:
+        """An operand, or a part of one."""
+        positions = {axis: self._positions(axis, own, along=0)}
+        value = Reindexer(self.b, self.product, positions, block.term, along_k, block.known, given).value(element)
+        self.b.loc = block.term.loc
+        return value
 
     def _positions(self, axis: int, span: Span, along: int) -> Expr:
         lowest = -LARGEST_I64_INDEX if self.is_fallback else 0
@@ -187,7 +212,7 @@ class Blocking:
             self.row_axis: self._positions(self.row_axis, rows, along=0),
             self.column_axis: self._positions(self.column_axis, panel, along=1),
         }
-        return Reindexer(self.b, self.product, positions, sums=sums)
+        return Reindexer(self.b, self.product, positions, given=sums)
 
     def _pointers_to(self, total: Sum, rows: Span, panel: Span) -> Value:
         """The sums lie panel by panel, so that those of a register tile are contiguous and spread over L1's sets."""

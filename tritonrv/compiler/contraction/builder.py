@@ -1,6 +1,6 @@
 """Builds the tile IR of a blocked product. Every tile here has two axes, and every position is an i64."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -46,14 +46,14 @@ class Span:
 class ProductBuilder(ControlBuilder):
     """It folds as it builds, and broadcasts the operands of an elementwise op to one shape."""
 
-    def __init__(self, block: Block, loc: Location) -> None:
+    def __init__(self, block: Block, loc: Location, symbols: Iterator[int] | None = None) -> None:
         super().__init__(block, loc)
-        self._symbols = count()
+        self._symbols = symbols or count()
         self._loads: dict[tuple[Block, Value, Value, Value], Value] = {}
 
     def apart(self) -> "ProductBuilder":
         """A builder of another block, for code that may be thrown away."""
-        return ProductBuilder(Block(), self.loc)
+        return ProductBuilder(Block(), self.loc, self._symbols)
 
     def inline(self, block: Block, replacements: Mapping[Value, Value]) -> list[Value]:
         """Copies a block's ops to here, and returns what it yields. Values from outside stay, unless they are replaced."""

@@ -190,11 +190,13 @@ class _SumFinder:
         if self.columns in variables_of(first.at) or self.rows in variables_of(second.at):
             first, second = second, first
         along_rows, along_columns = variables_of(first.at), variables_of(second.at)
-        if self.columns in along_rows or self.rows in along_columns or self.columns not in along_columns:
+        if self.columns in along_rows or self.rows in along_columns:
             return None
-        if depth is None and self.rows not in along_rows:
-            return None  # a vector times a scalar, which a lazy loop does as well
-        if depth and depth.extent > 1 and depth not in along_rows & along_columns:
+        # Other sums are left to the passes for reductions and lazy loops, unless both operands are used many times.
+        is_matrix = self.columns in along_columns
+        if not isinstance(op, ops.Dot) and not (is_matrix and (depth or self.rows) in along_rows):
+            return None
+        if not isinstance(op, ops.Dot) and depth and depth not in along_columns:
             return None
         factors, dtype = self._narrowest((first, second), op.result.dtype)
         return Term(factors, dtype, depth or Var(1), loop, op.loc)

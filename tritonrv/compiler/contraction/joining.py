@@ -20,12 +20,11 @@ from functools import reduce
 
 from tritonrv.compiler.contraction.blocking import Rectangle
 from tritonrv.compiler.contraction.builder import ProductBuilder
-from tritonrv.compiler.contraction.growth import is_one_to_one, key_atoms, store_layouts
+from tritonrv.compiler.contraction.growth import Box, StoreLayout
 from tritonrv.compiler.contraction.product import Product
-from tritonrv.compiler.contraction.reindexing import Reindexer
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Block, Op, Value
-from tritonrv.compiler.ir.types import I64, INTEGERS
+from tritonrv.compiler.ir.types import I1, I64, INTEGERS
 from tritonrv.compiler.numerics.number import Num, where
 from tritonrv.compiler.transforms.scratch import new_buffer
 
@@ -132,15 +131,13 @@ class _TileList:
 class Joining:
     """`compute` is a block that takes the sides of a rectangle, and uses the kernel's scalars. `keys` are among those."""
 
-    def __init__(self, product: Product, grid: ops.While, compute: Block, keys: Sequence[Value]) -> None:
+    def __init__(self, product: Product, grid: ops.While, compute: Block, keys: Sequence[Value], layouts: Sequence[StoreLayout]) -> None:
         self.product, self.grid, self.compute, self.keys = product, grid, compute, keys
         self.b = b = ProductBuilder(Block(), product.loc)
         fields = SIDES + len(keys)
         cells, entries = new_buffer(b, len(_Cell) * I64.size), new_buffer(b, CAPACITY * fields * I64.size)
         self.tiles = _TileList(b, cells, entries, fields)
-        layouts = store_layouts(product)
-        assert layouts is not None
-        self.layouts = [(layout, layout.key_strides(key_atoms(product, keys))) for layout in layouts]
+        self.layouts = layouts
 
     def write(self, own_tile: Callable[[ProductBuilder], Rectangle], replace_roots: Callable[[Block], None]) -> list[Op]:
         """The ops that take the place of the grid's loop. `replace_roots` puts a block's ops where the roots stand."""
@@ -176,10 +173,13 @@ class Joining:
                 b.for_each(b.number(0), tiles[_Cell.COUNT], lambda position: self._compute(tiles.read(position)))
                 return [*next_state, care.value]
 
-            is_safe = care.eq(Care.ONE_TILE.value) | self._are_disjoint()
-            return b.branch((~is_safe).value, lambda: _values([program, skipped, care + 1]), compute_all, rare=True)
+            needs_check = (care < Care.ONE_TILE.value) & (tiles[_Cell.COUNT] > 0)
+            may_collide = b.const(0, I1)
+            if self.layouts:
+                (may_collide,) = b.branch(needs_check.value, lambda: [(~self._are_disjoint()).value], lambda: [may_collide])
+            return b.branch(may_collide, lambda: _values([program, skipped, care + 1]), compute_all, rare=True)
 
-        can_tell_keys_apart = all(key_strides is not None for _, key_strides in self.layouts)
+        can_tell_keys_apart = all(layout.key_strides(self.keys) is not None for layout in self.layouts)
         care = Care.ANY_TILES if can_tell_keys_apart else Care.ONE_KEY
         b.repeat([first, b.i64(0), b.i64(care.value)], lambda state: (b.number(state[0]) < last).value, one_round)
         return b.block.ops
@@ -197,9 +197,6 @@ class Joining:
         Tiles with the same keys may overlap all the same. They do the same to an element, in whichever order they run.
         """
         b, tiles = self.b, self.tiles
-        result = Num(b, b.true())
-        if not self.layouts:
-            return result
         first, count = tiles.read(b.number(0)), tiles[_Cell.COUNT]
 
         def corners(entry: Entry) -> list[Num]:
@@ -212,15 +209,11 @@ class Joining:
             pairs = list(zip(map(b.number, box), corners(tiles.read(b.number(position))), strict=True))
             return _values([old.min(new) for old, new in pairs[:axes]] + [old.max(new) for old, new in pairs[axes:]])
 
-        box = [b.number(each) for each in b.loop(b.i64(1), count.value, b.i64(1), _values(corners(first)), enlarge)]
-        spans = [high - low for low, high in zip(box[:axes], box[axes:], strict=True)]
-        for layout, key_strides in self.layouts:
-            apart = b.apart()  # the strides may use keys, which then are the same in all entries
-            strides = [*layout.strides, *(key_strides or [])]
-            apart.block.yields = [Reindexer(apart, self.product, {}).integer(stride) for stride in strides]
-            numbers = [b.number(stride) for stride in b.inline(apart.block, self._keys_of(first))]
-            result &= is_one_to_one(b, layout.size, numbers, spans[: len(numbers)])
-        return count.eq(0) | result
+        ends = b.loop(b.i64(1), count.value, b.i64(1), _values(corners(first)), enlarge)
+        apart = b.apart()  # The strides may use keys, which are then the same in all entries.
+        box = Box([apart.number(low) for low in ends[:axes]], [apart.number(high) for high in ends[axes:]], self.keys)
+        apart.block.yields = [layout.is_one_to_one(apart, box).value for layout in self.layouts]
+        return reduce(Num.__and__, map(b.number, b.inline(apart.block, self._keys_of(first))))
 
 
 def _single_program(grid: ops.While, program: Value) -> list[Op]:

@@ -27,6 +27,18 @@ def find_origin(var: Var, exprs: Sequence[Expr], per_program: Collection[Value])
     return Expr(dict(sorted(common))) if common else ZERO
 
 
+def find_row_counter(left: Sequence[Expr], right: Sequence[Expr], per_program: Collection[Value]) -> Expr:
+    """For programs that each multiply one row by a matrix: a scalar that picks the row, and not the matrix.
+
+    `left` and `right` are the index expressions of the two operands.
+    """
+    in_right = {atom for expr in right for atom in expr.atoms()}
+    for atom in (atom for expr in left for atom in expr.atoms()):
+        if _moves((atom,), per_program) and atom.low >= 0 and atom not in in_right:
+            return atom.expr
+    return ZERO
+
+
 def _divided_by(expr: Expr, stride: Expr) -> dict[Monomial, int]:
     """The quotients of those terms that are multiples of the stride, which is a single term."""
     ((factors, scale),) = stride.terms.items()

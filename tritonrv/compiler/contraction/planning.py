@@ -33,28 +33,32 @@ class Planner:
     periods: tuple[int, int]
     has_light_epilogue: bool
     can_grow: bool
+    runs_in_ranges: bool  # A call may get only a part of the grid, as it does on several harts.
 
     @staticmethod
-    def of(product: Product, survey: Survey, can_grow: bool) -> "Planner":
+    def of(product: Product, survey: Survey, can_grow: bool, runs_in_ranges: bool) -> "Planner":
         rows, columns = product.axes
         dtype = product.sums[0].result.dtype
         tile, periods = (rows.var.extent, columns.var.extent), (rows.period, columns.period)
         widest_sums = math.ceil(sum(each.result.dtype.size for each in product.sums) / dtype.size)
         return Planner(
-            survey.factors, dtype.bits, dtype.is_float, widest_sums, tile, periods, survey.has_light_epilogue, can_grow
+            survey.factors, dtype.bits, dtype.is_float, widest_sums, tile, periods, survey.has_light_epilogue, can_grow, runs_in_ranges
         )
 
-    def choose(self, sizes: Sizes, costs: ProductCosts) -> ProductPlan:
-        plan, _ = min(self._proposals(sizes, costs), key=lambda proposal: proposal[1])
-        return plan
+    def choose(self, sizes: Sizes, costs: ProductCosts) -> tuple[ProductPlan, ...]:
+        """One plan, or else several from which the kernel picks by the number of rows, if that is not known."""
+        plans = [self._best(sizes, costs)]
+        if sizes.rows is None and (self.can_grow or self.tile[ROWS] > FEW_ROWS):
+            plans[:0] = [replace(self._best(sizes._replace(rows=rows), costs), most_rows=rows) for rows in (1, FEW_ROWS)]
+        return tuple(plans)
 
-    def choose_by_rows(self, sizes: Sizes, costs: ProductCosts) -> list[tuple[int | None, ProductPlan]]:
-        """For a kernel that has no host: plans to choose from at run time, each with the most rows that it is for."""
-        for_many = self.choose(sizes, costs)
-        if sizes.rows is not None or (self.tile[ROWS] <= FEW_ROWS and not self.can_grow):
-            return [(None, for_many)]
-        for_few = [(rows, self.choose(sizes._replace(rows=rows), costs)) for rows in (1, FEW_ROWS)]
-        return [*for_few, (None, for_many)]
+    def _best(self, sizes: Sizes, costs: ProductCosts) -> ProductPlan:
+        plan, _ = min(self._proposals(sizes, costs), key=lambda proposal: proposal[1])
+        is_for_many_rows = sizes.rows is None or sizes.rows > FEW_ROWS
+        if self.runs_in_ranges and plan.joins_tiles and is_for_many_rows:  # a rectangle may be as narrow as one tile
+            own_axis = ROWS if plan.transposed else COLUMNS
+            return MICROKERNELS[plan.microkernel].for_any_width(plan, self.tile[own_axis] // self.periods[own_axis], costs)
+        return plan
 
     def _proposals(self, sizes: Sizes, costs: ProductCosts) -> list[tuple[ProductPlan, float]]:
         lengths = [max(size if size is not None else ASSUMED_SIZE, 1) for size in (sizes.rows, sizes.columns)]

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tritonrv.compiler.analysis.expressions import ZERO, Expr, Index, Var
+from tritonrv.compiler.analysis.expressions import ZERO, Atom, Expr, Index, Var
 from tritonrv.compiler.analysis.indexing import Condition, Indexer
 from tritonrv.compiler.analysis.tile_graph import Element
 from tritonrv.compiler.ir import ops
@@ -76,6 +76,11 @@ class Axis:
     var: Var  # the position in the program's own tile
     origin: Expr = ZERO  # `origin + var` is the position in the whole result
     period: int = 1  # An operand holds this many neighbours along the axis in one word.
+
+    @property
+    def counter(self) -> Atom | None:
+        """If each program has a single position, the scalar that says which."""
+        return next(self.origin.atoms(), None) if self.var.extent == 1 else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,8 @@ class Reindexer:
     """`positions` has the position in the whole result along each axis that is needed, by its number.
 
     For an operand, `term` is its term and `depth` the position along all of that term's K. The `known` conditions hold
-    for every element that will be asked for, as do the product's edges. `sums` has the new tile of each sum.
+    for every element that will be asked for, as do the product's edges. `given` has the new tiles of some values,
+    such as the sums.
     """
 
     def __init__(
@@ -42,19 +43,21 @@ class Reindexer:
         term: Term | None = None,
         depth: Expr = ZERO,
         known: Collection[Condition] = (),
-        sums: Mapping[Value, Value] | None = None,
+        given: Mapping[Value, Value] | None = None,
     ) -> None:
         self.b, self.product, self.indexer = b, product, product.indexer
         self.known = {*product.edges, *known}
-        self.sums = sums or {}
+        self.given = given or {}
         self.loop = term.loop if term else None
         self.substituted: list[Expr] = []  # the kernel's own index expressions that were needed
+        self.loaded: list[Element] = []  # and its loads
         self.relies_on_signs = False  # An index was simplified because no row or column is negative.
         self._values: dict[Element, Value] = {}
         self._nesting = 0
-        self._atoms: dict[Atom, Expr] = {
-            product.axes[axis].var: position - product.axes[axis].origin for axis, position in positions.items()
-        }
+        self._atoms: dict[Atom, Expr] = {}
+        for number, position in positions.items():
+            axis = product.axes[number]
+            self._atoms |= {axis.counter: position} if axis.counter else {axis.var: position - axis.origin}
         self._depth = term.depth if term else None
         self._iteration = ZERO
         if term:
@@ -66,12 +69,16 @@ class Reindexer:
         return solve(element, self._find_value, self._values)
 
     def pointer(self, access: ops.Access, index: Index) -> Value:
-        """The pointer that the address starts from is kept apart, so that aliasing is still known."""
+        base, offset = self.base_and_offset(access, index)
+        return self.b.apply("addptr", base, self.integer(offset), size=1)
+
+    def base_and_offset(self, access: ops.Access, index: Index) -> tuple[Value, Expr]:
+        """The pointer that an address starts from is kept apart, so that aliasing is still known."""
         address = self.substitute(self.indexer.address(access, index), is_address=True)
         bases = [atom for atom in address.atoms() if isinstance(atom, (Opaque, Computed)) and atom.value.dtype is PTR]
         if len(bases) != 1 or address.terms.get((bases[0],)) != 1:
             raise Refusal("one of its addresses is not a pointer plus an offset")
-        return self.b.apply("addptr", bases[0].value, self.integer(address - bases[0].expr), size=1)
+        return bases[0].value, address - bases[0].expr
 
     def mask(self, access: ops.Load | Output, index: Index) -> Value:
         return self._all_hold(self.indexer.guards(access, index))
@@ -102,8 +109,8 @@ class Reindexer:
     def _find_value(self, element: Element) -> Recursive[Element, Value]:
         b, indexer = self.b, self.indexer
         value, op = element.value, element.value.op
-        if value in self.sums:
-            return self.sums[value]
+        if value in self.given:
+            return self.given[value]
         if not self._varies(value):
             return value
         if value.constant is not None:
@@ -132,6 +139,7 @@ class Reindexer:
 
     def _load(self, load: ops.Load, element: Element, other: Value) -> Value:
         b = self.b
+        self.loaded.append(element)
         pointer, mask = self.pointer(load, element.at), self.mask(load, element.at)
         if self.loop and load.result in self.loop.inside and not self._moves_along_k(load, element):
             # Later stages make such a load ahead of the loop, where it must still not happen if the loop is empty.
@@ -177,7 +185,7 @@ class Reindexer:
         is_plain = isinstance(atom, Opaque) and not isinstance(atom, Clamped)
         induction = self.loop.inductions.get(atom.value) if self.loop and isinstance(atom, Opaque) else None
         if induction and is_plain and (induction.is_exact or is_address):
-            return induction.first + induction.increment * self._iteration
+            return self.substitute(induction.first) + self.substitute(induction.increment) * self._iteration
         return None
 
     def _atom(self, atom: Atom) -> Expr:

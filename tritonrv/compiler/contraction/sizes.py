@@ -37,8 +37,8 @@ class Forecast:
     known: tuple[str, ...]  # fields of `Sizes`
 
     @staticmethod
-    def of(kernel: Kernel, product: Product, survey: Survey, planner: Planner) -> "Forecast":
-        host = _HostScalars(kernel)
+    def of(kernel: Kernel, grid_loop: ops.While, product: Product, survey: Survey, planner: Planner) -> "Forecast":
+        host = _HostScalars(kernel, grid_loop)
         formulas = _size_formulas(product, survey)
         found = {name: host.least(candidates) for name, candidates in formulas._asdict().items()}
         known = {name: value for name, value in found.items() if value}
@@ -53,7 +53,7 @@ class Forecast:
     def constant_sizes(self) -> Sizes:
         return Sizes(**{name: value.constant for name, value in zip(self.known, self.block.yields, strict=True)})
 
-    def plan(self, arguments: Sequence[int], grid: Sequence[int], target: Target) -> ProductPlan:
+    def plans(self, arguments: Sequence[int], grid: Sequence[int], target: Target) -> tuple[ProductPlan, ...]:
         """`arguments` has a number for each of `parameters`."""
         numbers = zip(self.block.args, [*arguments, *grid], strict=True)
         results = evaluate(self.block, [np.array(arg.dtype.wrap(number)) for arg, number in numbers])
@@ -91,12 +91,15 @@ def _size_formulas(product: Product, survey: Survey) -> _Formulas:
 class _HostScalars:
     """Copies a kernel's scalars as the last program would compute them in the last iteration of each loop."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, grid_loop: ops.While) -> None:
         self.b = ProductBuilder(Block(), kernel.loc)
         self.inputs = {param: Value(param.type) for param in kernel.params}
         self.grid = [Value(Type(I64)) for _ in range(3)]
         self._loops_by_counter = {loop.counter: loop for loop in kernel.body.find(ops.For)}
-        self._copies: dict[Value, Value | None] = {}
+        width, height, depth = map(self.b.number, self.grid)
+        programs = width * height * depth
+        self._copies: dict[Value, Value | None] = {grid_loop.body.args[0]: (programs - 1).value}
+        self._copies.update((end.result, programs.value) for end in kernel.body.find(ops.ProgramRange) if end.end == "last")
 
     def least(self, scalars: Sequence[Value]) -> Value | None:
         """The least of those that the host can compute."""
@@ -114,8 +117,6 @@ class _HostScalars:
             return b.const(scalar.constant, scalar.dtype)
         if isinstance(op, ops.GridSize):
             return self.grid[op.axis]
-        if isinstance(op, ops.Trunc) and op.grid_axis is not None:
-            return b.resize((b.number(self.grid[op.grid_axis]) - 1).value, scalar.dtype)
         if loop := self._loops_by_counter.get(scalar):
             (stop,) = yield [loop.stop]
             return stop and (b.number(stop) - 1).value

@@ -7,6 +7,7 @@
 order, which the language allows.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,7 +16,7 @@ from tritonrv.compiler.analysis.pointers import Aliasing
 from tritonrv.compiler.contraction.blocking import Blocking, Interval, Rectangle
 from tritonrv.compiler.contraction.builder import ProductBuilder
 from tritonrv.compiler.contraction.finding import find_product, may_hold_product
-from tritonrv.compiler.contraction.growth import is_one_to_one, obstacle_to_growth, store_layouts
+from tritonrv.compiler.contraction.growth import Box, obstacle_to_growth, store_layouts
 from tritonrv.compiler.contraction.joining import SIDES, Joining
 from tritonrv.compiler.contraction.planning import Planner
 from tritonrv.compiler.contraction.product import COLUMNS, ROWS, Axis, Product, Refusal
@@ -45,7 +46,7 @@ class _Found:
 
 
 def forecast_product(kernel: Kernel, target: Target, options: Options) -> Forecast | None:
-    """What the host needs to choose `Options.product_plan`, for a kernel that is ready for this stage."""
+    """What the host needs to choose `Options.product_plans`, for a kernel that is ready for this stage."""
     try:
         return _find(kernel, target, options).forecast
     except Refusal:
@@ -67,10 +68,9 @@ def contract(kernel: Kernel, target: Target, options: Options, remarks: list[Rem
     if found.obstacle_to_growth:
         reason = f"each program computes its own tile of this product, since {found.obstacle_to_growth}"
         remarks.append(Remark(product.loc, "ungrown", reason))
-    plans: list[tuple[int | None, ProductPlan]] = [(None, options.product_plan)] if options.product_plan else []
-    plans = plans or forecast.planner.choose_by_rows(forecast.constant_sizes, ProductCosts(target))
+    plans = options.product_plans or forecast.planner.choose(forecast.constant_sizes, ProductCosts(target))
     compute = _write_computation(found, plans)
-    if forecast.planner.can_grow and any(plan.joins_tiles for _, plan in plans):
+    if forecast.planner.can_grow and any(plan.joins_tiles for plan in plans):
         _run_across_programs(kernel, found, compute)
     else:
         _run_within_program(product, compute)
@@ -81,30 +81,30 @@ def _find(kernel: Kernel, target: Target, options: Options) -> _Found:
     product = find_product(kernel, target, options)
     grid = next(op for op in kernel.body.find(ops.While) if product.block in op.body.blocks())
     product = locate(product, set(grid.defined_inside()))
-    if product.in_place and store_layouts(product) is None:
+    if product.in_place and not all(all(layout.strides) for layout in store_layouts(product)):
         raise Refusal("it updates its result in place, at addresses that are not evenly spaced")
     facts = survey(product)
     obstacle = obstacle_to_growth(product, grid, Aliasing(kernel, options.overlapping), facts.scalars)
     moves = any(axis.origin is not ZERO for axis in product.axes)
-    planner = Planner.of(product, facts, can_grow=moves and not obstacle and options.enables("grow"))
-    return _Found(product, facts, grid, obstacle, Forecast.of(kernel, product, facts, planner))
+    planner = Planner.of(product, facts, can_grow=moves and not obstacle and options.enables("grow"), runs_in_ranges=options.concurrent)
+    return _Found(product, facts, grid, obstacle, Forecast.of(kernel, grid, product, facts, planner))
 
 
-def _write_computation(found: _Found, plans: list[tuple[int | None, ProductPlan]]) -> Block:
+def _write_computation(found: _Found, plans: Sequence[ProductPlan]) -> Block:
     """A block that computes a rectangle, given its top, bottom, left and right."""
     product, block = found.product, Block([Value(Type(I64)) for _ in range(SIDES)])
     b = ProductBuilder(block, product.loc)
     top, bottom, left, right = map(b.number, block.args)
     rectangle = (top, bottom), (left, right)
 
-    def follow(plans: list[tuple[int | None, ProductPlan]]) -> None:
-        (most_rows, plan), *others = plans
+    def follow(plans: Sequence[ProductPlan]) -> None:
+        plan, *others = plans
         plan = replace(plan, fuses_epilogue=plan.fuses_epilogue and found.survey.has_light_epilogue)
         write = partial(Blocking(b, product, found.survey, plan, is_fallback=False).write, rectangle)
-        if most_rows is None:
+        if plan.most_rows is None:
             write()
         else:
-            b.when(bottom - top <= most_rows, write, lambda: follow(others))
+            b.when(bottom - top <= plan.most_rows, write, lambda: follow(others))
 
     as_written = Blocking(b, product, found.survey, _plan_as_written(product), is_fallback=True)
     is_unusual = ~_is_usual(b, found, rectangle)
@@ -121,9 +121,8 @@ def _is_usual(b: ProductBuilder, found: _Found, rectangle: Rectangle) -> Num:
     product, result = found.product, Num(b, b.true())
     if found.survey.relies_on_signs:
         result &= (rectangle[ROWS][0] >= 0) & (rectangle[COLUMNS][0] >= 0)
-    for layout in (store_layouts(product) or []) if product.in_place else []:
-        strides = [b.number(Reindexer(b, product, {}).integer(stride)) for stride in layout.strides]
-        result &= is_one_to_one(b, layout.size, strides, [stop - start - 1 for start, stop in rectangle])
+    for layout in store_layouts(product) if product.in_place else []:
+        result &= layout.is_one_to_one(b, Box([start for start, _ in rectangle], [stop - 1 for _, stop in rectangle]))
     return result
 
 
@@ -170,8 +169,10 @@ def _run_across_programs(kernel: Kernel, found: _Found, compute: Block) -> None:
     per_program = set(found.grid.defined_inside())
     used = dict.fromkeys(value for block in compute.blocks() for op in block.ops for value in op.operands)
     used.update(dict.fromkeys(value for block in compute.blocks() for value in block.yields))
+    layouts = store_layouts(found.product)
+    used.update(dict.fromkeys(scalar for layout in layouts for scalar in layout.scalars))
     keys = [value for value in used if value in per_program]
     block = next(block for block in kernel.body.blocks() if found.grid in block.ops)
     position = block.ops.index(found.grid)
-    joining = Joining(found.product, found.grid, compute, keys)
+    joining = Joining(found.product, found.grid, compute, keys, layouts)
     block.ops[position : position + 1] = joining.write(partial(_own_tile, found.product), partial(_replace_roots, found.product))

@@ -3,8 +3,9 @@
 It learns by trial: each operand is reindexed into a block that is thrown away, and the result is analysed.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tritonrv.compiler.analysis.expressions import ZERO, Expr, Opaque, Quotient, Var
 from tritonrv.compiler.analysis.indexing import Indexer
@@ -12,7 +13,7 @@ from tritonrv.compiler.analysis.strides import LaneStrides, constant_divisor
 from tritonrv.compiler.analysis.tile_graph import Element, element_of
 from tritonrv.compiler.contraction.builder import Computed, ProductBuilder, Span
 from tritonrv.compiler.contraction.depth import find_depth
-from tritonrv.compiler.contraction.origins import find_origin
+from tritonrv.compiler.contraction.origins import find_origin, find_row_counter
 from tritonrv.compiler.contraction.product import COLUMNS, ROWS, Product, Term
 from tritonrv.compiler.contraction.reindexing import Reindexer
 from tritonrv.compiler.ir import ops
@@ -22,6 +23,7 @@ from tritonrv.machine.cost_model import AccessPattern
 from tritonrv.machine.product_costs import MAX_FUSED_EPILOGUE_OPS, MAX_PERIOD, Factor, Read
 
 TRIAL_SHAPE = (1 << 20, 1 << 20)  # Any lengths will do, as long as they hide no run of a divided index.
+GROUPS = (256, 128, 64, 32, 16)
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Survey:
     """The operands are those of the first term. A plan that suits them is at least right for any others."""
 
     factors: tuple[Factor, Factor]
+    loads: Mapping[Element, Read]  # the kernel's own, behind the operands of every term
     pitches: tuple[Expr | None, Expr | None]  # the bytes between the contiguous lines of each factor
     has_light_epilogue: bool  # It can run on a microkernel's registers.
     relies_on_signs: bool  # as in `Reindexer`
@@ -37,12 +40,21 @@ class Survey:
 
 def locate(product: Product, per_program: Collection[Value]) -> Product:
     """The product with its origins and periods. Raises `Refusal` if some part of it can't be reindexed."""
-    exprs = [expr for reindexer in _Trial(product).everything() for expr in reindexer.substituted]
-    before_loops = set(per_program).difference(*(term.loop.inside for term in product.terms if term.loop))
+    trial, loops = _Trial(product), [term.loop for term in product.terms if term.loop]
+    left, right = (
+        [expr for term in product.terms for reindexer, _ in trial.factor(term, axis) for expr in reindexer.substituted]
+        for axis in (ROWS, COLUMNS)
+    )
+    exprs = left + right + trial.epilogue()[0].substituted
+    before_loops = set(per_program).difference(*(loop.inside for loop in loops))
     axes = []
     for number, axis in enumerate(product.axes):
+        if axis.var.extent > 1:
+            origin = find_origin(axis.var, exprs, before_loops)
+        else:
+            origin = find_row_counter(left, right, before_loops)
         period = max(_period(term.factors[number], axis.var, product.indexer) for term in product.terms)
-        axes.append(replace(axis, origin=find_origin(axis.var, exprs, before_loops), period=period))
+        axes.append(replace(axis, origin=origin, period=period))
 
     def with_period(term: Term) -> Term:
         return replace(term, period=max(_period(factor, term.depth, product.indexer) for factor in term.factors))
@@ -54,9 +66,11 @@ def locate(product: Product, per_program: Collection[Value]) -> Product:
 def survey(product: Product) -> Survey:
     trial = _Trial(product)
     relies_on_signs = any(reindexer.relies_on_signs for reindexer in trial.everything())
-    (left, left_pitch), (right, right_pitch) = (_describe(product, axis) for axis in (ROWS, COLUMNS))
+    described = [_describe(product, term, axis) for term in product.terms for axis in (ROWS, COLUMNS)]
+    left, right, *_ = described
+    loads = {element: read for each in described for element, read in each.loads.items()}
     scalars = frozenset(value for op in trial.b.block.walk() for value in op.operands)
-    return Survey((left, right), (left_pitch, right_pitch), _has_light_epilogue(product), relies_on_signs, scalars)
+    return Survey((left.factor, right.factor), loads, (left.pitch, right.pitch), _has_light_epilogue(product), relies_on_signs, scalars)
 
 
 def _period(factor: Element, var: Var, indexer: Indexer) -> int:
@@ -95,7 +109,7 @@ class _Trial:
     def epilogue(self) -> tuple[Reindexer, list[ops.Store]]:
         b, product = self.b, self.product
         sums = {each.result: Value(Type(each.result.dtype, TRIAL_SHAPE)) for each in product.sums}
-        reindexer = Reindexer(b, product, {axis: self._position(axis, axis) for axis in (ROWS, COLUMNS)}, sums=sums)
+        reindexer = Reindexer(b, product, {axis: self._position(axis, axis) for axis in (ROWS, COLUMNS)}, given=sums)
         for each in product.sums:
             if each.start:
                 reindexer.value(each.start)
@@ -106,6 +120,22 @@ class _Trial:
             stores.append(ops.Store([*operands, reindexer.mask(root, product.index)], root.loc))
         b.block.ops += stores
         return reindexer, stores
+
+    def group_of(self, load: Element, term: Term, axis: int) -> int:
+        """As `Read.group`. A load that does not vary along K comes out as a tile of length 1 there."""
+        b, known = self.b.apart(), find_depth(self.b, self.product, term).known
+
+        def is_constant_over(depth: Expr) -> bool:
+            tile = Reindexer(b, self.product, {axis: self._position(axis, along=0)}, term, depth, known).value(load)
+            return tile.shape[1:] == (1,)
+
+        if is_constant_over(self._span(along=1)):
+            return 0
+        for group in GROUPS:
+            within = Computed(b.positions(TRIAL_SHAPE, 1), 0, group - 1).expr
+            if is_constant_over(Computed(Value(Type(I64)), 0, MAX_SYMBOLIC_LENGTH).expr * group + within):
+                return group
+        return 1
 
     def analysed(self) -> tuple[Indexer, Var, Var]:
         indexer = Indexer(Kernel("trial", self.b.block, self.b.loc))
@@ -122,28 +152,39 @@ class _Trial:
         return b.coordinate(Span(b.number(Value(Type(I64))), b.number(TRIAL_SHAPE[along]), TRIAL_SHAPE[along]), along)
 
 
-def _describe(product: Product, axis: int) -> tuple[Factor, Expr | None]:
-    trial, term = _Trial(product), product.terms[0]
-    tiles = [trial.b.broadcast(trial.b.as_factor(tile, term.dtype), TRIAL_SHAPE) for _, tile in trial.factor(term, axis)]
+class _Description(NamedTuple):
+    factor: Factor
+    loads: dict[Element, Read]
+    pitch: Expr | None
+
+
+def _describe(product: Product, term: Term, axis: int) -> _Description:
+    trial = _Trial(product)
+    phases = trial.factor(term, axis)
+    tiles = [trial.b.broadcast(trial.b.as_factor(tile, term.dtype), TRIAL_SHAPE) for _, tile in phases]
+    first_phase, _ = phases[0]
+    originals = {first_phase.value(element): element for element in first_phase.loaded}
     indexer, *variables = trial.analysed()
     elements = [Element(tile, indexer.identity(TRIAL_SHAPE)) for tile in tiles]
     strides = [LaneStrides(indexer, var, may_run=lambda _: True) for var in variables]
-    reads, pitches, is_regular = [], [], True
+    reads, loads, pitches, is_regular = [], {}, [], True
     for load, index in indexer.lazy_ops(elements, ops.Load):
-        address = indexer.address(load, index)
+        address, size = indexer.address(load, index), load.dtype.size
         along = [each.of(address) for each in strides]
-        has_contiguous_axis = Expr.of(load.dtype.size) in along
-        own, depth = (_pattern(stride, load.dtype.size, has_contiguous_axis) for stride in along)
-        reads.append(Read(8 * load.dtype.size, own, depth))
-        pitches += [stride for stride in along if stride and stride.constant not in (0, load.dtype.size)]
+        own, depth = (_pattern(stride, size, has_contiguous_axis=Expr.of(size) in along) for stride in along)
+        read = Read(8 * size, own, depth)
+        if read.is_slow and (original := originals.get(load.result)):
+            read = loads[original] = replace(read, group=trial.group_of(original, term, axis))
+        reads.append(read)
+        pitches += [stride for stride in along if stride and stride.constant not in (0, size)]
         is_regular &= not indexer.guards(load, index) and all(address.derivative(var) for var in variables)
     work = _arithmetic(elements, indexer)
-    is_plain = is_regular and len(reads) == term.period and all(isinstance(op, (ops.SExt, ops.FExt)) for op in work)
-    widths = tuple(max(value.dtype.bits for value in op.operands + op.results) for op in work if not isinstance(op, ops.Bitcast))
-    own_run, depth_run = (min(each.longest_strip, MAX_SYMBOLIC_LENGTH) for each in strides)
-    factor = Factor(term.dtype.bits, tuple(reads), widths, term.period, is_plain, own_run, depth_run)
-    scalar_pitches = (pitch for pitch in pitches if all(not atom.variables for atom in pitch.atoms()))
-    return factor, next(scalar_pitches, None)
+    is_plain = is_regular and len(reads) <= term.period and all(isinstance(op, ops.Cast) for op in work)
+    instructions = [op for op in work if not isinstance(op, ops.Bitcast)]
+    widths = tuple(max(value.dtype.bits for value in op.operands + op.results) for op in instructions)
+    own_run, depth_run = (each.longest_strip for each in strides)
+    factor = Factor(term.dtype.bits, tuple(reads), widths, term.period, is_plain and len(work) <= 2 * term.period, own_run, depth_run)
+    return _Description(factor, loads, next((pitch for pitch in pitches if not pitch.variables), None))
 
 
 def _pattern(stride: Expr | None, size: int, has_contiguous_axis: bool) -> AccessPattern:

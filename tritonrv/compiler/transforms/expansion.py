@@ -1,6 +1,6 @@
 """Rewrites the less common ops into plain loads, stores and reductions, so that scheduling meets only a few kinds.
 
-    concat                    stores each part into one buffer
+    concat                    stores each part into one buffer; a pair that a dot multiplies becomes a select
     gather                    stores its source, and loads from computed addresses
     histogram                 adds into a buffer, one element at a time
     volatile load of a tile   copies the tile to a buffer, between two fences
@@ -31,6 +31,8 @@ PRINTED_VALUE_ALIGNMENT = 8  # bytes, as `tritonrv_report` expects
 
 
 def expand(kernel: Kernel, options: Options) -> Kernel:
+    multiplied = _operands_of_plain_products(kernel)
+
     def rule(b: Rewriter, op: Op, operands: list[Value]) -> Sequence[Value] | Value | None:
         match op:
             case ops.Combining() if op.domain[op.axis] == 1:
@@ -41,6 +43,8 @@ def expand(kernel: Kernel, options: Options) -> Kernel:
                 return _volatile_load(b, op)
             case ops.Atomic():
                 return b.copy(op, operands, shared=options.concurrent).results
+            case ops.Concat() if op.result in multiplied and len(operands) == op.result.shape[op.axis] == 2:
+                return _choose_by_position(b, op, *operands)
             case ops.Concat():
                 return _concat(b, op, operands)
             case ops.Gather():
@@ -57,6 +61,24 @@ def expand(kernel: Kernel, options: Options) -> Kernel:
     for first, *others in options.identical:
         expanded.body.replace_uses({expanded.params[other]: expanded.params[first] for other in others})
     return expanded
+
+
+def _operands_of_plain_products(kernel: Kernel) -> set[Value]:
+    """All that the dots multiply, if the kernel reduces nothing. The stage `contract` needs those tiles to be lazy."""
+    dots = [] if kernel.body.find(ops.Combining) else kernel.body.find(ops.Dot)
+    found, pending = set[Value](), [factor for dot in dots for factor in (dot.left, dot.right)]
+    while pending:
+        tile = pending.pop()
+        if tile not in found and (op := tile.defined_by(ops.Elementwise, ops.View, ops.Concat)):
+            found.add(tile)
+            pending += op.operands
+    return found
+
+
+def _choose_by_position(b: Rewriter, op: ops.Concat, first: Value, second: Value) -> Value:
+    shape = op.result.shape
+    is_first = b.apply("icmp", b.positions(shape, op.axis), b.const(0, I32), predicate="eq")
+    return b.apply("select", *(b.broadcast(tile, shape) for tile in (is_first, first, second)))
 
 
 def _concat(b: Rewriter, op: ops.Concat, parts: list[Value]) -> Value:

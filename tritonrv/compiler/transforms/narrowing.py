@@ -58,7 +58,7 @@ def narrow_integers(kernel: Kernel, target: Target) -> Kernel:
         if op not in starts:
             return None
         source, dtype = starts[op]
-        narrow = solve(_LowBits(source, dtype.bits), _Narrower(b, dtype, uses).low_bits, {})
+        narrow = solve(_LowBits(source, dtype.bits), _Narrower(b, dtype, uses, intervals).low_bits, {})
         return narrow if isinstance(op, ops.Trunc) else b.apply("sitofp", narrow, dtype=op.result.dtype)
 
     return simplify(rewrite(kernel, rule)) if starts else kernel
@@ -72,8 +72,8 @@ def _is_from_memory(value: Value) -> bool:
 
 
 class _Narrower:
-    def __init__(self, b: Rewriter, dtype: DType, uses: Uses) -> None:
-        self.b, self.dtype, self.uses = b, dtype, uses
+    def __init__(self, b: Rewriter, dtype: DType, uses: Uses, intervals: Intervals) -> None:
+        self.b, self.dtype, self.uses, self.intervals = b, dtype, uses, intervals
 
     def low_bits(self, question: _LowBits) -> Recursive[_LowBits, Value]:
         b, dtype, (value, needed) = self.b, self.dtype, question
@@ -104,8 +104,12 @@ class _Narrower:
     def _field(self, shift: ops.AShr | ops.LShr, needed: int) -> Generator[list[_LowBits], list[Value], Value | None]:
         b, dtype = self.b, self.dtype
         amount = shift.right.constant
-        if amount is None:
-            return None
+        if amount is None:  # Every amount must then keep the field in the lowest part.
+            least, most = self.intervals.of(shift.right)
+            if least < 0 or most + needed > dtype.bits:
+                return None
+            bits, narrow_amount = yield [_LowBits(shift.left, most + needed), _LowBits(shift.right, dtype.bits)]
+            return b.apply("lshr", bits, narrow_amount)
         part, within_part = divmod(amount % shift.result.dtype.bits, dtype.bits)
         if within_part + needed > dtype.bits:
             return None

@@ -30,6 +30,7 @@ class InnerProducts:
     """`heights` count columns here. The rows of a block are all in registers at once."""
 
     name = "inner_products"
+    hoists_loads = False
 
     def left_layout(self, period: int) -> Layout:
         return "phases" if period > 1 else "rows"
@@ -56,6 +57,9 @@ class InnerProducts:
         for row, its_sums in enumerate(further, start=1):
             sums = where(Num(b, b.positions(call.start.shape, 0)).eq(Num(b, b.const(row, I32))), its_sums, sums)
         return (Num(b, call.start) + sums).value
+
+    def for_any_width(self, plan: ProductPlan, least_width: int, costs: ProductCosts) -> ProductPlan:
+        return plan  # its vectors run along K
 
     def plans(self, work: ProductWork, costs: ProductCosts) -> Iterator[tuple[ProductPlan, float]]:
         period, steps = work.right.period, math.ceil(work.depth / work.right.period)

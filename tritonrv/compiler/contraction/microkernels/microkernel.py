@@ -27,9 +27,13 @@ class Call:
 
 class Microkernel(Protocol):
     name: str
+    hoists_loads: bool  # Its vectors run along the right operand's own axis, so `Read.is_hoisted` applies.
 
     def plans(self, work: ProductWork, costs: ProductCosts) -> Iterator[tuple[ProductPlan, float]]:
         """The ways in which it could do this work, each with its modelled cycles, packing and memory included."""
+
+    def for_any_width(self, plan: ProductPlan, least_width: int, costs: ProductCosts) -> ProductPlan:
+        """The plan, made to suit rectangles of as few as this many columns too."""
 
     def left_layout(self, period: int) -> Layout:
         """How it wants the left operand, if that is packed."""

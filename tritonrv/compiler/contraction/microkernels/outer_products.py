@@ -23,11 +23,13 @@ from tritonrv.machine.registers import COUNTS, MAX_LMUL, REGISTERS, capacity, co
 MAX_ROWS_IN_PLACE = 11
 MAX_PACKED_ROWS = 15
 GROUPS_TO_DEQUANTISE = 4  # for the words, the scales and the values between them
+MAX_NARROW_MICROKERNELS = 2
 LONGEST_DEPTH_BLOCK = 1 << 20  # where nothing is packed
 
 
 class OuterProducts:
     name = "outer_products"
+    hoists_loads = True
 
     def left_layout(self, period: int) -> Layout:
         return "rows"
@@ -61,6 +63,11 @@ class OuterProducts:
                     for plan in self._blockings(work, costs, count, packs_left, packs_right):
                         yield _refined(plan, work, costs)
 
+    def for_any_width(self, plan: ProductPlan, least_width: int, costs: ProductCosts) -> ProductPlan:
+        halves = [plan.count >> halvings for halvings in range(MAX_NARROW_MICROKERNELS, 0, -1)]
+        useful = [count for count in halves if count >= costs.count_for(least_width) or count in plan.narrow_counts]
+        return replace(plan, narrow_counts=tuple(useful) or plan.narrow_counts)
+
     def _blockings(
         self, work: ProductWork, costs: ProductCosts, count: int, packs_left: bool, packs_right: bool
     ) -> Iterator[ProductPlan]:
@@ -82,6 +89,7 @@ class OuterProducts:
             unit = max(UNROLL, work.right.period)
             heights = tuple(sorted({height, (height + 1) // 2, 1}, reverse=True))
             depths = {longest, for_l1, 1 << max(for_l1.bit_length() - 1, 0)} if work.rows > height else {longest}
+            depths |= {read.group for read in work.right.reads if 1 < read.group <= longest}
             for depth in sorted({max(each // unit, 1) * unit for each in depths}, reverse=True):
                 depth = depth if depth == LONGEST_DEPTH_BLOCK else max(block_length(work.depth, depth), 2 * unit)
                 yield ProductPlan(
@@ -107,7 +115,7 @@ def _refined(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> tuple
         refinements.append({"heights": (plan.heights[0], last_rows, 1)})
     narrow_count = 1 << (costs.count_for(last_columns) - 1).bit_length()
     if last_columns and work.columns > plan.panel and narrow_count < plan.count:
-        refinements.append({"narrow_panel": (capacity(narrow_count, costs.vlen), narrow_count)})
+        refinements.append({"narrow_counts": (narrow_count,)})
     for changes in refinements:
         refined = replace(plan, **changes)  # type: ignore[arg-type]
         if costs.is_worth_reordering(cycles, refined_cycles := _instructions(refined, work, costs)):
@@ -134,19 +142,19 @@ def _instructions(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> 
         if not plan.packs_right:
             strips = math.ceil(capacity(count, costs.vlen) / work.right.own_run)
             each_row *= strips
-            right = strips * costs.strip_of(work.right, False, count) / work.right.period
+            right = strips * costs.strip_of(work.right, False, count, plan.depth_block) / work.right.period
         steps = work.depth * (work.rows * each_row + tiles * (right + LOOP_OVERHEAD / UNROLL / 4))
         sums = costs.contiguous(work.total_bits, count) + costs.contiguous(work.total_bits, count, writes=True)
         return steps + depth_blocks * (work.rows * sums + tiles * REGISTER_TILE_OVERHEAD + row_blocks * BLOCK_OVERHEAD)
 
-    last_count = plan.narrow_panel[1] if plan.narrow_panel else plan.count
+    last_count = min(plan.narrow_counts, default=plan.count)
     cycles = (panels - 1) * one_panel(plan.count) + one_panel(last_count)
     rows, depth = min(work.rows, plan.row_block), min(work.depth, plan.depth_block)
     if plan.packs_left:
         cycles += column_blocks * work.rows / rows * work.depth / depth * costs.packing(work.left, rows, depth, False)
     if plan.packs_right:
         width = min(work.columns, plan.panel)
-        cycles += row_blocks * panels * work.depth / depth * costs.packing(work.right, width, depth, True)
+        cycles += row_blocks * panels * work.depth / depth * costs.packing(work.right, width, depth, True, plan.depth_block)
     return cycles
 
 
