@@ -40,15 +40,19 @@ class Read:
     bits: int
     along_own_axis: AccessPattern
     along_depth: AccessPattern
-    group: int = 1  # It is the same for each aligned run of this many elements along K, or for all of K if this is 0.
+    group: int = 1  # It gives the same for each aligned run of this many elements along K.
 
     @property
     def is_slow(self) -> bool:
         return self.along_own_axis in (AccessPattern.STRIDED, AccessPattern.INDEXED)
 
-    def is_hoisted(self, depth_block: int) -> bool:
-        """Whether it is slow, but can be copied to scratch once for a whole block along K, as a group's scales can."""
-        return self.is_slow and self.group != 1 and self.group % depth_block == 0
+    @property
+    def is_staged(self) -> bool:
+        """Whether outer products first copy what it loads to scratch, as it is slow but serves several elements.
+
+        That suits packed words that must be transposed, and the scales of groups.
+        """
+        return self.is_slow and self.group > 1
 
 
 @dataclass(frozen=True)
@@ -99,21 +103,20 @@ class ProductCosts(CostModel):
     def contiguous(self, bits: int, count: int, writes: bool = False) -> float:
         return self._access(AccessPattern.CONTIGUOUS, bits, count, writes)
 
-    def strip_of(self, factor: Factor, along_depth: bool, count: int, depth_block: int | None = None) -> float:
-        """One strip of one step of an operand, computed from where it lies. With a `depth_block`, it hoists loads."""
-        loads = 0.0
+    def strip_of(self, factor: Factor, along_depth: bool, count: int, stages: bool = False) -> float:
+        """One strip of one step of an operand, computed from where it lies, or from its staged loads."""
+        cycles = sum(self._arithmetic(bits, count) for bits in factor.operations)
         for read in factor.reads:
-            cycles = self._access(read.along_depth if along_depth else read.along_own_axis, read.bits, count)
-            if depth_block and not along_depth and read.is_hoisted(depth_block):
-                cycles = self.contiguous(read.bits, count) + cycles * factor.period / depth_block
-            loads += cycles
-        return loads + sum(self.contiguous_arithmetic(bits, count) for bits in factor.operations)
+            direct = self._access(read.along_depth if along_depth else read.along_own_axis, read.bits, count)
+            if stages and read.is_staged and not along_depth:
+                if read.along_depth is AccessPattern.CONTIGUOUS:
+                    direct = self._transposing_store(read.bits, count) + self.contiguous(read.bits, count)
+                cycles += self.contiguous(read.bits, count) + direct * factor.period / read.group
+            else:
+                cycles += direct
+        return cycles
 
-    def contiguous_arithmetic(self, bits: int, count: int) -> float:
-        longest = count_at_lmul(bits, MAX_LMUL)
-        return self.vector_with_scalar_work("vadd.vv", max(bits, 8), min(count, longest)) * math.ceil(count / longest)
-
-    def packing(self, factor: Factor, own_length: int, depth: int, as_panel: bool, depth_block: int | None = None) -> float:
+    def packing(self, factor: Factor, own_length: int, depth: int, as_panel: bool) -> float:
         """Copying one block of an operand, by the cheaper of a straight copy and a transposing one.
 
         A panel is contiguous along the operand's own axis, and any other copy along K.
@@ -127,11 +130,11 @@ class ProductCosts(CostModel):
             strip = min(lanes, factor.depth_run if along_depth else factor.own_run)
             count = min(1 << (self.count_for(strip) - 1).bit_length(), longest)
             if transposes:
-                store = self.segment_store(MAX_SEGMENT_FIELDS, factor.bits, count) / MAX_SEGMENT_FIELDS
+                store = self._transposing_store(factor.bits, count)
             else:
                 store = self.contiguous(factor.bits, count, writes=True) + STRIP_OVERHEAD
             strips = math.ceil(lanes / min(strip, capacity(count, self.vlen)))
-            choices.append(lines * strips * (self.strip_of(factor, along_depth, count, depth_block) + factor.period * store))
+            choices.append(lines * strips * (self.strip_of(factor, along_depth, count, stages=as_panel) + factor.period * store))
         return min(choices) + BLOCK_OVERHEAD
 
     def separate_epilogue(self, work: ProductWork, transposes: bool) -> float:
@@ -139,7 +142,7 @@ class ProductCosts(CostModel):
         count = count_at_lmul(work.total_bits, MAX_LMUL // MAX_SEGMENT_FIELDS)
         store = self.contiguous(work.total_bits, count, writes=True)
         if transposes and min(work.rows, work.columns) > 1:
-            store = self.segment_store(MAX_SEGMENT_FIELDS, work.total_bits, count) / MAX_SEGMENT_FIELDS
+            store = self._transposing_store(work.total_bits, count)
         return self.strips(work.rows * work.columns, count) * (self.contiguous(work.total_bits, count) + store)
 
     def stays_in_l1(self, lines: int, line_bytes: float, pitch: int | None) -> bool:
@@ -174,6 +177,16 @@ class ProductCosts(CostModel):
         l2_cycles, dram_cycles = bandwidth.transfer_cycles(traffic)
         surcharge = L2_SURCHARGE * l2_cycles + DRAM_SURCHARGE * dram_cycles
         return issue_cycles + bandwidth.stall_cycles(issue_cycles, traffic) + surcharge
+
+    def _arithmetic(self, bits: int, count: int) -> float:
+        longest = count_at_lmul(max(bits, 8), MAX_LMUL)
+        return self.vector_with_scalar_work("vadd.vv", max(bits, 8), min(count, longest)) * math.ceil(count / longest)
+
+    def _transposing_store(self, bits: int, count: int) -> float:
+        """One vector's share of a store of segments."""
+        longest = count_at_lmul(bits, MAX_LMUL // MAX_SEGMENT_FIELDS)
+        segments = self.segment_store(MAX_SEGMENT_FIELDS, bits, min(count, longest)) * math.ceil(count / longest)
+        return segments / MAX_SEGMENT_FIELDS
 
     def _access(self, pattern: AccessPattern, bits: int, count: int, writes: bool = False) -> float:
         """An access that is too wide for one register group is priced as several."""

@@ -22,12 +22,12 @@ from functools import partial
 from tritonrv.compiler.analysis.expressions import ZERO, Expr
 from tritonrv.compiler.analysis.indexing import Condition
 from tritonrv.compiler.analysis.ranges.bounds import LARGEST_I64_INDEX
-from tritonrv.compiler.analysis.tile_graph import Element, element_of
+from tritonrv.compiler.analysis.tile_graph import element_of
 from tritonrv.compiler.contraction.builder import Computed, ProductBuilder, Span
 from tritonrv.compiler.contraction.depth import find_depth
 from tritonrv.compiler.contraction.microkernels import MICROKERNELS
 from tritonrv.compiler.contraction.microkernels.microkernel import Call
-from tritonrv.compiler.contraction.operands import InPlace, Layout, Operand, Packed, Steps
+from tritonrv.compiler.contraction.operands import InPlace, Operand, Packed, Steps
 from tritonrv.compiler.contraction.product import COLUMNS, ROWS, Product, Sum, Term
 from tritonrv.compiler.contraction.reindexing import Reindexer
 from tritonrv.compiler.contraction.survey import Survey
@@ -134,15 +134,13 @@ class Blocking:
             is_first = first.eq(0) if term is total.terms[0] else None
             is_last = first + block_steps >= depth.steps if term is total.terms[-1] and plan.fuses_epilogue else None
             block = _DepthBlock(total, term, depth.known, Steps(steps, elements, term.period), is_first, is_last)
-            layout = self.microkernel.left_layout(term.period) if plan.packs_left else None
-            self._for_panels(partial(self._add_panel, block, self._operand(block, self.row_axis, self.rows, layout, {})))
+            self._for_panels(partial(self._add_panel, block, self._left_operand(block)))
 
         b.for_each(b.number(0), depth.steps.max(1), one_block, block_steps)  # even with no steps, the sums must start
 
     def _add_panel(self, block: _DepthBlock, left: Operand, panel: Span) -> None:
         b, plan = self.b, self.plan
-        hoisted = self._hoist_loads(block, panel) if self.microkernel.hoists_loads else {}
-        right = self._operand(block, self.column_axis, panel, "panel" if plan.packs_right else None, hoisted)
+        right = self._right_operand(block, panel)
 
         def run_microkernel(columns: Span, count: int) -> None:
             b.loc = block.term.loc
@@ -160,48 +158,22 @@ class Blocking:
 
         run_narrowest(plan.narrow_counts)
 
-    def _hoist_loads(self, block: _DepthBlock, panel: Span) -> dict[Value, Packed]:
-        """Copies to scratch what the right operand would load slowly, and alike for all of this block along K."""
-        b, indexer = self.b, self.product.indexer
-        loads = [Element(load.result, at) for load, at in indexer.lazy_ops([block.term.factors[self.column_axis]], ops.Load)]
-        first = Span(block.steps.elements.start, b.number(1), 1)
-        hoisted = {}
-        for load in loads:
-            read = self.survey.loads.get(load)
-            has_one_use = [each.value for each in loads].count(load.value) == 1
-            if read and read.is_hoisted(block.steps.elements.limit) and has_one_use:
-                source = partial(self._compute, block, self.column_axis, load, {})
-                packed = Packed(InPlace(b, source, 1, False), load.value.dtype, panel, Steps(first, first, 1), "panel")
-                b.when(block.steps.steps.size > 0, partial(packed.fill, shares_words=True))
-                hoisted[load.value] = packed
-        return hoisted
+    def _left_operand(self, block: _DepthBlock) -> Operand:
+        left = self._in_place(block, self.row_axis)
+        if not self.plan.packs_left:
+            return left
+        return Packed(left, self.rows, block.steps, self.microkernel.left_layout(block.term.period))
 
-    def _operand(
-        self, block: _DepthBlock, axis: int, own: Span, layout: Layout | None, hoisted: Mapping[Value, Packed]
-    ) -> Operand:
-        """The factor along one axis of the product. It is packed if it is given a layout."""
-        b, term, factor = self.b, block.term, self.survey.factors[axis]
+    def _right_operand(self, block: _DepthBlock, panel: Span) -> Operand:
+        right = self._in_place(block, self.column_axis)
+        if self.microkernel.stages_loads and not self.is_fallback:
+            for load, group in self.survey.staged_loads[block.term, self.column_axis].items():
+                right.stage(load, group, panel, block.steps)
+        return Packed(right, panel, block.steps, "panel") if self.plan.packs_right else right
 
-        def source(own: Span, along_k: Expr) -> Value:
-            given = {load: packed.whole(own, packed.depth) for load, packed in hoisted.items()}
-            return b.as_factor(self._compute(block, axis, term.factors[axis], given, own, along_k), term.dtype)
-
-        in_place = InPlace(b, source, term.period, needs_phases=term.period > 1 and not factor.is_plain)
-        if not layout:
-            return in_place
-        packed = Packed(in_place, term.dtype, own, block.steps, layout)
-        is_transposed = layout == "panel" and any(read.is_slow and read.group == 1 for read in factor.reads)
-        packed.fill(shares_words=not is_transposed)
-        return packed
-
-    def _compute(
-        self, block: _DepthBlock, axis: int, element: Element, given: Mapping[Value, Value], own: Span, along_k: Expr
-    ) -> Value:
-        """An operand, or a part of one."""
-        positions = {axis: self._positions(axis, own, along=0)}
-        value = Reindexer(self.b, self.product, positions, block.term, along_k, block.known, given).value(element)
-        self.b.loc = block.term.loc
-        return value
+    def _in_place(self, block: _DepthBlock, axis: int) -> InPlace:
+        positions = partial(self._positions, axis, along=0)
+        return InPlace(self.b, self.product, block.term, axis, block.known, positions)
 
     def _positions(self, axis: int, span: Span, along: int) -> Expr:
         lowest = -LARGEST_I64_INDEX if self.is_fallback else 0

@@ -1,26 +1,27 @@
-"""The two ways in which a microkernel reads an operand: where it lies, or from a packed copy in scratch.
+"""The ways in which a microkernel reads an operand: where it lies, or from a packed copy in scratch.
 
 Both give tiles whose first axis is the operand's own and whose second is K. If a word holds several neighbours along
 K, a *step* is that many elements, and each *phase* is one of them. Within a phase the shifts are constant, and the
 loads are contiguous.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from tritonrv.compiler.analysis.expressions import Expr
-from tritonrv.compiler.contraction.builder import Computed, ProductBuilder, Span
+from tritonrv.compiler.analysis.indexing import Condition
+from tritonrv.compiler.analysis.tile_graph import Element
+from tritonrv.compiler.contraction.builder import ProductBuilder, Span
+from tritonrv.compiler.contraction.product import Product, Term
+from tritonrv.compiler.contraction.reindexing import Reindexer
 from tritonrv.compiler.ir.nodes import Value
-from tritonrv.compiler.ir.types import DType
+from tritonrv.compiler.ir.types import I64, DType
 from tritonrv.compiler.transforms.scratch import new_buffer, strided_pointers
 
 # Which neighbours in a packed copy are neighbours in memory: those along the operand's own axis, those along K, or
 # those along K that have the same phase.
 Layout = Literal["panel", "rows", "phases"]
-
-
-Source = Callable[[Span, Expr], Value]  # computes an operand over a span of its own axis, and at positions along K
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Steps:
 class Operand(Protocol):
     @property
     def needs_phases(self) -> bool:
-        """Whether `whole` would be slow, so that the operand should be read phase by phase."""
+        """Whether it must be read phase by phase, since `whole` would be slow."""
 
     def whole(self, own: Span, depth: Steps) -> Value: ...
 
@@ -43,20 +44,70 @@ class Operand(Protocol):
 
 
 @dataclass(frozen=True)
+class _Staged:
+    """A copy of what one load gives for each group along K, with the operand's own axis contiguous."""
+
+    base: Value
+    own: Span
+    groups: Span
+    group: int  # the elements in each
+
+
 class InPlace:
-    b: ProductBuilder
-    source: Source
-    period: int
-    needs_phases: bool
+    """Computes the factor of a term along one axis from the kernel's arguments. `known` is as in `Depth`.
+
+    `positions` gives a span of that axis as positions in the whole result.
+    """
+
+    def __init__(
+        self, b: ProductBuilder, product: Product, term: Term, axis: int, known: Collection[Condition],
+        positions: Callable[[Span], Expr],
+    ) -> None:  # fmt: skip
+        self.b, self.product, self.term, self.axis, self.known = b, product, term, axis, known
+        self.positions = positions
+        self.needs_phases = term.periods[axis] > 1
+        self._staged: dict[Value, _Staged] = {}
+
+    def stage(self, load: Element, group: int, own: Span, depth: Steps) -> None:
+        """Copies one of the factor's loads to scratch, for each group that the block along K touches.
+
+        The load gives the same for all `group` elements, so the group's first can stand for them.
+        """
+        b, shift = self.b, group.bit_length() - 1
+        first = depth.elements.start >> shift
+        count = ((depth.elements.stop + (group - 1)) >> shift) - first
+        whole_groups, rest = divmod(depth.elements.limit, group)  # unless `rest` is 0, a block may start within a group
+        groups = b.span(first, count, max(whole_groups + (2 if rest else 0), 2))
+        dtype, shape = load.value.dtype, (groups.length, own.length)
+        base = new_buffer(b, groups.limit * own.limit * dtype.size)
+        tile = b.permute(self._compute(load, own, groups, b.coordinate(groups, axis=1) * group, {}), (1, 0))
+        b.store(strided_pointers(b, base, shape, (own.limit * dtype.size, dtype.size)), tile)
+        self._staged[load.value] = _Staged(base, own, groups, group)
 
     def whole(self, own: Span, depth: Steps) -> Value:
-        return self._read(own, depth.elements, self.b.coordinate(depth.elements, axis=1))
+        return self._factor(own, depth.elements, per_step=1, phase=0)
 
-    def phase(self, own: Span, steps: Span, phase: int | Expr) -> Value:
-        return self._read(own, steps, self.b.coordinate(steps, axis=1) * self.period + phase)
+    def phase(self, own: Span, steps: Span, phase: int) -> Value:
+        return self._factor(own, steps, self.term.period, phase)
 
-    def _read(self, own: Span, depth: Span, positions: Expr) -> Value:
-        return self.b.broadcast(self.source(own, positions), (own.length, depth.length))
+    def _factor(self, own: Span, steps: Span, per_step: int, phase: int) -> Value:
+        given = {load: self._read(staged, load.dtype, own, steps, per_step) for load, staged in self._staged.items()}
+        along_k = self.b.coordinate(steps, axis=1) * per_step + phase
+        return self.b.as_factor(self._compute(self.term.factors[self.axis], own, steps, along_k, given), self.term.dtype)
+
+    def _compute(self, element: Element, own: Span, depth: Span, along_k: Expr, given: dict[Value, Value]) -> Value:
+        positions = {self.axis: self.positions(own)}
+        value = Reindexer(self.b, self.product, positions, self.term, along_k, self.known, given).value(element)
+        self.b.loc = self.term.loc
+        return self.b.broadcast(value, (own.length, depth.length))
+
+    def _read(self, staged: _Staged, dtype: DType, own: Span, steps: Span, per_step: int) -> Value:
+        b, shape = self.b, (own.length, steps.length)
+        step = steps.start if steps.length == 1 else steps.start + b.number(b.resize(b.positions(shape, 1), I64))
+        group = (step >> ((staged.group // per_step).bit_length() - 1)) - staged.groups.start
+        first = group * staged.own.limit + (own.start - staged.own.start)
+        pointers = b.apply("addptr", b.apply("addptr", staged.base, first.value, size=dtype.size), b.positions(shape, 0), size=dtype.size)
+        return b.shared_load(pointers, dtype, b.true(), b.const(0, dtype))
 
 
 class Packed:
@@ -64,36 +115,24 @@ class Packed:
 
     needs_phases = False
 
-    def __init__(self, original: InPlace, dtype: DType, own: Span, depth: Steps, layout: Layout) -> None:
-        self.b, self.dtype, self.own, self.depth, self.layout = original.b, dtype, own, depth, layout
-        self.base = new_buffer(self.b, own.limit * depth.elements.limit * dtype.size)
+    def __init__(self, original: InPlace, own: Span, depth: Steps, layout: Layout) -> None:
+        self.b, self.dtype, self.own, self.depth, self.layout = original.b, original.term.dtype, own, depth, layout
+        self.base = new_buffer(self.b, own.limit * depth.elements.limit * self.dtype.size)
         # The strides count elements.
         self.own_stride = 1 if layout == "panel" else depth.elements.limit
         self.phase_stride = {"panel": own.limit, "rows": 1, "phases": depth.steps.limit}[layout]
         self.step_stride = 1 if layout == "phases" else self.phase_stride * depth.period
-        self.original = original
-
-    def fill(self, shares_words: bool) -> None:
-        """With `shares_words`, one nest writes all the phases, so each word is loaded once."""
-        b, own, steps = self.b, self.own, self.depth.steps
-        if not self.original.needs_phases and self.layout != "phases":
-            self._store(self._whole_pointers(own), self.original.whole(own, self.depth))
-        elif shares_words:
-            for phase in range(self.depth.period):
-                self._store(self._pointers(own, steps, b.i64(phase)), self.original.phase(own, steps, phase))
-        else:  # a transposing nest can use segments only if it has a single store
-
-            def one_phase(phase: Value) -> None:
-                position = Computed(phase, 0, self.depth.period - 1).expr
-                self._store(self._pointers(own, steps, phase), self.original.phase(own, steps, position))
-
-            b.for_each(b.number(0), b.number(self.depth.period), lambda phase: one_phase(phase.value))
+        if original.needs_phases or layout == "phases":  # these stores will share a nest, and so their loads
+            for phase in range(depth.period):
+                self._store(self._pointers(own, depth.steps, phase), original.phase(own, depth.steps, phase))
+        else:
+            self._store(self._whole_pointers(own), original.whole(own, depth))
 
     def whole(self, own: Span, depth: Steps) -> Value:
         return self.b.load(self._whole_pointers(own), self.dtype)
 
     def phase(self, own: Span, steps: Span, phase: int) -> Value:
-        return self.b.load(self._pointers(own, steps, self.b.i64(phase)), self.dtype)
+        return self.b.load(self._pointers(own, steps, phase), self.dtype)
 
     def _store(self, pointers: Value, tile: Value) -> None:
         """The axis that is contiguous in the copy comes last, where the scheduler expects it."""
@@ -103,14 +142,14 @@ class Packed:
 
     def _whole_pointers(self, own: Span) -> Value:
         assert self.layout != "phases"
-        first = (own.start - self.own.start) * self.own_stride
-        return self._strided(first.value, own, self.depth.elements, self.phase_stride)
+        return self._strided(own, self.depth.elements, first=self.b.i64(0), depth_stride=self.phase_stride)
 
-    def _pointers(self, own: Span, steps: Span, phase: Value) -> Value:
-        first = (own.start - self.own.start) * self.own_stride + (steps.start - self.depth.steps.start) * self.step_stride
-        return self._strided((first + self.b.number(phase) * self.phase_stride).value, own, steps, self.step_stride)
+    def _pointers(self, own: Span, steps: Span, phase: int) -> Value:
+        first = (steps.start - self.depth.steps.start) * self.step_stride + phase * self.phase_stride
+        return self._strided(own, steps, first.value, self.step_stride)
 
-    def _strided(self, first: Value, own: Span, depth: Span, depth_stride: int) -> Value:
-        size = self.dtype.size
-        start = self.b.apply("addptr", self.base, first, size=size)
-        return strided_pointers(self.b, start, (own.length, depth.length), (self.own_stride * size, depth_stride * size))
+    def _strided(self, own: Span, depth: Span, first: Value, depth_stride: int) -> Value:
+        b, size = self.b, self.dtype.size
+        offset = (own.start - self.own.start) * self.own_stride + b.number(first)
+        start = b.apply("addptr", self.base, offset.value, size=size)
+        return strided_pointers(b, start, (own.length, depth.length), (self.own_stride * size, depth_stride * size))

@@ -59,7 +59,11 @@ class Term:
     depth: Var
     loop: DepthLoop | None
     loc: Location
-    period: int = 1  # An operand holds this many neighbours along K in one word, as it does with nibbles.
+    periods: tuple[int, int] = (1, 1)  # Each factor holds this many neighbours along K in one word, as with nibbles.
+
+    @property
+    def period(self) -> int:
+        return max(self.periods)
 
 
 @dataclass(frozen=True, eq=False)

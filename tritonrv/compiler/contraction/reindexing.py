@@ -21,7 +21,7 @@ from tritonrv.compiler.contraction.builder import Computed, ProductBuilder
 from tritonrv.compiler.contraction.product import Output, Product, Refusal, Term
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Op, Value
-from tritonrv.compiler.ir.types import I1, I64, PTR, DType
+from tritonrv.compiler.ir.types import I1, I32, I64, PTR, DType
 from tritonrv.compiler.recursion import Recursive, solve
 
 MAX_NESTED_INDICES = 40  # An index that is computed from another recurses on Python's stack.
@@ -58,6 +58,7 @@ class Reindexer:
         for number, position in positions.items():
             axis = product.axes[number]
             self._atoms |= {axis.counter: position} if axis.counter else {axis.var: position - axis.origin}
+        self._coordinates = {atom for position in [*positions.values(), depth] for atom in position.atoms()}
         self._depth = term.depth if term else None
         self._iteration = ZERO
         if term:
@@ -120,6 +121,8 @@ class Reindexer:
             return source
         if value.dtype is I1 and isinstance(op, (ops.ICmp, ops.And)) and not self._is_opaque_mask(element):
             return self._all_hold(indexer.conditions(element))
+        if isinstance(op, ops.ICmp) and (margin := self._affine_margin(op, element)):
+            return self._holds(margin)
         if _is_index(value) and (expr := self._looked_into(element)):
             return self.integer(expr, value.dtype)
         if isinstance(op, ops.Load):
@@ -165,9 +168,23 @@ class Reindexer:
             elif self._is_opaque_mask(condition.source):
                 mask = b.apply("and", mask, self._nested_value(condition.source))
             elif not self._is_non_negative(condition.expr):
-                margin = self.integer(self.substitute(condition.expr), is_exact=True)
-                mask = b.apply("and", mask, b.compare("sge", margin, b.i64(0)))
+                mask = b.apply("and", mask, self._holds(self.substitute(condition.expr)))
         return mask
+
+    def _holds(self, margin: Expr) -> Value:
+        return self.b.compare("sge", self.integer(margin, is_exact=True), self.b.i64(0))
+
+    def _affine_margin(self, comparison: ops.ICmp, element: Element) -> Expr | None:
+        """A test such as `k // 8 < words` is opaque in the kernel, but may be a plain bound on the new positions."""
+        relation = comparison.predicate
+        if relation not in ("slt", "sle", "sgt", "sge") or comparison.left.dtype is not I32:
+            return None
+        if self.indexer.reads_data(element.value):
+            return None
+        left, right = (self.substitute(self.indexer.expr(side)) for side in self.indexer.inputs(comparison, element.at))
+        margin = (right - left if relation in ("slt", "sle") else left - right) - (relation in ("slt", "sgt"))
+        tiles = [atom for atom in margin.atoms() if isinstance(atom, Computed) and atom.value.shape]
+        return margin if self._coordinates.issuperset(tiles) else None
 
     def _is_non_negative(self, expr: Expr) -> bool:
         """Whether one of the kernel's expressions is, by its own bounds or by those of the new positions."""

@@ -3,6 +3,7 @@
 It learns by trial: each operand is reindexed into a block that is thrown away, and the result is analysed.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from tritonrv.machine.cost_model import AccessPattern
 from tritonrv.machine.product_costs import MAX_FUSED_EPILOGUE_OPS, MAX_PERIOD, Factor, Read
 
 TRIAL_SHAPE = (1 << 20, 1 << 20)  # Any lengths will do, as long as they hide no run of a divided index.
-GROUPS = (256, 128, 64, 32, 16)
+LONGEST_GROUP = 1024
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Survey:
     """The operands are those of the first term. A plan that suits them is at least right for any others."""
 
     factors: tuple[Factor, Factor]
-    loads: Mapping[Element, Read]  # the kernel's own, behind the operands of every term
+    staged_loads: Mapping[tuple[Term, int], Mapping[Element, int]]  # by term and axis, each with its `Read.group`
     pitches: tuple[Expr | None, Expr | None]  # the bytes between the contiguous lines of each factor
     has_light_epilogue: bool  # It can run on a microkernel's registers.
     relies_on_signs: bool  # as in `Reindexer`
@@ -57,7 +58,8 @@ def locate(product: Product, per_program: Collection[Value]) -> Product:
         axes.append(replace(axis, origin=origin, period=period))
 
     def with_period(term: Term) -> Term:
-        return replace(term, period=max(_period(factor, term.depth, product.indexer) for factor in term.factors))
+        left, right = (_period(factor, term.depth, product.indexer) for factor in term.factors)
+        return replace(term, periods=(left, right))
 
     sums = [replace(each, terms=tuple(map(with_period, each.terms))) for each in product.sums]
     return replace(product, axes=(axes[ROWS], axes[COLUMNS]), sums=tuple(sums))
@@ -66,9 +68,9 @@ def locate(product: Product, per_program: Collection[Value]) -> Product:
 def survey(product: Product) -> Survey:
     trial = _Trial(product)
     relies_on_signs = any(reindexer.relies_on_signs for reindexer in trial.everything())
-    described = [_describe(product, term, axis) for term in product.terms for axis in (ROWS, COLUMNS)]
-    left, right, *_ = described
-    loads = {element: read for each in described for element, read in each.loads.items()}
+    described = {(term, axis): _describe(product, term, axis) for term in product.terms for axis in (ROWS, COLUMNS)}
+    left, right, *_ = described.values()
+    loads = {key: each.staged_loads for key, each in described.items()}
     scalars = frozenset(value for op in trial.b.block.walk() for value in op.operands)
     return Survey((left.factor, right.factor), loads, (left.pitch, right.pitch), _has_light_epilogue(product), relies_on_signs, scalars)
 
@@ -124,17 +126,14 @@ class _Trial:
     def group_of(self, load: Element, term: Term, axis: int) -> int:
         """As `Read.group`. A load that does not vary along K comes out as a tile of length 1 there."""
         b, known = self.b.apart(), find_depth(self.b, self.product, term).known
-
-        def is_constant_over(depth: Expr) -> bool:
-            tile = Reindexer(b, self.product, {axis: self._position(axis, along=0)}, term, depth, known).value(load)
-            return tile.shape[1:] == (1,)
-
-        if is_constant_over(self._span(along=1)):
-            return 0
-        for group in GROUPS:
-            within = Computed(b.positions(TRIAL_SHAPE, 1), 0, group - 1).expr
-            if is_constant_over(Computed(Value(Type(I64)), 0, MAX_SYMBOLIC_LENGTH).expr * group + within):
+        positions, which = {axis: self._position(axis, along=0)}, Computed(Value(Type(I64)), 0, MAX_SYMBOLIC_LENGTH)
+        group = LONGEST_GROUP
+        while group >= max(term.period, 2):
+            within = Computed(b.positions(TRIAL_SHAPE, 1), 0, group - 1)
+            tile = Reindexer(b, self.product, positions, term, which.expr * group + within.expr, known).value(load)
+            if tile.shape[1:] == (1,):
                 return group
+            group //= 2
         return 1
 
     def analysed(self) -> tuple[Indexer, Var, Var]:
@@ -154,7 +153,7 @@ class _Trial:
 
 class _Description(NamedTuple):
     factor: Factor
-    loads: dict[Element, Read]
+    staged_loads: dict[Element, int]
     pitch: Expr | None
 
 
@@ -163,18 +162,20 @@ def _describe(product: Product, term: Term, axis: int) -> _Description:
     phases = trial.factor(term, axis)
     tiles = [trial.b.broadcast(trial.b.as_factor(tile, term.dtype), TRIAL_SHAPE) for _, tile in phases]
     first_phase, _ = phases[0]
-    originals = {first_phase.value(element): element for element in first_phase.loaded}
+    uses = Counter(element.value for element in first_phase.loaded)
+    originals = {first_phase.value(element): element for element in first_phase.loaded if uses[element.value] == 1}
     indexer, *variables = trial.analysed()
     elements = [Element(tile, indexer.identity(TRIAL_SHAPE)) for tile in tiles]
     strides = [LaneStrides(indexer, var, may_run=lambda _: True) for var in variables]
-    reads, loads, pitches, is_regular = [], {}, [], True
+    reads, loads, pitches, is_regular = [], dict[Element, int](), [], True
     for load, index in indexer.lazy_ops(elements, ops.Load):
         address, size = indexer.address(load, index), load.dtype.size
         along = [each.of(address) for each in strides]
         own, depth = (_pattern(stride, size, has_contiguous_axis=Expr.of(size) in along) for stride in along)
         read = Read(8 * size, own, depth)
         if read.is_slow and (original := originals.get(load.result)):
-            read = loads[original] = replace(read, group=trial.group_of(original, term, axis))
+            read = replace(read, group=trial.group_of(original, term, axis))
+            loads |= {original: read.group} if read.is_staged else {}
         reads.append(read)
         pitches += [stride for stride in along if stride and stride.constant not in (0, size)]
         is_regular &= not indexer.guards(load, index) and all(address.derivative(var) for var in variables)

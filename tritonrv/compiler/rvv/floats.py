@@ -108,14 +108,12 @@ class FloatSelector:
         return rvv.multiply_add(f"vf{ending}", total, rvv.new(left), rvv.new(right), in_place=op.in_place)
 
     def _widening(self, rvv: Instructions, op: ops.Binary) -> Value | None:
-        """An instruction that also does the `fext` of its operands, if nothing else needs their wide forms."""
+        """An instruction that also does the `fext` of its operands, if that saves at least one conversion."""
         if type(op) not in WIDENING:
             return None
-        left, right = (
-            self._before_widening(rvv, side, for_vfwmacc=False) if self._uses.count(side) == 1 else None
-            for side in (op.left, op.right)
-        )
-        if left and right and left.dtype is right.dtype and left.is_vector:
+        left, right = (self._before_widening(rvv, side, for_vfwmacc=False) for side in (op.left, op.right))
+        saves_conversion = any(side.is_vector and self._uses.count(side) == 1 for side in (op.left, op.right))
+        if left and right and left.dtype is right.dtype and left.is_vector and saves_conversion:
             return rvv.compute(WIDENING[type(op)], left, right, dtype=op.result.dtype)
         return self._add_by_multiplying(rvv, op) if isinstance(op, ops.FAdd) else None
 

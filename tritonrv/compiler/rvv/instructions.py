@@ -26,7 +26,7 @@ ROUNDS = frozenset({
     "vfadd", "vfsub", "vfrsub", "vfmul", "vfdiv", "vfrdiv", "vfsqrt", "vfrec7", "vfwadd", "vfwsub", "vfwmul",
     "vfredusum",
 })  # fmt: skip
-SHIFTS = frozenset({"vsll", "vsrl", "vsra", "vnsrl"})  # A scalar amount must be an i64.
+SHIFTS = frozenset({"vsll", "vsrl", "vsra", "vnsrl", "vnsra"})  # A scalar amount must be an i64.
 SPLATS = frozenset({"vmv.v.x", "vfmv.v.f", "vid"})  # `vid` counts as one, since it too reads no vector.
 
 

@@ -3,7 +3,7 @@
 from tritonrv.compiler.analysis.uses import Uses
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Value
-from tritonrv.compiler.ir.types import I1, I8, I64
+from tritonrv.compiler.ir.types import I1, I8, I64, INTEGERS
 from tritonrv.compiler.rvv.instructions import Instructions
 from tritonrv.machine.target import Target
 
@@ -60,6 +60,24 @@ def fuse_multiply_add(rvv: Instructions, op: ops.Add, uses: Uses) -> Value | Non
         if product.right.constant is None:  # A product with a constant may become a shift.
             return rvv.multiply_add("vmacc", rvv.new(total), rvv.new(product.left), rvv.new(product.right))
     return None
+
+
+def widening_multiply(rvv: Instructions, op: ops.Mul) -> Value | None:
+    """Makes one instruction of a product of two vectors that were both sign-extended from half their width."""
+    left, right = _at_half_width(op.left), _at_half_width(op.right)
+    if left and right and left.is_vector and right.is_vector:
+        return rvv.compute("vwmul", rvv.new(left), rvv.new(right), dtype=op.result.dtype)
+    return None
+
+
+def truncate(rvv: Instructions, op: ops.Trunc, uses: Uses) -> Value:
+    """The instruction that halves a width is a shift, so it can do a shift by a scalar on the way."""
+    shift = op.source.defined_by(ops.LShr, ops.AShr)
+    if not shift or shift.right.is_vector or uses.count(op.source) != 1 or op.result.dtype is I1:
+        return rvv.narrow(rvv.new(op.source), op.result.dtype)
+    intrinsic, half = "vnsrl" if isinstance(shift, ops.LShr) else "vnsra", INTEGERS[op.source.dtype.bits // 2]
+    shifted = rvv.compute(intrinsic, rvv.new(shift.left), rvv.new(shift.right), dtype=half, mnemonic="vnsrl.wx")
+    return rvv.narrow(shifted, op.result.dtype)
 
 
 def _at_half_width(value: Value) -> Value | None:

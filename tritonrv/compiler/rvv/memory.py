@@ -3,9 +3,29 @@
 import itertools
 
 from tritonrv.compiler.ir import ops
-from tritonrv.compiler.ir.nodes import Kernel, Value
+from tritonrv.compiler.ir.nodes import Block, Kernel, Value
 from tritonrv.compiler.ir.types import PTR, Type
 from tritonrv.compiler.rvv.instructions import UNDISTURBED, Instructions
+
+
+def carry_last_loads(kernel: Kernel) -> None:
+    """Lets the first load of a chain take its tail from the last one of the iteration before. Changes the loops in place.
+
+    Nothing reads that tail, so it may as well start out undefined.
+    """
+    for block in kernel.body.blocks():
+        for loop in [op for op in block.ops if isinstance(op, ops.For)]:
+            loads = _loads_of_factors(loop.body)
+            if len(loads) < 2 or loads[0].result.type != loads[-1].result.type:
+                continue
+            first, last = loads[0], loads[-1]
+            if first.other.defined_by(ops.Undefined) and first.other not in loop.defined_inside():
+                carried = Value(last.result.type)
+                loop.operands.append(first.other)
+                loop.body.args.append(carried)
+                loop.body.yields.append(last.result)
+                loop.results.append(Value(carried.type, loop))
+                first.other = carried
 
 
 def chain_loads(kernel: Kernel) -> dict[ops.VLoad, Value]:
@@ -15,11 +35,9 @@ def chain_loads(kernel: Kernel) -> dict[ops.VLoad, Value]:
     """
     tails: dict[ops.VLoad, Value] = {}
     for block in kernel.body.blocks():
-        multiply_adds = [op for op in block.ops if isinstance(op, ops.Fma) and op.in_place]
-        if not multiply_adds:
+        loads = _loads_of_factors(block)
+        if not loads:
             continue
-        factors = {factor for op in multiply_adds for factor in (op.left, op.right)}
-        loads = [op for op in block.ops if isinstance(op, ops.VLoad) and op.result in factors]
         position_of = {op: position for position, op in enumerate(block.ops)}
         last_use = {value: position_of[op] for op in block.ops for value in op.operands}
         for earlier, later in itertools.pairwise(loads):
@@ -27,6 +45,11 @@ def chain_loads(kernel: Kernel) -> dict[ops.VLoad, Value]:
             if is_register_free and earlier.result.type == later.result.type and later.other.defined_by(ops.Undefined):
                 tails[later] = earlier.result
     return tails
+
+
+def _loads_of_factors(block: Block) -> list[ops.VLoad]:
+    factors = {factor for op in block.ops if isinstance(op, ops.Fma) and op.in_place for factor in (op.left, op.right)}
+    return [op for op in block.ops if isinstance(op, ops.VLoad) and op.result in factors]
 
 
 def load(rvv: Instructions, op: ops.VLoad, tail: Value) -> Value:

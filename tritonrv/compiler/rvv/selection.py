@@ -27,6 +27,7 @@ WRITTEN_LATER = (ops.Control, ops.Length, ops.Undefined, ops.VReduce, ops.LoadFi
 
 
 def select_instructions(kernel: Kernel, target: Target) -> Kernel:
+    memory.carry_last_loads(kernel)
     selector = _Selector(kernel, target)
     return remove_dead_code(rewrite(kernel, selector.select, selector.floats.held_type))
 
@@ -78,9 +79,12 @@ class _Selector:
         match op:
             case ops.FloatArithmetic():
                 return self.floats.arithmetic(rvv, op, sources)
+            case ops.Add() if fused := integers.fuse_multiply_add(rvv, op, self.uses):
+                return fused
+            case ops.Mul() if fused := integers.widening_multiply(rvv, op):
+                return fused
             case ops.IntegerBinary():
-                fused = integers.fuse_multiply_add(rvv, op, self.uses) if isinstance(op, ops.Add) else None
-                return fused or integers.binary(rvv, self.target, type(op), *sources)
+                return integers.binary(rvv, self.target, type(op), *sources)
             case ops.Comparison():
                 return integers.compare(rvv, op.predicate, *sources)
             case ops.Select():
@@ -88,7 +92,7 @@ class _Selector:
             case ops.SExt() | ops.ZExt():
                 return rvv.widen(rvv.new(op.source), op.result.dtype, signed=isinstance(op, ops.SExt))
             case ops.Trunc():
-                return rvv.narrow(rvv.new(op.source), op.result.dtype)
+                return integers.truncate(rvv, op, self.uses)
             case ops.Bitcast():
                 return rvv.reinterpret(rvv.new(op.source), self.floats.held_type(op.result.type).dtype)
             case ops.Cast():

@@ -30,7 +30,7 @@ class InnerProducts:
     """`heights` count columns here. The rows of a block are all in registers at once."""
 
     name = "inner_products"
-    hoists_loads = False
+    stages_loads = False
 
     def left_layout(self, period: int) -> Layout:
         return "phases" if period > 1 else "rows"

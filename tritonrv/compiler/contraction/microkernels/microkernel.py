@@ -27,7 +27,7 @@ class Call:
 
 class Microkernel(Protocol):
     name: str
-    hoists_loads: bool  # Its vectors run along the right operand's own axis, so `Read.is_hoisted` applies.
+    stages_loads: bool  # Its vectors run along the right operand's own axis, so `Read.is_staged` applies.
 
     def plans(self, work: ProductWork, costs: ProductCosts) -> Iterator[tuple[ProductPlan, float]]:
         """The ways in which it could do this work, each with its modelled cycles, packing and memory included."""

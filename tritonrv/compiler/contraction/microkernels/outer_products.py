@@ -29,7 +29,7 @@ LONGEST_DEPTH_BLOCK = 1 << 20  # where nothing is packed
 
 class OuterProducts:
     name = "outer_products"
-    hoists_loads = True
+    stages_loads = True
 
     def left_layout(self, period: int) -> Layout:
         return "rows"
@@ -85,11 +85,13 @@ class OuterProducts:
                 longest = min(longest, costs.packed_bytes * 8 // (row_block * work.left.bits))
             if packs_right:
                 longest = min(longest, costs.packed_bytes * 8 // (panel * work.right.bits))
+            if staged_bits := sum(read.bits / read.group for read in work.right.reads if read.is_staged):
+                fits_l1 = int(costs.panel_bytes(packs_left) * 8 / (panel * staged_bits))
+                longest = min(longest, 1 << max(fits_l1.bit_length() - 1, 0))
             for_l1 = min(costs.panel_bytes(packs_left) * 8 // (panel * work.right.bits), longest)
             unit = max(UNROLL, work.right.period)
             heights = tuple(sorted({height, (height + 1) // 2, 1}, reverse=True))
             depths = {longest, for_l1, 1 << max(for_l1.bit_length() - 1, 0)} if work.rows > height else {longest}
-            depths |= {read.group for read in work.right.reads if 1 < read.group <= longest}
             for depth in sorted({max(each // unit, 1) * unit for each in depths}, reverse=True):
                 depth = depth if depth == LONGEST_DEPTH_BLOCK else max(block_length(work.depth, depth), 2 * unit)
                 yield ProductPlan(
@@ -142,7 +144,7 @@ def _instructions(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> 
         if not plan.packs_right:
             strips = math.ceil(capacity(count, costs.vlen) / work.right.own_run)
             each_row *= strips
-            right = strips * costs.strip_of(work.right, False, count, plan.depth_block) / work.right.period
+            right = strips * costs.strip_of(work.right, False, count, stages=True) / work.right.period
         steps = work.depth * (work.rows * each_row + tiles * (right + LOOP_OVERHEAD / UNROLL / 4))
         sums = costs.contiguous(work.total_bits, count) + costs.contiguous(work.total_bits, count, writes=True)
         return steps + depth_blocks * (work.rows * sums + tiles * REGISTER_TILE_OVERHEAD + row_blocks * BLOCK_OVERHEAD)
@@ -154,7 +156,7 @@ def _instructions(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> 
         cycles += column_blocks * work.rows / rows * work.depth / depth * costs.packing(work.left, rows, depth, False)
     if plan.packs_right:
         width = min(work.columns, plan.panel)
-        cycles += row_blocks * panels * work.depth / depth * costs.packing(work.right, width, depth, True, plan.depth_block)
+        cycles += row_blocks * panels * work.depth / depth * costs.packing(work.right, width, depth, True)
     return cycles
 
 
