@@ -13,6 +13,7 @@ import add
 import attention
 import column_sum
 import convolution
+import decode_attention
 import gemv
 import layernorm
 import matmul
@@ -43,6 +44,8 @@ OPERATORS = {
     "matmul int8": partial(matmul.main, dtype=np.int8),
     "attention": partial(attention.main, masks=[False]),
     "causal attention": partial(attention.main, masks=[True]),
+    "decode attention": partial(decode_attention.main, layouts=["plain"]),
+    "paged decode attention": partial(decode_attention.main, layouts=["paged"]),
     "direct convolution": partial(convolution.main, methods=["direct"]),
     "im2col convolution": partial(convolution.main, methods=["im2col"]),
 }
