@@ -20,12 +20,22 @@ def operands_to_pack(dot: ops.Dot, indexer: Indexer) -> dict[Value, str]:
         return {}  # it is a microkernel, and what pays to be packed has been
     if indexer.is_in_fallback(dot):
         return {}  # it will be scalar code, and is not worth any scratch
-    index = indexer.identity(dot.result.shape)
-    left, right, _ = indexer.inputs(dot, index)
-    depth, lane = indexer.depth(dot), index[-1].variable
+    columns = indexer.identity(dot.result.shape)[-1].variable
+    return _obstacles(dot, (None, columns), indexer)
+
+
+def transposed_operands_to_pack(dot: ops.Dot, indexer: Indexer) -> dict[Value, str]:
+    """As `operands_to_pack`, if the left operand were read as vectors along the rows' axis, and the right as scalars."""
+    rows = indexer.identity(dot.result.shape)[-2].variable
+    return _obstacles(dot, (rows, None), indexer)
+
+
+def _obstacles(dot: ops.Dot, lanes: tuple[Var | None, Var | None], indexer: Indexer) -> dict[Value, str]:
+    """`lanes` has the variable along which each factor is read as vectors, or None if it is read as scalars."""
+    factors = indexer.inputs(dot, indexer.identity(dot.result.shape))[:2]
     reasons = {}
-    for operand, along in ((left, None), (right, lane)):
-        if reason := _obstacle(operand, along, depth, indexer):
+    for operand, lane in zip(factors, lanes, strict=True):
+        if reason := _obstacle(operand, lane, indexer.depth(dot), indexer):
             reasons[operand.value] = reason
     return reasons
 

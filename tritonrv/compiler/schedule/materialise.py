@@ -10,6 +10,8 @@ Every other tile is computed again in each loop nest that needs it. A tile is ma
 - if it is an operand of a dot that can't be read in place; or
 - if computing it at each use would cost more than the trip through memory.
 
+A buffer is row-major, unless its tile is computed from a dot that `transposed_dots.py` has turned round.
+
 The pass walks the kernel backwards, so that all the consumers of a tile are known when the tile is reached. A tile that
 is materialised becomes the one consumer of its own operands, and any other passes its consumers on to them.
 """
@@ -18,6 +20,7 @@ import math
 from typing import NamedTuple
 
 from tritonrv.compiler.analysis.dependence import Dependences, Overwrites
+from tritonrv.compiler.analysis.dot_epilogues import TRANSPOSE, column_major_tiles, transpose_of
 from tritonrv.compiler.analysis.dot_operands import ends_in_zeros, operands_to_pack
 from tritonrv.compiler.analysis.expressions import Index, variables_of
 from tritonrv.compiler.analysis.indexing import Indexer
@@ -27,7 +30,7 @@ from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Kernel, Op, Value
 from tritonrv.compiler.ir.records import Remark
 from tritonrv.compiler.ir.rewrite import Rewriter, rewrite
-from tritonrv.compiler.ir.types import I1
+from tritonrv.compiler.ir.types import I1, Type
 from tritonrv.compiler.options import Options
 from tritonrv.compiler.transforms.scratch import scratch_tile
 from tritonrv.machine.cost_model import AccessPattern, CostModel
@@ -54,7 +57,7 @@ _Consumers = dict[_Consumer, bool]
 
 def materialise_tiles(kernel: Kernel, options: Options, costs: CostModel) -> Kernel:
     chooser = _Chooser(kernel, options, costs)
-    chosen = chooser.choose()
+    chosen, column_major = chooser.choose(), chooser.column_major
 
     def rule(b: Rewriter, op: Op, operands: list[Value]) -> list[Value] | None:
         if isinstance(op, ops.Dot):  # packing would hide this, so it is noted now
@@ -64,12 +67,19 @@ def materialise_tiles(kernel: Kernel, options: Options, costs: CostModel) -> Ker
         else:
             return None
         new = dict(zip(op.results, results, strict=True))
-        pointers = {tile: scratch_tile(b, tile.type) for tile in op.results if tile in chosen}
+        pointers = {tile: _buffer_for(b, tile.type, tile in column_major) for tile in op.results if tile in chosen}
         for tile in pointers:
             b.store(pointers[tile], new[tile], remark=chosen[tile])
         return [b.load(pointers[old], old.dtype) if old in pointers else new[old] for old in op.results]
 
     return rewrite(kernel, rule) if chosen or kernel.body.find(ops.Dot) else kernel
+
+
+def _buffer_for(b: Rewriter, tile: Type, is_column_major: bool) -> Value:
+    """Pointers to the elements of a new buffer."""
+    if not is_column_major:
+        return scratch_tile(b, tile)
+    return b.permute(scratch_tile(b, Type(tile.dtype, tile.shape[::-1])), TRANSPOSE)
 
 
 class _Chooser:
@@ -80,6 +90,7 @@ class _Chooser:
         self.aliasing = Aliasing(kernel, options.overlapping)
         self.positions = Positions(kernel)
         self.overwrites = Overwrites(kernel, Dependences(self.indexer, self.aliasing), self.positions)
+        self.column_major = column_major_tiles(kernel, self.indexer)
         self.index_arithmetic = self._find_index_arithmetic()
         self.cost_of: dict[Value, float] = {}
         for op in self.ops:
@@ -126,7 +137,9 @@ class _Chooser:
     def _pack_operands(self, dot: ops.Dot) -> None:
         for operand, reason in operands_to_pack(dot, self.indexer).items():
             if not self.indexer.iterations_around(operand):
-                self.chosen[operand] = Remark(dot.loc, "packed", f"an operand of this dot is copied first: {reason}")
+                source = transpose_of(operand)  # in column-major order, that is the same as the operand in row-major
+                packed = source if source and source in self.column_major else operand
+                self.chosen[packed] = Remark(dot.loc, "packed", f"an operand of this dot is copied first: {reason}")
 
     def _pass_to_inputs(self, op: Op, consumers: _Consumers) -> None:
         loop_depth = len(self.positions.loops_around(op))

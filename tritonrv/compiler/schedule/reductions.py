@@ -41,11 +41,11 @@ def choose_reduction(nest: NestAnalysis, strides: LaneStrides | None, vlen: int)
 
     total_bits = max([F32.bits if widens_fp16 else 0, *(each.result.dtype.bits for each in reductions)])
     short_row = SHORT_ROW_REGISTERS * vlen // total_bits
-    if row_length <= short_row:
+    peels = has_long_strips and len(reductions) == len(nest.roots) and _has_small_body(nest)
+    if row_length <= short_row and not (peels and row_length == short_row and _is_never_cut_short(nest)):
         return Reduction("each_strip", widens_fp16=widens_fp16)
     # LMUL is not known yet, but is seldom under 2. So a strip is taken to be as long as a short row.
     block = CONSECUTIVE_TERMS * min(strides.longest_strip, short_row)
-    peels = has_long_strips and len(reductions) == len(nest.roots) and _has_small_body(nest)
     is_long_sum = bool(sums) and row_length > block
     return Reduction("partial_totals", block if is_long_sum else None, peels_first_strip=peels, widens_fp16=widens_fp16)
 
@@ -59,6 +59,13 @@ def max_count_for(reduction: Reduction, nest: NestAnalysis, vlen: int) -> int | 
     if reduction.method == "log_steps":  # the work for each element grows with the logarithm of the strip's length
         return count_at_lmul(max(result.dtype.bits for result in nest.roots[0].results), lmul=1)
     return None
+
+
+def _is_never_cut_short(nest: NestAnalysis) -> bool:
+    """Whether every row has its full length. If that fills a register group, it is cheaper to halve than to reduce."""
+    assert nest.combined
+    is_masked = any(nest.combined in guard.expr.variables for guard in nest.indexer.guards_under(nest.inputs))
+    return not is_masked and not nest.combined.symbol
 
 
 def _has_small_body(nest: NestAnalysis) -> bool:

@@ -16,6 +16,8 @@ from tritonrv.machine.registers import COUNTS, MAX_LMUL, REGISTERS, count_at_lmu
 # Each row of a dot needs a scalar register for its address in the left operand, and each of the eight unrolled steps
 # one for its address in the right. With the loops' counters and bounds, more rows than this would spill.
 MAX_ROWS = 11
+# Rows that are a constant distance apart share an address. Each still needs a register for its scalar.
+MAX_ROWS_AT_CONSTANT_STRIDES = 16
 SPARE_GROUPS = 2  # for the masks and products of a loop that is not a dot
 
 
@@ -46,20 +48,36 @@ def choose_register_tile(nest: NestAnalysis, rows: Var | None, columns: int, cos
     total_bits = dots[0].result.dtype.bits if dots else widest
     operand_bits = dots[0].right.dtype.bits if dots else total_bits
     work = OuterProducts(rows.extent if rows else 1, columns, operand_bits, total_bits, is_dot=bool(dots))
-    totals_in_a_row = max(_count_totals(nest, dots), 1)
+    in_registers = _rows_with_addresses(nest, dots, rows)
+    count, height = cheapest_tile(work, costs, widest, max(_count_totals(nest, dots), 1), in_registers)
+    if rows is None:
+        return RegisterTile(None, (1,), count)
+    return RegisterTile(nest.axis_of(rows), _block_heights(height, rows), count)
 
+
+def cheapest_tile(
+    work: OuterProducts, costs: CostModel, widest_bits: int = 0, totals_in_a_row: int = 1, max_rows: int = MAX_ROWS
+) -> tuple[int, int]:
+    """The count and the height. `widest_bits` is given if the nest has vectors of wider elements than its totals."""
+    longest = count_at_lmul(max(widest_bits, work.total_bits), MAX_LMUL)
     choices = []
-    for count in [count for count in COUNTS if count <= count_at_lmul(widest, MAX_LMUL)]:
+    for count in [count for count in COUNTS if count <= longest]:
         registers_for_rows = REGISTERS - _spare_registers(work, count)
-        rows_that_fit = registers_for_rows // (group(total_bits, count) * totals_in_a_row)
-        for height in range(1, max(min(rows_that_fit, MAX_ROWS, work.rows), 1) + 1):
+        rows_that_fit = registers_for_rows // (group(work.total_bits, count) * totals_in_a_row)
+        for height in range(1, max(min(rows_that_fit, max_rows, work.rows), 1) + 1):
             # Of equal costs, the shortest vector wins, then a height that leaves no rows over, then the tallest.
             preference = costs.register_tile(work, count, height), count, work.rows % height > 0, -height
             choices.append((preference, count, height))
     _, count, height = min(choices)
-    if rows is None:
-        return RegisterTile(None, (1,), count)
-    return RegisterTile(nest.axis_of(rows), _block_heights(height, rows), count)
+    return count, height
+
+
+def _rows_with_addresses(nest: NestAnalysis, dots: list[ops.Dot], rows: Var | None) -> int:
+    """How many rows the scalar registers suffice for."""
+    if not dots or rows is None:
+        return MAX_ROWS
+    strides = [address.coefficient(rows) for address in nest.addresses.values()]
+    return MAX_ROWS if None in strides else MAX_ROWS_AT_CONSTANT_STRIDES
 
 
 def _block_heights(tallest: int, rows: Var) -> tuple[int, ...]:

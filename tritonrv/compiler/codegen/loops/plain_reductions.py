@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from tritonrv.compiler.analysis.combiners import identity_of, plain_combiner
-from tritonrv.compiler.analysis.expressions import Expr
+from tritonrv.compiler.analysis.expressions import Expr, variables_of
 from tritonrv.compiler.analysis.tile_graph import Element, element_of
 from tritonrv.compiler.codegen import bounds
 from tritonrv.compiler.codegen.bounds import Interval, LoopWriter
@@ -23,6 +23,8 @@ from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.schedule import Reduction
 from tritonrv.compiler.ir.types import F16, F32, I64, Lanes
+
+MAX_INVARIANT_VECTORS = 2
 
 
 class PlainReductions:
@@ -41,6 +43,7 @@ class PlainReductions:
     def sequential(self, part: Part) -> list[Value]:
         """The vector runs along another axis, or there is none. So each lane has totals of its own."""
         b = self.b
+        self._load_invariant_vectors(part)
 
         def loop(outer: Scope, interval: Interval, totals: list[Value]) -> list[Value]:
             def body(position: Value, totals: list[Value]) -> list[Value]:
@@ -63,6 +66,24 @@ class PlainReductions:
             return self._cover_row(in_accurate_blocks, in_accurate_blocks)
         partial_totals = self._cover_row(lambda scope, interval, _: self._partial_totals(lanes, scope, interval), go_on)
         return self._horizontal(partial_totals)
+
+    def _load_invariant_vectors(self, part: Part) -> None:
+        """Reads, ahead of the loop along the combined axis, the strips that are the same in all its iterations.
+
+        Each takes up a register group, so this is done only if they are few. No root of the nest can change one, since
+        fusion lets a store meet a load only at the same point of the nest.
+        """
+        indexer, strides = self.scope.indexer, self.scope.position.strides
+        loaded = [Element(load.result, index) for load, index in indexer.lazy_ops(self.nest.inputs, ops.Load)]
+        vectors = [element for element in loaded if strides and not strides.is_uniform(element)]
+        invariant = [
+            element
+            for element in vectors
+            if variables_of(element.at) <= self.scope.position.counters.keys()
+            and not indexer.iterations_around(element.value)
+        ]
+        for element in invariant if len(invariant) <= MAX_INVARIANT_VECTORS else ():
+            self.scope.value(element, part)
 
     def _identity(self, reduction: ops.Reduce, combiner: str) -> Value:
         dtype = lowered_dtype(reduction.result.dtype)
