@@ -66,6 +66,15 @@ class Facts:
         """The conditions that are not known to hold, or None if they are known not to hold all at once."""
         undecided = [condition for condition in conditions if condition not in self.true]
         one_never_holds = any(condition.expr.bounds[1] < 0 for condition in undecided)
-        if one_never_holds or any(group <= self.true.union(undecided) for group in self.not_all_true):
+        if one_never_holds or any(self._all_follow(group, undecided) for group in self.not_all_true):
             return None
         return undecided
+
+    def _all_follow(self, group: frozenset[Condition], supposed: list[Condition]) -> bool:
+        """Whether every condition of the group would hold if the supposed ones did.
+
+        A condition also follows from a supposed one and a true one whose sum it is, since a sum of two numbers that
+        are not negative is not negative. So `key <= query` and `query < tokens` give `key < tokens`.
+        """
+        missing = group.difference(self.true, supposed)
+        return all(any(Condition(each.expr - one.expr) in self.true for one in supposed) for each in missing)
