@@ -107,10 +107,30 @@ def exp_up_to_one(x: Num, base_two: bool) -> Num:
     lowest = -_EXP2_LIMIT if base_two else -_EXP_LIMIT
     x = x.bits().unsigned_min(x.const(lowest).bits()).as_float()
     n, carrier = _round_with_carrier(x if base_two else x * LOG2_E)
-    reduced = x - n if base_two else _subtract_ln2_times(n, x)
+    if base_two:
+        fraction = x - n
+        m = fraction.polynomial("exp2") * fraction
+    else:
+        m = _expm1_of_remainder(n, x)
     power = _carried_power(carrier)
-    m = reduced.polynomial("exp2" if base_two else "exp") * reduced
     return m.fma(power, power)
+
+
+def _expm1_of_remainder(n: Num, x: Num) -> Num:
+    """exp(x - n ln(2)) - 1, in one instruction fewer than `exp` takes, but with one more coefficient in a register.
+
+    RVV's multiply-add overwrites one of its operands. So the first step of Horner's rule is given the remainder as it
+    was before the low part of ln(2) was subtracted, which nothing else needs any more. The two remainders differ by
+    less than 2^-21, and that moves the polynomial's highest term by less than 2^-33.
+    """
+    high, low = x.table("ln2")
+    rough = n.fma(-high, x)
+    remainder = n.fma(-low, rough)
+    *lower, second, highest = x.table("exp")
+    total = rough.fma(highest, second)
+    for coefficient in reversed(lower):
+        total = remainder.fma(total, coefficient)  # Operands are computed in order, so `remainder` reads `rough` first.
+    return total * remainder
 
 
 def _clamp(x: Num, limit: float) -> Num:
