@@ -7,7 +7,7 @@ import triton.language as tl
 
 @triton.jit
 def decode_attention(
-    q_ptr, k_ptr, v_ptr, pages_ptr, out_ptr, tokens, scale, PAGED: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr
+    q_ptr, k_ptr, v_ptr, pages, out_ptr, tokens, scale, PAGED: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr
 ):
     features = tl.arange(0, WIDTH)
     q = tl.load(q_ptr + features).to(tl.float32)
@@ -16,7 +16,7 @@ def decode_attention(
     for start in range(0, tokens, BLOCK):
         visible = start + tl.arange(0, BLOCK) < tokens
         # In a paged cache, a block table says which page holds each block of keys.
-        first = tl.load(pages_ptr + start // BLOCK) * BLOCK if PAGED else start
+        first = tl.load(pages + start // BLOCK) * BLOCK if PAGED else start
         at = (first + tl.arange(0, BLOCK))[:, None] * WIDTH + features[None, :]
         k = tl.load(k_ptr + at, mask=visible[:, None], other=0.0).to(tl.float32)
         v = tl.load(v_ptr + at, mask=visible[:, None], other=0.0).to(tl.float32)

@@ -25,7 +25,7 @@ def operands_to_pack(dot: ops.Dot, indexer: Indexer) -> dict[Value, str]:
 
 
 def transposed_operands_to_pack(dot: ops.Dot, indexer: Indexer) -> dict[Value, str]:
-    """As `operands_to_pack`, if the left operand were read as vectors along the rows' axis, and the right as scalars."""
+    """As `operands_to_pack`, if the left operand were read as vectors down its columns, and the right as scalars."""
     rows = indexer.identity(dot.result.shape)[-2].variable
     return _obstacles(dot, (rows, None), indexer)
 

@@ -1,7 +1,7 @@
 """Decides how tile IR will run, and writes each decision into the IR.
 
     row_blocks.py       how many rows of a large tile a sequence of roots takes at a time
-    transposed_dots.py  which dots run their lanes along the rows' axis
+    transposed_dots.py  which dots give each row of their result a lane
     carried_tiles.py    the tiles that a loop or a branch hands on go to scratch buffers
     materialise.py      which other tiles are computed once, into scratch buffers
     fusion.py           which roots share a loop nest

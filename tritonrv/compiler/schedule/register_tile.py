@@ -16,8 +16,10 @@ from tritonrv.machine.registers import COUNTS, MAX_LMUL, REGISTERS, count_at_lmu
 # Each row of a dot needs a scalar register for its address in the left operand, and each of the eight unrolled steps
 # one for its address in the right. With the loops' counters and bounds, more rows than this would spill.
 MAX_ROWS = 11
-# Rows that are a constant distance apart share an address. Each still needs a register for its scalar.
-MAX_ROWS_AT_CONSTANT_STRIDES = 16
+# A load's immediate offset spans 4096 bytes. So rows that are a small constant apart share an address, four or more to
+# each, and their number is limited by the registers for their scalars.
+LARGEST_SHARED_STRIDE = 1024
+MAX_ROWS_THAT_SHARE_ADDRESSES = 16
 SPARE_GROUPS = 2  # for the masks and products of a loop that is not a dot
 
 
@@ -48,8 +50,8 @@ def choose_register_tile(nest: NestAnalysis, rows: Var | None, columns: int, cos
     total_bits = dots[0].result.dtype.bits if dots else widest
     operand_bits = dots[0].right.dtype.bits if dots else total_bits
     work = OuterProducts(rows.extent if rows else 1, columns, operand_bits, total_bits, is_dot=bool(dots))
-    in_registers = _rows_with_addresses(nest, dots, rows)
-    count, height = cheapest_tile(work, costs, widest, max(_count_totals(nest, dots), 1), in_registers)
+    totals_in_a_row = max(_count_totals(nest, dots), 1)
+    count, height = cheapest_tile(work, costs, widest, totals_in_a_row, _max_rows(nest, dots, rows))
     if rows is None:
         return RegisterTile(None, (1,), count)
     return RegisterTile(nest.axis_of(rows), _block_heights(height, rows), count)
@@ -72,12 +74,14 @@ def cheapest_tile(
     return count, height
 
 
-def _rows_with_addresses(nest: NestAnalysis, dots: list[ops.Dot], rows: Var | None) -> int:
-    """How many rows the scalar registers suffice for."""
+def _max_rows(nest: NestAnalysis, dots: list[ops.Dot], rows: Var | None) -> int:
+    """How many rows the scalar registers suffice for, by the addresses that the loop along K needs."""
     if not dots or rows is None:
         return MAX_ROWS
-    strides = [address.coefficient(rows) for address in nest.addresses.values()]
-    return MAX_ROWS if None in strides else MAX_ROWS_AT_CONSTANT_STRIDES
+    depths = {nest.indexer.depth(dot) for dot in dots}
+    strides = [address.coefficient(rows) for address in nest.addresses.values() if depths & address.variables]
+    share_addresses = all(stride is not None and abs(stride) <= LARGEST_SHARED_STRIDE for stride in strides)
+    return MAX_ROWS_THAT_SHARE_ADDRESSES if share_addresses else MAX_ROWS
 
 
 def _block_heights(tallest: int, rows: Var) -> tuple[int, ...]:

@@ -112,8 +112,9 @@ class _Chooser:
 
     def _only_updates_carried_sums(self, dot: ops.Dot) -> bool:
         """Whether the dot adds to a tile that a loop carries, and nothing else in the loop reads or writes that."""
-        loop, *other_users = self.uses.users(dot.result)
-        if other_users or not isinstance(loop, ops.For) or loop.lazy or dot.result not in loop.body.yields:
+        users = self.uses.users(dot.result)
+        loop = users[0] if len(users) == 1 else None
+        if not isinstance(loop, ops.For) or loop.lazy or dot.result not in loop.body.yields:
             return False
         position = loop.body.yields.index(dot.result)
         sums, init = loop.carried[position], loop.inits[position]
@@ -132,12 +133,12 @@ class _Chooser:
         return any(not limit or limit not in of_columns for limit in self._limits(left, row))
 
     def _limits(self, operand: Element, axis: Var | None) -> list[set[Value]]:
-        """For each mask that bounds the operand along an axis, its unknowns other than the grid's and loops' counters."""
+        """For each mask that bounds the operand along an axis, the values in it that are not loop counters."""
         guards = [guard.expr for guard in self.indexer.guards_under([operand]) if axis in guard.expr.variables]
         return [{atom.value for atom in guard.atoms() if isinstance(atom, Opaque)} - self.counters for guard in guards]
 
     def _cost_with_epilogue(self, dot: ops.Dot, epilogue: Epilogue, vector_axis: int) -> float:
-        """The modelled cycles of packing, of the dot and of its epilogue, with the lanes along an axis of the result."""
+        """The modelled cycles of packing, the dot and its epilogue, with the lanes along one axis of the result."""
         costs, shape = self.costs, dot.result.static_shape
         vectors, length = shape[1 - vector_axis], shape[vector_axis]
         arithmetic = vectors * costs.elementwise_work(len(epilogue.tiles) + len(epilogue.reductions), length)
