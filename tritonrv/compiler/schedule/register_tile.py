@@ -20,6 +20,7 @@ MAX_ROWS = 11
 # each, and their number is limited by the registers for their scalars.
 LARGEST_SHARED_STRIDE = 1024
 MAX_ROWS_THAT_SHARE_ADDRESSES = 16
+ROWS_AFTER_A_TALL_BLOCK = 4
 SPARE_GROUPS = 2  # for the masks and products of a loop that is not a dot
 
 
@@ -88,10 +89,13 @@ def _block_heights(tallest: int, rows: Var) -> tuple[int, ...]:
     """The tallest block, a smaller one, and single rows, since a mask may cut the rows short anywhere.
 
     The smaller one takes what the tallest leaves over of the whole axis. If that is unknown, or no more than one row,
-    it is half as tall. So 128 rows in sevens give (7, 2, 1), and in eights (8, 4, 1).
+    it is half as tall. So 128 rows in sevens give (7, 2, 1), and in eights (8, 4, 1). After a very tall
+    block it is kept short, so that the code stays small and a mask leaves few single rows.
     """
     left_over = None if rows.symbol else rows.extent % tallest
     smaller = left_over if left_over is not None and left_over > 1 else (tallest + 1) // 2
+    if tallest > MAX_ROWS:
+        smaller = min(smaller, ROWS_AFTER_A_TALL_BLOCK)
     return tuple(sorted({tallest, smaller, 1}, reverse=True))
 
 
