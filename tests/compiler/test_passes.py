@@ -7,7 +7,7 @@ import pytest
 import triton
 import triton.language as tl
 from compiler.frontend.interpreting import interpreting, kernel_of
-from operators import add, column_sum, convolution, matmul, softmax, transpose
+from operators import add, attention, column_sum, convolution, matmul, softmax, transpose
 from speed import large, variants
 
 import tritonrv
@@ -51,6 +51,7 @@ PAYS_ON = {
     "invariant_loads": partial(variants.add, "run-time stride", block=64, n=8192),
     "no_wrap": partial(add.main, 5000),
     "host_checks": partial(add.main, 5000),
+    "transpose_dots": partial(attention.main, 128, masks=[False]),
 }
 PAYS_WITH_MEMORY_ON = {
     "locality": partial(transpose.main, 2048, 256),

@@ -36,5 +36,5 @@ def test_three_times_the_length_takes_about_three_times_the_work(kernel):
 
 def test_the_work_for_a_large_kernel():
     calls, text = work(attention_backward.main)
-    assert calls < 12_000_000
+    assert calls < 13_000_000
     assert text < 2_500_000

@@ -9,7 +9,7 @@ from tritonrv.machine.files import suggest
 OPTIMISATIONS = (
     "addends", "extremes", "offsets", "invariant_loads", "no_wrap", "host_checks", "sink_reductions", "lazy_loops",
     "coalesce", "row_blocks", "fusion", "demand", "bounds", "runs", "flatten_axes", "segments", "outer_products",
-    "locality", "strength", "hoist_splats",
+    "locality", "strength", "hoist_splats", "transpose_dots",
 )  # fmt: skip
 
 

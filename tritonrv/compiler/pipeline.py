@@ -37,6 +37,7 @@ from tritonrv.compiler.schedule.fusion import form_nests
 from tritonrv.compiler.schedule.loops import schedule_nests
 from tritonrv.compiler.schedule.materialise import materialise_tiles
 from tritonrv.compiler.schedule.row_blocks import block_rows
+from tritonrv.compiler.schedule.transposed_dots import transpose_dots
 from tritonrv.compiler.transforms.addends import absorb_addends
 from tritonrv.compiler.transforms.coalescing import coalesce_loops
 from tritonrv.compiler.transforms.expansion import expand
@@ -113,6 +114,7 @@ STAGES = [
     Stage("lazy_loops", Level.GRID, lambda kernel, _: mark_lazy_loops(kernel)),
     Stage("coalesce", Level.GRID, lambda kernel, c: coalesce_loops(kernel, c.options)),
     Stage("row_blocks", Level.GRID, lambda kernel, c: block_rows(kernel, c.options, c.costs)),
+    Stage("transpose_dots", Level.GRID, lambda kernel, c: transpose_dots(kernel, c.costs)),
     Stage("carry", Level.GRID, lambda kernel, _: carry_in_scratch(kernel)),
     Stage("materialise", Level.GRID, lambda kernel, c: materialise_tiles(kernel, c.options, c.costs)),
     Stage("nests", Level.NESTS, lambda kernel, c: form_nests(kernel, c.options)),

@@ -78,6 +78,11 @@ class FloatSelector:
         widens, narrows = after.bits > before.bits, after.bits < before.bits
         rounding = op.rounding if isinstance(op, (ops.FTrunc, ops.FloatToInteger)) else "rne"
 
+        if isinstance(op, ops.FExt) and before is F16 and before not in self._held_as_integers:
+            cost = self._model.vector
+            if cost("vfwmul.vf", before.bits) < cost("vfwcvt.f.f.v", before.bits):  # Multiplying by one is exact.
+                return rvv.compute("vfwmul", rvv.new(op.source), rvv.builder.const(1, before), dtype=after)
+
         stem = "vfwcvt" if widens else "vfncvt" if narrows else "vfcvt"
         if BF16 in (before, after):
             stem += "bf16"

@@ -24,7 +24,7 @@ MASK_SEW = 8  # An instruction on masks has no element width of its own, so it i
 # These intrinsics always take a rounding mode.
 ROUNDS = frozenset({
     "vfadd", "vfsub", "vfrsub", "vfmul", "vfdiv", "vfrdiv", "vfsqrt", "vfrec7", "vfwadd", "vfwsub", "vfwmul",
-    "vfredusum",
+    "vfredusum", "vfncvt.f.f.w",
 })  # fmt: skip
 SHIFTS = frozenset({"vsll", "vsrl", "vsra", "vnsrl"})  # A scalar amount must be an i64.
 SPLATS = frozenset({"vmv.v.x", "vfmv.v.f", "vid"})  # `vid` counts as one, since it too reads no vector.

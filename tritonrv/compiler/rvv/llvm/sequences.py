@@ -62,8 +62,10 @@ def horizontal_reduction(builder: LLVMBuilder, op: ops.VReduce, operands: Sequen
     else:
         seed = _instruction(builder, into_lane, dtype, one_register, [start], vl)
     total = _instruction(builder, combiner.reduction, dtype, one_register, [vector, seed], vl)
-    result = builder.intrinsic(f"riscv.{out_of_lane}", scalar_type(dtype), total)
-    return builder.cast("fptrunc", result, scalar_type(op.result.dtype))  # which does nothing unless a step widened
+    if dtype is not op.result.dtype:  # It is rounded in its register, so that a store needs no trip through a scalar.
+        first_lane = builder.intrinsic("vector.extract", vector_type(dtype, 1), total, integer(0))
+        total = _instruction(builder, "vfncvt.f.f.w", op.result.dtype, 1, [first_lane], integer(1))
+    return builder.intrinsic(f"riscv.{out_of_lane}", scalar_type(op.result.dtype), total)
 
 
 def _instruction(
