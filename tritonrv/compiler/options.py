@@ -9,8 +9,8 @@ from tritonrv.machine.files import suggest
 # What `Options.disabled` may name. docs/architecture.md says what each does.
 OPTIMISATIONS = (
     "addends", "extremes", "offsets", "invariant_loads", "no_wrap", "host_checks", "sink_reductions", "contract",
-    "grow", "narrow", "lazy_loops", "coalesce", "row_blocks", "fusion", "demand", "bounds", "runs", "flatten_axes",
-    "segments", "outer_products", "locality", "strength", "interleaving", "hoist_splats",
+    "grow", "narrow", "lazy_loops", "coalesce", "row_blocks", "transpose_dots", "fusion", "demand", "bounds", "runs",
+    "flatten_axes", "segments", "outer_products", "locality", "strength", "interleaving", "hoist_splats",
 )  # fmt: skip
 
 

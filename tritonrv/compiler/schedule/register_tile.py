@@ -16,6 +16,11 @@ from tritonrv.machine.registers import COUNTS, MAX_LMUL, REGISTERS, count_at_lmu
 # Each row of a dot needs a scalar register for its address in the left operand, and each of the eight unrolled steps
 # one for its address in the right. With the loops' counters and bounds, more rows than this would spill.
 MAX_ROWS = 11
+# A load's immediate offset spans 4096 bytes. So rows that are a small constant apart share an address, four or more to
+# each, and their number is limited by the registers for their scalars.
+LARGEST_SHARED_STRIDE = 1024
+MAX_ROWS_THAT_SHARE_ADDRESSES = 16
+ROWS_AFTER_A_TALL_BLOCK = 4
 SPARE_GROUPS = 2  # for the masks and products of a loop that is not a dot
 
 
@@ -47,29 +52,50 @@ def choose_register_tile(nest: NestAnalysis, rows: Var | None, columns: int, cos
     operand_bits = dots[0].right.dtype.bits if dots else total_bits
     work = OuterProducts(rows.extent if rows else 1, columns, operand_bits, total_bits, is_dot=bool(dots))
     totals_in_a_row = max(_count_totals(nest, dots), 1)
+    count, height = cheapest_tile(work, costs, widest, totals_in_a_row, _max_rows(nest, dots, rows))
+    if rows is None:
+        return RegisterTile(None, (1,), count)
+    return RegisterTile(nest.axis_of(rows), _block_heights(height, rows), count)
 
+
+def cheapest_tile(
+    work: OuterProducts, costs: CostModel, widest_bits: int = 0, totals_in_a_row: int = 1, max_rows: int = MAX_ROWS
+) -> tuple[int, int]:
+    """The count and the height. `widest_bits` is given if the nest has vectors of wider elements than its totals."""
+    longest = count_at_lmul(max(widest_bits, work.total_bits), MAX_LMUL)
     choices = []
-    for count in [count for count in COUNTS if count <= count_at_lmul(widest, MAX_LMUL)]:
+    for count in [count for count in COUNTS if count <= longest]:
         registers_for_rows = REGISTERS - _spare_registers(work, count)
-        rows_that_fit = registers_for_rows // (group(total_bits, count) * totals_in_a_row)
-        for height in range(1, max(min(rows_that_fit, MAX_ROWS, work.rows), 1) + 1):
+        rows_that_fit = registers_for_rows // (group(work.total_bits, count) * totals_in_a_row)
+        for height in range(1, max(min(rows_that_fit, max_rows, work.rows), 1) + 1):
             # Of equal costs, the shortest vector wins, then a height that leaves no rows over, then the tallest.
             preference = costs.register_tile(work, count, height), count, work.rows % height > 0, -height
             choices.append((preference, count, height))
     _, count, height = min(choices)
-    if rows is None:
-        return RegisterTile(None, (1,), count)
-    return RegisterTile(nest.axis_of(rows), _block_heights(height, rows), count)
+    return count, height
+
+
+def _max_rows(nest: NestAnalysis, dots: list[ops.Dot], rows: Var | None) -> int:
+    """How many rows the scalar registers suffice for, by the addresses that the loop along K needs."""
+    if not dots or rows is None:
+        return MAX_ROWS
+    depths = {nest.indexer.depth(dot) for dot in dots}
+    strides = [address.coefficient(rows) for address in nest.addresses.values() if depths & address.variables]
+    share_addresses = all(stride is not None and abs(stride) <= LARGEST_SHARED_STRIDE for stride in strides)
+    return MAX_ROWS_THAT_SHARE_ADDRESSES if share_addresses else MAX_ROWS
 
 
 def _block_heights(tallest: int, rows: Var) -> tuple[int, ...]:
     """The tallest block, a smaller one, and single rows, since a mask may cut the rows short anywhere.
 
     The smaller one takes what the tallest leaves over of the whole axis. If that is unknown, or no more than one row,
-    it is half as tall. So 128 rows in sevens give (7, 2, 1), and in eights (8, 4, 1).
+    it is half as tall. So 128 rows in sevens give (7, 2, 1), and in eights (8, 4, 1). After a very tall
+    block it is kept short, so that the code stays small and a mask leaves few single rows.
     """
     left_over = None if rows.symbol else rows.extent % tallest
     smaller = left_over if left_over is not None and left_over > 1 else (tallest + 1) // 2
+    if tallest > MAX_ROWS:
+        smaller = min(smaller, ROWS_AFTER_A_TALL_BLOCK)
     return tuple(sorted({tallest, smaller, 1}, reverse=True))
 
 
