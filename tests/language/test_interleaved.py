@@ -365,3 +365,45 @@ def test_the_simulated_caches_fetch_the_same_lines(dtype, length):
     both_buffers = 2 * 8192 * length * np.dtype(dtype).itemsize
     assert both_buffers <= launch.l2_fill_bytes <= both_buffers + 1024
     assert sum(launch.mix.values()) == launch.instructions
+
+
+def test_planes_that_are_stored_as_records_share_a_loop(profiled):
+    @triton.jit
+    def kernel(planes, out, n):
+        i, inside = positions(n)
+        for plane in tl.static_range(3):
+            tl.store(out + 3 * i + plane, tl.load(planes + plane * n + i, inside), inside)
+
+    planes, out = any_bits((3, 601), u8), unset((601, 3), u8)
+    kernel[grid_for(601)](planes, out, 601)
+    same(out, planes.T)
+    assert slow_accesses(profiled.launches[0]) == {"vsseg3e8.v"}
+
+
+def test_three_channels_in_a_tile_of_four_are_segments(profiled):
+    @triton.jit
+    def kernel(x, gains, out, n):
+        i, inside = positions(n)
+        channel = tl.arange(0, 4)[None, :]
+        at, inside = 3 * i[:, None] + channel, inside[:, None] & (channel < 3)
+        tl.store(out + at, tl.load(x + at, inside) * tl.load(gains + channel), inside)
+
+    x, gains, out = small((601, 3), u8), small(4, seed=1), unset((601, 3))
+    kernel[grid_for(601)](x, gains, out, 601)
+    same(out, x * gains[:3])
+    assert slow_accesses(profiled.launches[0]) == {"vlseg3e8.v", "vsseg3e32.v"}
+
+
+def test_short_vectors_run_along_the_pairs_of_a_row_whose_length_only_run_time_knows():
+    @triton.jit
+    def kernel(x, out, pairs):
+        at = 2 * (tl.arange(0, 8)[:, None] * pairs + tl.arange(0, 64)[None, :])
+        even, odd = tl.load(x + at), tl.load(x + at + 1)
+        tl.store(out + at, even + odd)
+        tl.store(out + at + 1, even - odd)
+
+    x, out = small((8, 64, 2)), unset((8, 64, 2))
+    with tritonrv.device(target="c908", runner="qemu", profile=True) as device:
+        kernel[(1,)](x, out, 64)
+    same(out, x @ np.array([[1, 1], [1, -1]]))
+    assert slow_accesses(device.launches[0]) == {"vlseg2e32.v", "vsseg2e32.v"}

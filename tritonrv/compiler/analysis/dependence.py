@@ -5,6 +5,7 @@ run as one, and materialisation whether a load may be put off until the root tha
 """
 
 import bisect
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -106,6 +107,10 @@ class Dependences:
             # Take the two tiles as one with a further axis. If that never meets itself, they interleave.
             which = Var(2)
             if is_one_to_one(offset_a + which.expr * least_gap, offset_a.variables | {which}, a.size):
+                return False
+            # They also interleave if every offset is a multiple of some period, and the gap is clear of its multiples.
+            period = math.gcd(ADDRESS_SPACE, *offset_a.terms.values())
+            if a.size <= least_gap % period <= period - a.size:
                 return False
         least_distance = least_gap + offset_a.bounds[0] - offset_b.bounds[1]
         greatest_distance = greatest_gap + offset_a.bounds[1] - offset_b.bounds[0]

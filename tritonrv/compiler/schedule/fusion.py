@@ -12,12 +12,14 @@ from dataclasses import dataclass, field
 
 from tritonrv.compiler.analysis.combiners import plain_combiner
 from tritonrv.compiler.analysis.dependence import Dependence, Dependences, IndexedAccess, accesses_of
+from tritonrv.compiler.analysis.expressions import Expr
 from tritonrv.compiler.analysis.indexing import Indexer
 from tritonrv.compiler.analysis.pointers import Aliasing
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Block, Kernel, Op, Value
 from tritonrv.compiler.ir.types import F64, Shape
 from tritonrv.compiler.options import Options
+from tritonrv.machine.registers import MAX_LMUL
 
 MAX_ROOTS = 16  # Beyond this, what they share no longer fits in registers.
 MAX_STATEMENTS_PASSED = 16  # This is how far a root looks for a nest to join, so that compile time stays linear.
@@ -36,7 +38,7 @@ class _Statement:
 @dataclass
 class _NestStatement(_Statement):
     shape: Shape = ()
-    inputs: set[object] = field(default_factory=set)  # the loads, dots, lazy loops and buffers that fusion could share
+    inputs: set[object] = field(default_factory=set)  # the loads, dots, lazy loops, buffers and records to share
     is_fusible: bool = True
     reduced_axis: int | None = None
     has_dot: bool = False
@@ -149,12 +151,22 @@ class _Fuser:
             accesses,
             is_barrier=isinstance(root, ops.Atomic) and root.shared,
             shape=root.domain,
-            inputs={*indexer.lazy_ops(operands, ops.Load, ops.Dot, ops.Control), *buffers},
+            inputs={*indexer.lazy_ops(operands, ops.Load, ops.Dot, ops.Control), *buffers, *self._records(accesses)},
             is_fusible=is_plain and set(root.domain) != {1},
             reduced_axis=root.axis if isinstance(root, ops.Reduce) else None,
             has_dot=bool(indexer.lazy_ops(operands, ops.Dot)),
             has_fp64=any(value.dtype is F64 and value.shape for value, _ in indexer.reach(operands)),
         )
+
+    def _records(self, accesses: list[IndexedAccess]) -> set[tuple[Expr, bool]]:
+        """Names the interleaved data that these accesses read or write. In one nest, its fields go together."""
+        records = set()
+        for access in accesses:
+            address = self.indexer.address(access.op, access.index)
+            strides = [abs(stride) for var in address.variables if (stride := address.coefficient(var))]
+            if strides and access.size < min(strides) <= MAX_LMUL * access.size:
+                records.add((address - address.terms.get((), 0), access.writes))
+        return records
 
     def _place(self, new: _Statement, statements: list[_Statement], operands_known_after: int) -> int:
         """Fuses the statement into an earlier nest, or else appends it. Returns its position."""

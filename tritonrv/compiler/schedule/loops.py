@@ -36,7 +36,7 @@ from tritonrv.machine.cost_model import (
     AccessPattern,
     CostModel,
 )
-from tritonrv.machine.registers import capacity
+from tritonrv.machine.registers import MAX_LMUL, capacity
 from tritonrv.machine.target import Target
 
 
@@ -169,6 +169,7 @@ class _Planner:
     def _cost_of_access(self, access: IndexedAccess, proposal: _Proposal, count: int) -> float:
         address = self.nest.addresses[access]
         stride = proposal.strides.of(address)
+        interleaved_strides = {length * access.size: length for length in range(2, MAX_LMUL + 1)}
         if stride is None:
             pattern = AccessPattern.INDEXED
         elif stride.constant in (0, access.size):
@@ -176,6 +177,8 @@ class _Planner:
         elif access.writes and proposal.segment_rows:
             fields = min(proposal.segment_rows.extent, MAX_SEGMENT_FIELDS)
             return self.costs.segment_store(fields, TYPICAL_BITS, count) / fields
+        elif stride.constant in interleaved_strides and self.options.enables("interleaving"):
+            return self.costs.field_of_records(interleaved_strides[stride.constant], access.writes, count)
         elif stride.constant is None and may_be_contiguous(access, address, proposal.strides.lane):
             pattern = AccessPattern.PERHAPS_CONTIGUOUS
         else:

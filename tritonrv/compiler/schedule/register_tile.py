@@ -133,7 +133,9 @@ def segment_rows(nest: NestAnalysis, strides: LaneStrides, masks_as_bounds: bool
 
 
 def segment_tile(nest: NestAnalysis, rows: Var) -> RegisterTile:
-    return RegisterTile(nest.axis_of(rows), (min(rows.extent, MAX_SEGMENT_FIELDS), 1), segments=True)
+    """A mask such as `channel < 3` leaves fewer rows than the axis has, and a taller segment would never run."""
+    limits = [limit + 1 for guard in nest.common_guards() if (limit := (guard.expr + rows.expr).constant) and limit > 0]
+    return RegisterTile(nest.axis_of(rows), (min(rows.extent, MAX_SEGMENT_FIELDS, *limits), 1), segments=True)
 
 
 def max_count_of_segments(fields: int, bits: int) -> int:
