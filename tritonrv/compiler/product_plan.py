@@ -16,6 +16,7 @@ class ProductPlan:
     column_block: int
     depth_block: int
     panel: int  # the columns that the microkernel takes at a time
+    depth_slack: int = 0  # The last block along K may be this much longer, which saves a pass over the sums.
     narrow_counts: tuple[int, ...] = ()  # of further microkernels, for panels that are not full; shortest first
     packs_left: bool = False
     packs_right: bool = False

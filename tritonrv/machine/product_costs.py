@@ -18,10 +18,12 @@ from tritonrv.machine.registers import MAX_LMUL, capacity, count_at_lmul
 ASSUMED_SIZE = 1024  # along an axis of a product, where the host can't tell
 FEW_ROWS = 4  # An exported kernel has a plan for one row, one for up to this many, and one for more.
 REGISTER_TILE_OVERHEAD = 24  # the addresses, branches and `vsetvli` round one run of a microkernel
+ROW_ADDRESS_OVERHEAD = 4  # in each of those runs, for each row that has an address of its own
+ROWS_BEFORE_SPILLS = 8  # With more such rows, and a right operand that is not packed, scalar registers spill.
 BLOCK_OVERHEAD = 40  # the scalar work that starts a panel or a block
 # A microkernel waits for each line of its operands, as nothing prefetches across rows or panels. So choices are made as
 # if this share of the transfers from L2 were never hidden.
-L2_SURCHARGE = 0.25
+L2_SURCHARGE = 0.15
 PANEL_SHARE_OF_L1 = 0.75  # The rest is for the left operand and the sums, which stream past the panel.
 PANEL_SHARE_BESIDE_PACKED = 0.625  # A packed left operand passes through every set, and so takes more.
 SUMS_SHARE_OF_L2 = 0.3

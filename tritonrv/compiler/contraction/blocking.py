@@ -35,7 +35,7 @@ from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.rewrite import clone
 from tritonrv.compiler.ir.types import I1, Type
-from tritonrv.compiler.numerics.number import Num
+from tritonrv.compiler.numerics.number import Num, where
 from tritonrv.compiler.product_plan import ProductPlan
 from tritonrv.compiler.transforms.scratch import new_buffer, strided_pointers
 
@@ -126,17 +126,20 @@ class Blocking:
         b, plan = self.b, self.plan
         depth = find_depth(b, self.product, term)
         block_steps = max(plan.depth_block // term.period, 2)
+        most_steps = block_steps + plan.depth_slack // term.period
+        end = (depth.steps - (most_steps - block_steps)).max(1)  # even with no steps, the sums must start
 
         def one_block(first: Num) -> None:
-            steps = elements = b.span(first, (depth.steps - first).min(block_steps), block_steps)
+            ends_term = first + block_steps >= end
+            steps = elements = b.span(first, where(ends_term, depth.steps - first, block_steps), most_steps)
             if term.period > 1:
-                elements = b.span(first * term.period, steps.size * term.period, block_steps * term.period)
+                elements = b.span(first * term.period, steps.size * term.period, most_steps * term.period)
             is_first = first.eq(0) if term is total.terms[0] else None
-            is_last = first + block_steps >= depth.steps if term is total.terms[-1] and plan.fuses_epilogue else None
-            block = _DepthBlock(total, term, depth.known, Steps(steps, elements, term.period), is_first, is_last)
+            is_last = ends_term if term is total.terms[-1] and plan.fuses_epilogue else None
+            block = _DepthBlock(total, term, depth.known, Steps(steps, elements, term.period, block_steps * term.period), is_first, is_last)
             self._for_panels(partial(self._add_panel, block, self._left_operand(block)))
 
-        b.for_each(b.number(0), depth.steps.max(1), one_block, block_steps)  # even with no steps, the sums must start
+        b.for_each(b.number(0), end, one_block, block_steps)
 
     def _add_panel(self, block: _DepthBlock, left: Operand, panel: Span) -> None:
         b, plan = self.b, self.plan

@@ -5,6 +5,7 @@ K, a *step* is that many elements, and each *phase* is one of them. Within a pha
 loads are contiguous.
 """
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -31,6 +32,7 @@ class Steps:
     steps: Span
     elements: Span
     period: int
+    alignment: int  # The first element is a multiple of this.
 
 
 class Operand(Protocol):
@@ -76,8 +78,8 @@ class InPlace:
         b, shift = self.b, group.bit_length() - 1
         first = depth.elements.start >> shift
         count = ((depth.elements.stop + (group - 1)) >> shift) - first
-        whole_groups, rest = divmod(depth.elements.limit, group)  # unless `rest` is 0, a block may start within a group
-        groups = b.span(first, count, max(whole_groups + (2 if rest else 0), 2))
+        may_start_within_group = depth.alignment % group != 0
+        groups = b.span(first, count, max(math.ceil(depth.elements.limit / group) + may_start_within_group, 2))
         dtype, shape = load.value.dtype, (groups.length, own.length)
         base = new_buffer(b, groups.limit * own.limit * dtype.size)
         tile = b.permute(self._compute(load, own, groups, b.coordinate(groups, axis=1) * group, {}), (1, 0))

@@ -13,7 +13,7 @@ MAX_STEP = 1 << 16  # The unrolled loop's step must still fit its counter.
 
 def schedule_inner_loops(kernel: Kernel, masks_as_bounds: bool) -> None:
     for op in kernel.body.walk():
-        if isinstance(op, ops.Dot) and max_length(op.left.shape[-1]) >= UNROLL:
+        if isinstance(op, ops.Dot) and not op.tile and max_length(op.left.shape[-1]) >= UNROLL:
             op.unroll = UNROLL
         # Only an innermost loop is copied, so that the code does not multiply.
         if isinstance(op, ops.For) and op.lazy and not op.body.find(ops.Dot, ops.For):

@@ -10,13 +10,13 @@ from dataclasses import replace
 
 from tritonrv.compiler.contraction.builder import ProductBuilder, Span
 from tritonrv.compiler.contraction.microkernels.microkernel import Call, block_length, tiles_needed
-from tritonrv.compiler.contraction.operands import Layout
+from tritonrv.compiler.contraction.operands import Layout, Packed
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.schedule import RegisterTile
 from tritonrv.compiler.product_plan import ProductPlan
 from tritonrv.machine.cost_model import LOOP_OVERHEAD, UNROLL
-from tritonrv.machine.product_costs import BLOCK_OVERHEAD, REGISTER_TILE_OVERHEAD, ProductCosts, ProductWork
+from tritonrv.machine.product_costs import BLOCK_OVERHEAD, REGISTER_TILE_OVERHEAD, ROW_ADDRESS_OVERHEAD, ROWS_BEFORE_SPILLS, ProductCosts, ProductWork
 from tritonrv.machine.registers import COUNTS, MAX_LMUL, REGISTERS, capacity, count_at_lmul, group
 
 # A row that is read in place needs a scalar register for its address. Packed rows share one.
@@ -24,6 +24,7 @@ MAX_ROWS_IN_PLACE = 11
 MAX_PACKED_ROWS = 15
 GROUPS_TO_DEQUANTISE = 4  # for the words, the scales and the values between them
 MAX_NARROW_MICROKERNELS = 2
+IMMEDIATE_REACH = 2048  # bytes
 LONGEST_DEPTH_BLOCK = 1 << 20  # where nothing is packed
 
 
@@ -37,11 +38,12 @@ class OuterProducts:
     def write(self, b: ProductBuilder, call: Call) -> Value:
         tile = RegisterTile(0 if call.rows.length != 1 else None, call.heights, call.count)
 
-        def dot(left: Value, right: Value, sums: Value) -> Value:
-            return b.emit("dot", [left, b.permute(right, (1, 0)), sums], [sums.type], tile=tile).result
+        def dot(left: Value, right: Value, sums: Value, unroll: int = 1) -> Value:
+            return b.emit("dot", [left, b.permute(right, (1, 0)), sums], [sums.type], tile=tile, unroll=unroll).result
 
         if not call.right.needs_phases:
-            return dot(call.left.whole(call.rows, call.depth), call.right.whole(call.columns, call.depth), call.start)
+            left, right = call.left.whole(call.rows, call.depth), call.right.whole(call.columns, call.depth)
+            return dot(left, right, call.start, min(_unroll(call), call.depth.elements.limit))
 
         def one_step(counter: Value, carried: list[Value]) -> list[Value]:
             step, (sums,) = Span(b.number(counter), b.number(1), 1), carried
@@ -96,8 +98,21 @@ class OuterProducts:
                 depth = depth if depth == LONGEST_DEPTH_BLOCK else max(block_length(work.depth, depth), 2 * unit)
                 yield ProductPlan(
                     self.name, False, count, heights, row_block, column_block, depth, panel,
+                    depth_slack=0 if packs_left or depth >= longest else depth // 3,
                     packs_left=packs_left, packs_right=packs_right,
                 )  # fmt: skip
+
+
+def _unroll(call: Call) -> int:
+    """Rows that are read in place each move a pointer in every iteration, so a longer iteration pays for them.
+
+    That needs a packed right operand, whose steps all lie within an immediate offset of one address.
+    """
+    if isinstance(call.right, Packed) and not isinstance(call.left, Packed):
+        step_bytes = call.right.own.limit * call.right.dtype.size
+        if 2 * UNROLL * step_bytes <= IMMEDIATE_REACH:
+            return 2 * UNROLL
+    return UNROLL
 
 
 def _tallest(work: ProductWork, count: int, packs_left: bool, packs_right: bool) -> int:
@@ -133,7 +148,7 @@ def _tiles(plan: ProductPlan, work: ProductWork) -> int:
 
 def _instructions(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> float:
     row_blocks, column_blocks = math.ceil(work.rows / plan.row_block), math.ceil(work.columns / plan.column_block)
-    depth_blocks, panels = math.ceil(work.depth / plan.depth_block), math.ceil(work.columns / plan.panel)
+    depth_blocks, panels = math.ceil(max(work.depth - plan.depth_slack, 1) / plan.depth_block), math.ceil(work.columns / plan.panel)
     tiles = _tiles(plan, work)
 
     def one_panel(count: int) -> float:
@@ -145,8 +160,12 @@ def _instructions(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> 
             strips = math.ceil(capacity(count, costs.vlen) / work.right.own_run)
             each_row *= strips
             right = strips * costs.strip_of(work.right, False, count, stages=True) / work.right.period
-        steps = work.depth * (work.rows * each_row + tiles * (right + LOOP_OVERHEAD / UNROLL / 4))
         sums = costs.contiguous(work.total_bits, count) + costs.contiguous(work.total_bits, count, writes=True)
+        if not plan.packs_left:
+            sums += ROW_ADDRESS_OVERHEAD
+            if not plan.packs_right and plan.heights[0] > ROWS_BEFORE_SPILLS:
+                each_row += costs.scalar("ld") / UNROLL
+        steps = work.depth * (work.rows * each_row + tiles * (right + LOOP_OVERHEAD / UNROLL / 4))
         return steps + depth_blocks * (work.rows * sums + tiles * REGISTER_TILE_OVERHEAD + row_blocks * BLOCK_OVERHEAD)
 
     last_count = min(plan.narrow_counts, default=plan.count)
@@ -163,7 +182,7 @@ def _instructions(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> 
 def _traffic(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> tuple[float, float]:
     """The bytes fetched into L1 and into L2. An operand is fetched again for each pass over it that it can't outlast."""
     row_blocks, column_blocks = math.ceil(work.rows / plan.row_block), math.ceil(work.columns / plan.column_block)
-    depth_blocks, panels = math.ceil(work.depth / plan.depth_block), math.ceil(work.columns / plan.panel)
+    depth_blocks, panels = math.ceil(max(work.depth - plan.depth_slack, 1) / plan.depth_block), math.ceil(work.columns / plan.panel)
     rows, depth, width = min(work.rows, plan.row_block), min(work.depth, plan.depth_block), min(work.columns, plan.panel)
     tiles = _tiles(plan, work)
     left_size, right_size = work.left.bytes_read, work.right.bytes_read
@@ -171,6 +190,8 @@ def _traffic(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> tuple
     sums_bytes = work.rows * work.columns * work.total_bits / 8
     into_l1 = depth_blocks * sums_bytes
     into_l2 = sums_bytes
+    if depth_blocks > 1:  # the scratch that they wait in is fetched once too
+        into_l2 += rows * min(work.columns, plan.column_block) * work.total_bits / 8
 
     def passes_from_dram(lines: int, line_bytes: float, pitch: int | None, passes: int) -> int:
         return 1 if costs.stays_in_l2(lines, line_bytes, pitch) else passes
