@@ -24,8 +24,8 @@ from tritonrv.compiler import numerics
 from tritonrv.compiler.codegen.buffers import place_buffers, scratch_bytes
 from tritonrv.compiler.codegen.kernel import write_loops
 from tritonrv.compiler.codegen.strength import reduce_strength
-from tritonrv.compiler.contraction.finding import may_hold_product
-from tritonrv.compiler.contraction.sizes import Forecast
+from tritonrv.compiler.contraction.finding.search import may_hold_product
+from tritonrv.compiler.contraction.planning.sizes import Forecast
 from tritonrv.compiler.contraction.stage import contract, forecast_product
 from tritonrv.compiler.ir.levels import Level
 from tritonrv.compiler.ir.nodes import Kernel
@@ -33,7 +33,9 @@ from tritonrv.compiler.ir.records import Remark, ReportSite
 from tritonrv.compiler.ir.simplify import simplify
 from tritonrv.compiler.ir.text import print_kernel
 from tritonrv.compiler.ir.verifier import verify
+from tritonrv.compiler.numerics.narrowing import narrow_integers
 from tritonrv.compiler.options import Options
+from tritonrv.compiler.product_plan import ProductPlan
 from tritonrv.compiler.rvv import combine_interleaved, select_instructions, select_lmul, write_llvm
 from tritonrv.compiler.schedule.carried_tiles import carry_in_scratch
 from tritonrv.compiler.schedule.fusion import form_nests
@@ -46,10 +48,10 @@ from tritonrv.compiler.transforms.coalescing import coalesce_loops
 from tritonrv.compiler.transforms.expansion import expand
 from tritonrv.compiler.transforms.extremes import recognise_extremes
 from tritonrv.compiler.transforms.grid import loop_over_grid
+from tritonrv.compiler.transforms.host_formulas import HostFormulas
 from tritonrv.compiler.transforms.invariant_loads import hoist_invariant_loads
 from tritonrv.compiler.transforms.lazy_loops import mark_lazy_loops
 from tritonrv.compiler.transforms.limits import check_limits
-from tritonrv.compiler.transforms.narrowing import narrow_integers
 from tritonrv.compiler.transforms.offsets import carry_offsets
 from tritonrv.compiler.transforms.overflow.launch_checks import LaunchChecks
 from tritonrv.compiler.transforms.overflow.marking import mark_no_wrap
@@ -60,7 +62,8 @@ from tritonrv.machine.cost_model import CostModel
 from tritonrv.machine.target import Target
 
 __all__ = [
-    "Compiled", "Forecast", "LaunchChecks", "Options", "Remark", "ReportSite", "compile_kernel", "forecast", "print_stage",
+    "Compiled", "Forecast", "HostFormulas", "LaunchChecks", "Options", "Remark", "ReportSite", "compile_kernel",
+    "forecast", "print_stage",
 ]  # fmt: skip
 
 
@@ -81,6 +84,7 @@ class Compilation:
         self.costs = CostModel(target)
         self.remarks: list[Remark] = []
         self.launch_checks = LaunchChecks()
+        self.product_plans: tuple[ProductPlan, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,11 @@ def _mark_no_wrap(kernel: Kernel, c: Compilation) -> Kernel:
     return marked
 
 
+def _contract(kernel: Kernel, c: Compilation) -> Kernel:
+    contracted, c.product_plans = contract(kernel, c.target, c.options, c.remarks)
+    return contracted
+
+
 STAGES = [
     Stage("tile", Level.PARSED, lambda kernel, _: simplify(separate_reductions(kernel))),
     Stage("addends", Level.PARSED, lambda kernel, _: absorb_addends(kernel)),
@@ -117,7 +126,7 @@ STAGES = [
     Stage("invariant_loads", Level.GRID, lambda kernel, c: hoist_invariant_loads(kernel, c.options)),
     Stage("overflow", Level.GRID, _mark_no_wrap),
     Stage("sink_reductions", Level.GRID, lambda kernel, _: sink_reductions(kernel)),
-    Stage("contract", Level.GRID, lambda kernel, c: contract(kernel, c.target, c.options, c.remarks)),
+    Stage("contract", Level.GRID, _contract),
     Stage("narrow", Level.GRID, lambda kernel, c: narrow_integers(kernel, c.target)),
     Stage("lazy_loops", Level.GRID, lambda kernel, _: mark_lazy_loops(kernel)),
     Stage("coalesce", Level.GRID, lambda kernel, c: coalesce_loops(kernel, c.options)),
@@ -176,7 +185,10 @@ def print_stage(kernel: Kernel, target: Target, options: Options, stage: str) ->
     with _compiling(kernel):
         text = print_kernel(next(result for name, result in run_stages(kernel, compilation) if name == stage))
     checked_by_host = dict.fromkeys(compilation.launch_checks.labels if stage == "overflow" else ())
-    return "".join(f"; the host checks the {label!r}\n" for label in checked_by_host) + text
+    comments = [f"the host checks the {label!r}" for label in checked_by_host]
+    if stage in ("contract", "schedule"):
+        comments += [f"the matrix product takes {plan.describe()}" for plan in compilation.product_plans]
+    return "".join(f"; {comment}\n" for comment in comments) + text
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tritonrv.machine.caches import Cache, Traffic
 from tritonrv.machine.cost_model import (
@@ -13,13 +14,15 @@ from tritonrv.machine.cost_model import (
     CostModel,
 )
 from tritonrv.machine.footprints import lines_fit
-from tritonrv.machine.registers import MAX_LMUL, capacity, count_at_lmul
+from tritonrv.machine.registers import MAX_LMUL, capacity, count_at_lmul, next_power_of_two
 
 ASSUMED_SIZE = 1024  # along an axis of a product, where the host can't tell
 FEW_ROWS = 4  # An exported kernel has a plan for one row, one for up to this many, and one for more.
 REGISTER_TILE_OVERHEAD = 24  # the addresses, branches and `vsetvli` round one run of a microkernel
 ROW_ADDRESS_OVERHEAD = 4  # in each of those runs, for each row that has an address of its own
 ROWS_BEFORE_SPILLS = 8  # With more such rows, and a right operand that is not packed, scalar registers spill.
+UNROLLED_LOOP_OVERHEAD = 3  # the counter, the branch and the `vsetvli` of its loop along K
+RESULT_OVERHEAD = 12  # the `vsetvli` and the store round the horizontal reduction of one inner product
 BLOCK_OVERHEAD = 40  # the scalar work that starts a panel or a block
 # A microkernel waits for each line of its operands, as nothing prefetches across rows or panels. So choices are made as
 # if this share of the transfers from L2 were never hidden.
@@ -32,7 +35,9 @@ PACKED_SHARE_OF_L2 = 0.2  # for each operand
 # Break-even points.
 SHORTEST_SUM_TO_BLOCK = 32  # A shorter `tl.sum` of products, outside any loop, stays an ordinary reduction.
 MAX_PERIOD = 16  # Each phase along K is a copy of the operand's code. This many serve 2-bit weights in an i32.
-MAX_FUSED_EPILOGUE_OPS = 4
+MAX_FUSED_EPILOGUE_OPS = 4  # A longer epilogue would spill, or be long once written out for each row.
+
+LMUL_OF_SEGMENTS = MAX_LMUL // MAX_SEGMENT_FIELDS
 
 
 @dataclass(frozen=True)
@@ -70,10 +75,14 @@ class Factor:
     depth_run: int  # and one along K after this many.
 
     @property
+    def widest_bits(self) -> int:
+        return max([self.bits, *(read.bits for read in self.reads)])
+
+    @property
     def bytes_read(self) -> float:
         """For each element, from the kernel's arguments. What does not vary along both axes is too little to count."""
         whole = [read for read in self.reads if AccessPattern.UNIFORM not in (read.along_own_axis, read.along_depth)]
-        return sum(read.bits for read in whole or self.reads[:1]) / 8 / self.period
+        return max(sum(read.bits for read in whole or self.reads[:1]), 1) / 8 / self.period
 
     @property
     def is_contiguous_along_depth(self) -> bool:
@@ -93,27 +102,35 @@ class ProductWork:
     depth: int
     left_pitch: int | None  # the bytes between an operand's contiguous lines, if known
     right_pitch: int | None
-    sums: int  # how many blocks of sums share the L2
+    sums_bytes: int  # in scratch, for each element of the result
+
+
+class Lines(NamedTuple):
+    """Some contiguous pieces of an operand. A pitch that only run time knows is None, and is taken for the worst."""
+
+    number: int
+    bytes_each: float
+    pitch: int | None = 0
 
 
 class ProductCosts(CostModel):
     def multiply_add(self, work: ProductWork, count: int) -> float:
-        widens = work.right.bits < work.total_bits
-        mnemonic = ("vfwmacc.vf" if widens else "vfmacc.vf") if work.is_float else "vwmacc.vx" if widens else "vmacc.vx"
-        return self.vector(mnemonic, work.right.bits, count)
+        widens = "w" if work.right.bits < work.total_bits else ""
+        return self.vector(f"vf{widens}macc.vf" if work.is_float else f"v{widens}macc.vx", work.right.bits, count)
 
     def contiguous(self, bits: int, count: int, writes: bool = False) -> float:
         return self._access(AccessPattern.CONTIGUOUS, bits, count, writes)
 
-    def strip_of(self, factor: Factor, along_depth: bool, count: int, stages: bool = False) -> float:
+    def strip_of(self, factor: Factor, count: int, along_depth: bool, stages: bool = False) -> float:
         """One strip of one step of an operand, computed from where it lies, or from its staged loads."""
         cycles = sum(self._arithmetic(bits, count) for bits in factor.operations)
         for read in factor.reads:
             direct = self._access(read.along_depth if along_depth else read.along_own_axis, read.bits, count)
             if stages and read.is_staged and not along_depth:
-                if read.along_depth is AccessPattern.CONTIGUOUS:
-                    direct = self._transposing_store(read.bits, count) + self.contiguous(read.bits, count)
-                cycles += self.contiguous(read.bits, count) + direct * factor.period / read.group
+                contiguous = self.contiguous(read.bits, count)
+                can_transpose = read.along_depth is AccessPattern.CONTIGUOUS
+                staging = contiguous + self._transposing_store(read.bits, count) if can_transpose else direct
+                cycles += contiguous + staging * factor.period / read.group
             else:
                 cycles += direct
         return cycles
@@ -124,43 +141,34 @@ class ProductCosts(CostModel):
         A panel is contiguous along the operand's own axis, and any other copy along K.
         """
         steps = math.ceil(depth / factor.period)
-        choices = []
-        for along_depth, lanes, lines in ((False, own_length, steps), (True, steps, own_length)):
-            transposes = along_depth == as_panel
-            widest = max(factor.bits, *(read.bits for read in factor.reads))
-            longest = count_at_lmul(factor.bits, MAX_LMUL // MAX_SEGMENT_FIELDS) if transposes else count_at_lmul(widest, MAX_LMUL)
-            strip = min(lanes, factor.depth_run if along_depth else factor.own_run)
-            count = min(1 << (self.count_for(strip) - 1).bit_length(), longest)
-            if transposes:
+
+        def with_vectors(along_depth: bool, length: int, lines: int) -> float:
+            strip = min(length, factor.depth_run if along_depth else factor.own_run)
+            count = next_power_of_two(self.count_for(strip))
+            if along_depth == as_panel:
+                count = min(count, count_at_lmul(factor.bits, LMUL_OF_SEGMENTS))
                 store = self._transposing_store(factor.bits, count)
             else:
+                count = min(count, count_at_lmul(factor.widest_bits, MAX_LMUL))
                 store = self.contiguous(factor.bits, count, writes=True) + STRIP_OVERHEAD
-            strips = math.ceil(lanes / min(strip, capacity(count, self.vlen)))
-            choices.append(lines * strips * (self.strip_of(factor, along_depth, count, stages=as_panel) + factor.period * store))
-        return min(choices) + BLOCK_OVERHEAD
+            strips = lines * math.ceil(length / min(strip, capacity(count, self.vlen)))
+            return strips * (self.strip_of(factor, count, along_depth, stages=as_panel) + factor.period * store)
+
+        return BLOCK_OVERHEAD + min(with_vectors(False, own_length, steps), with_vectors(True, steps, own_length))
 
     def separate_epilogue(self, work: ProductWork, transposes: bool) -> float:
         """What it adds to take the finished sums from scratch to the result in a nest of their own."""
-        count = count_at_lmul(work.total_bits, MAX_LMUL // MAX_SEGMENT_FIELDS)
-        store = self.contiguous(work.total_bits, count, writes=True)
-        if transposes and min(work.rows, work.columns) > 1:
-            store = self._transposing_store(work.total_bits, count)
-        return self.strips(work.rows * work.columns, count) * (self.contiguous(work.total_bits, count) + store)
+        bits, count = work.total_bits, count_at_lmul(work.total_bits, LMUL_OF_SEGMENTS)
+        needs_segments = transposes and min(work.rows, work.columns) > 1
+        store = self._transposing_store(bits, count) if needs_segments else self.contiguous(bits, count, writes=True)
+        return self.strips(work.rows * work.columns, count) * (self.contiguous(bits, count) + store)
 
-    def stays_in_l1(self, lines: int, line_bytes: float, pitch: int | None) -> bool:
-        """Whether some lines of an operand, `pitch` bytes apart, can stay while other data streams past."""
-        l1 = self._caches.l1
-        ways = max(math.floor(l1.ways * PANEL_SHARE_OF_L1), 1)
-        return self._fits(Cache(l1.size // l1.ways * ways, ways), lines, line_bytes, pitch)
+    def stays_in_l1(self, lines: Lines) -> bool:
+        """Whether they can stay while other data streams past."""
+        return self._fits(lines, self._caches.l1, PANEL_SHARE_OF_L1)
 
-    def stays_in_l2(self, lines: int, line_bytes: float, pitch: int | None) -> bool:
-        l2 = self._caches.l2
-        ways = max(math.floor(l2.ways * (1 - SUMS_SHARE_OF_L2)), 1)
-        return self._fits(Cache(l2.size // l2.ways * ways, ways), lines, line_bytes, pitch)
-
-    @property
-    def line_bytes(self) -> int:
-        return self._caches.line_bytes
+    def stays_in_l2(self, lines: Lines) -> bool:
+        return self._fits(lines, self._caches.l2, 1 - SUMS_SHARE_OF_L2)
 
     def panel_bytes(self, packs_left: bool) -> int:
         return int(self._caches.l1.size * (PANEL_SHARE_BESIDE_PACKED if packs_left else PANEL_SHARE_OF_L1))
@@ -173,29 +181,41 @@ class ProductCosts(CostModel):
     def sums_bytes(self) -> int:
         return int(self._caches.l2.size * SUMS_SHARE_OF_L2)
 
-    def with_traffic(self, issue_cycles: float, from_l2: float, from_dram: float) -> float:
-        """The cycles of a product that fetches this many bytes into L1, and this many into L2."""
-        bandwidth, traffic = self._table.bandwidth, Traffic(from_l2, from_dram)
+    @property
+    def line_bytes(self) -> int:
+        return self._caches.line_bytes
+
+    def with_traffic(self, issue_cycles: float, into_l1: float, into_l2: float) -> float:
+        """The cycles of a product that fetches this many bytes into each cache."""
+        bandwidth, traffic = self._table.bandwidth, Traffic(into_l1, into_l2)
         l2_cycles, dram_cycles = bandwidth.transfer_cycles(traffic)
         surcharge = L2_SURCHARGE * l2_cycles + DRAM_SURCHARGE * dram_cycles
         return issue_cycles + bandwidth.stall_cycles(issue_cycles, traffic) + surcharge
 
     def _arithmetic(self, bits: int, count: int) -> float:
-        longest = count_at_lmul(max(bits, 8), MAX_LMUL)
-        return self.vector_with_scalar_work("vadd.vv", max(bits, 8), min(count, longest)) * math.ceil(count / longest)
+        bits = max(bits, 8)  # a mask is priced as bytes
+        count, pieces = _in_pieces(count, count_at_lmul(bits, MAX_LMUL))
+        return pieces * self.vector_with_scalar_work("vadd.vv", bits, count)
 
     def _transposing_store(self, bits: int, count: int) -> float:
         """One vector's share of a store of segments."""
-        longest = count_at_lmul(bits, MAX_LMUL // MAX_SEGMENT_FIELDS)
-        segments = self.segment_store(MAX_SEGMENT_FIELDS, bits, min(count, longest)) * math.ceil(count / longest)
-        return segments / MAX_SEGMENT_FIELDS
+        count, pieces = _in_pieces(count, count_at_lmul(bits, LMUL_OF_SEGMENTS))
+        return pieces * self.segment_store(MAX_SEGMENT_FIELDS, bits, count) / MAX_SEGMENT_FIELDS
 
     def _access(self, pattern: AccessPattern, bits: int, count: int, writes: bool = False) -> float:
-        """An access that is too wide for one register group is priced as several."""
-        longest = count_at_lmul(bits, MAX_LMUL)
+        """The only axis of an operand whose stride could be 1 is taken to have that stride."""
         pattern = AccessPattern.CONTIGUOUS if pattern is AccessPattern.PERHAPS_CONTIGUOUS else pattern
-        return (self.access(pattern, writes, bits, min(count, longest)) + self.scalar("add")) * math.ceil(count / longest)
+        count, pieces = _in_pieces(count, count_at_lmul(bits, MAX_LMUL))
+        return pieces * (self.access(pattern, writes, bits, count) + self.scalar("add"))
 
-    def _fits(self, cache: Cache, lines: int, line_bytes: float, pitch: int | None) -> bool:
-        """A pitch that only run time knows is taken for the worst."""
-        return lines_fit(cache, self.line_bytes, lines, math.ceil(line_bytes), ALIGNED_ROW_BYTES if pitch is None else pitch)
+    def _fits(self, lines: Lines, cache: Cache, share: float) -> bool:
+        """They get this share of the ways of each set."""
+        ways = max(math.floor(cache.ways * share), 1)
+        pitch = ALIGNED_ROW_BYTES if lines.pitch is None else lines.pitch
+        part = Cache(cache.size // cache.ways * ways, ways)
+        return lines_fit(part, self.line_bytes, lines.number, math.ceil(lines.bytes_each), pitch)
+
+
+def _in_pieces(count: int, longest: int) -> tuple[int, int]:
+    """A vector that is too long for one instruction is priced as several pieces. Returns their count and number."""
+    return min(count, longest), math.ceil(count / longest)

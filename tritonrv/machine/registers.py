@@ -25,6 +25,11 @@ def capacity(count: int, vlen: int) -> int:
     return count * vlen // BITS_PER_COUNT
 
 
+def previous_power_of_two(number: int) -> int:
+    """The largest that is at most the number, and at least 1."""
+    return 1 << max(number.bit_length() - 1, 0)
+
+
 def next_power_of_two(number: int) -> int:
     """The smallest that is no less than `number`. Only such a number of registers makes a group."""
     return 1 << (number - 1).bit_length()

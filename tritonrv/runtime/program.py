@@ -63,15 +63,19 @@ def compile_for_launch(
     The compiler assumes that indices don't overflow, and says how to check that. An op that fails its check is
     compiled again without the assumption. A matrix product is compiled for the plan that suits these sizes best.
     """
+
+    def numbers_for(formulas: pipeline.HostFormulas) -> tuple[int, ...]:
+        return tuple(int(arguments[position].value) for position in formulas.parameters)
+
     options = replace(options, host_checks="host_checks" not in options.disabled)
     while True:
         options = replace(options, product_plans=())
         if options.host_checks and (forecast := _forecast(program, options, target)):
-            numbers = tuple(int(arguments[at].value) for at in forecast.parameters)
-            options = replace(options, product_plans=_plan_product(forecast, numbers, grid, target))
+            plans = _plan_product(forecast, numbers_for(forecast.formulas), grid, target)
+            options = replace(options, product_plans=plans)
         binary = compile_program(program, options, target, tools)
         checks = binary.compiled.launch_checks
-        failed = _failed_checks(checks, tuple(int(arguments[at].value) for at in checks.parameters), grid)
+        failed = _failed_checks(checks, numbers_for(checks.formulas), grid)
         if not failed:
             return options, binary
         options = replace(options, failed_checks=tuple(sorted(failed.union(options.failed_checks))))

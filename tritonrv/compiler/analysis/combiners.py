@@ -14,7 +14,12 @@ def plain_combiner(reduction: ops.Combining | ops.AtomicRmw) -> str | None:
     """The name of the op that the region is, if that is plain."""
     region = reduction.combiner
     only = region.yields[0].defined_by(*PLAIN_COMBINERS)
-    if len(region.yields) == 1 and only and set(only.operands) == set(region.args) and not any(op.has_own_effect for op in region.walk()):
+    if (
+        len(region.yields) == 1
+        and only
+        and set(only.operands) == set(region.args)
+        and not any(op.has_own_effect for op in region.walk())
+    ):
         return only.name
     return None
 

@@ -15,34 +15,61 @@ with only one such block never touches scratch for its sums.
 An axis with a period is covered once for each phase, so that each pass reads one field of every word.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tritonrv.compiler.analysis.expressions import ZERO, Expr
-from tritonrv.compiler.analysis.indexing import Condition
 from tritonrv.compiler.analysis.ranges.bounds import LARGEST_I64_INDEX
-from tritonrv.compiler.analysis.tile_graph import element_of
 from tritonrv.compiler.contraction.builder import Computed, ProductBuilder, Span
-from tritonrv.compiler.contraction.depth import find_depth
+from tritonrv.compiler.contraction.depth import find_depth, iterations_of
 from tritonrv.compiler.contraction.microkernels import MICROKERNELS
 from tritonrv.compiler.contraction.microkernels.microkernel import Call
 from tritonrv.compiler.contraction.operands import InPlace, Operand, Packed, Steps
-from tritonrv.compiler.contraction.product import COLUMNS, ROWS, Product, Sum, Term
-from tritonrv.compiler.contraction.reindexing import Reindexer
-from tritonrv.compiler.contraction.survey import Survey
+from tritonrv.compiler.contraction.planning.survey import Survey
+from tritonrv.compiler.contraction.product import COLUMNS, ROWS, Product, Recurrence, Sum, Term, Total
+from tritonrv.compiler.contraction.reindexing import Coordinates
+from tritonrv.compiler.contraction.result_block import ResultBlock
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Value
-from tritonrv.compiler.ir.rewrite import clone
-from tritonrv.compiler.ir.types import I1, Type
+from tritonrv.compiler.ir.types import I1
 from tritonrv.compiler.numerics.number import Num, where
 from tritonrv.compiler.product_plan import ProductPlan
-from tritonrv.compiler.transforms.scratch import new_buffer, strided_pointers
 
 Interval = tuple[Num, Num]  # from the first position up to, but not including, the second
 Rectangle = tuple[Interval, Interval]  # along `ROWS` and `COLUMNS`
 
 ROWS_UPDATED_AT_ONCE = 16  # An update in place copies the old values to scratch first, so it takes only a few rows.
+
+
+def write_rectangle(
+    b: ProductBuilder, product: Product, survey: Survey, plan: ProductPlan, rectangle: Rectangle, is_fallback: bool
+) -> None:
+    """Unless the code `is_fallback`, it relies on what `stage.py` has checked of the rectangle."""
+    axes = (COLUMNS, ROWS) if plan.transposed else (ROWS, COLUMNS)
+    phases: dict[int, Expr] = {}
+
+    def positions(axis: int, span: Span, along: int) -> Expr:
+        is_non_negative = product.axes[axis].origin.bounds[0] >= 0 or (survey.relies_on_signs and not is_fallback)
+        words = b.coordinate(span, along, lowest=0 if is_non_negative else -LARGEST_I64_INDEX)
+        return words * product.axes[axis].period + phases[axis]
+
+    def for_blocks(axis: int, length: int, body: Callable[[Span], None]) -> None:
+        period = product.axes[axis].period
+
+        def one_phase(phase: Num) -> None:
+            # The mask changes nothing, but tells `numerics/narrowing.py` how small the shifts are.
+            phases[axis] = Computed((phase & (period - 1)).value, 0, period - 1).expr if period > 1 else ZERO
+            first_word, end = ((side - phase + (period - 1)) >> (period.bit_length() - 1) for side in rectangle[axis])
+            b.for_blocks(first_word, end, length, body)
+
+        b.for_each(b.number(0), b.number(period), one_phase)
+
+    def write_block(rows: Span, columns: Span) -> None:
+        block = ResultBlock(b, product, axes, positions, rows, columns, plan.panel)
+        _BlockWriter(block, survey, plan, is_fallback).write()
+
+    for_blocks(axes[0], plan.row_block, lambda rows: for_blocks(axes[1], plan.column_block, partial(write_block, rows)))
 
 
 @dataclass(frozen=True)
@@ -51,190 +78,140 @@ class _DepthBlock:
 
     total: Sum
     term: Term
-    known: list[Condition]  # as in `Depth`
+    at: Coordinates  # with the term, and what is known along its K
     steps: Steps
     is_first: Num | None  # whether the sum starts here; None if it can't
     is_last: Num | None  # whether the microkernel then runs the epilogue; None if it can't
 
 
-class Blocking:
-    """Unless it `is_fallback`, no row or column may be negative, and no two elements may have the same address."""
+class _BlockWriter:
+    def __init__(self, block: ResultBlock, survey: Survey, plan: ProductPlan, is_fallback: bool) -> None:
+        self.block, self.survey, self.plan, self.is_fallback = block, survey, plan, is_fallback
+        self.b, self.product, self.microkernel = block.b, block.product, MICROKERNELS[plan.microkernel]
 
-    rows: Span  # of the block that is being written
-    columns: Span
-
-    def __init__(self, b: ProductBuilder, product: Product, survey: Survey, plan: ProductPlan, is_fallback: bool) -> None:
-        self.b, self.product, self.survey, self.plan, self.is_fallback = b, product, survey, plan, is_fallback
-        self.microkernel = MICROKERNELS[plan.microkernel]
-        self.row_axis, self.column_axis = (COLUMNS, ROWS) if plan.transposed else (ROWS, COLUMNS)
-        self.phases: dict[int, Expr] = {}  # along each axis of the product
-        self.buffers: dict[Sum, Value] = {}
-
-    def write(self, rectangle: Rectangle) -> None:
-        b, plan = self.b, self.plan
-
-        def in_blocks(rows: Interval, columns: Interval) -> None:
-            b.for_blocks(*rows, plan.row_block, lambda block: in_blocks_of_columns(block, columns))
-
-        def in_blocks_of_columns(rows: Span, columns: Interval) -> None:
-            b.for_blocks(*columns, plan.column_block, partial(self._write_block, rows))
-
-        def in_phases_of_columns(rows: Interval) -> None:
-            self._for_phases(self.column_axis, rectangle[self.column_axis], partial(in_blocks, rows))
-
-        self._for_phases(self.row_axis, rectangle[self.row_axis], in_phases_of_columns)
-
-    def _for_phases(self, axis: int, interval: Interval, body: Callable[[Interval], None]) -> None:
-        """Gives `body` the words that have a field of each phase in the interval."""
-        period = self.product.axes[axis].period
-
-        def one_phase(phase: Num) -> None:
-            self.phases[axis] = Computed((phase & (period - 1)).value, 0, period - 1).expr if period > 1 else ZERO
-            start, stop = ((end - phase + (period - 1)) >> (period.bit_length() - 1) for end in interval)
-            body((start, stop))
-
-        self.b.for_each(self.b.number(0), self.b.number(period), one_phase)
-
-    def _write_block(self, rows: Span, columns: Span) -> None:
-        b = self.b
-        self.rows, self.columns = rows, columns
-        for each in self.product.sums:
-            self.buffers[each] = new_buffer(b, rows.limit * columns.limit * each.result.dtype.size)
-            for term in each.terms:
-                b.loc = term.loc
-                self._add_term(each, term)
+    def write(self) -> None:
+        for total in self.product.totals:
+            self._compute(total, Coordinates())
         if not self.plan.fuses_epilogue:
-            self._for_panels(self._write_epilogue)
-
-    def _for_panels(self, body: Callable[[Span], None]) -> None:
-        columns = self.columns
-        if self.plan.panel >= columns.limit:
-            body(columns)
-        else:
-            self.b.for_blocks(columns.start, columns.stop, self.plan.panel, body)
+            self.block.for_panels(self._write_epilogue)
 
     def _write_epilogue(self, panel: Span) -> None:
+        b, block = self.b, self.block
+
         def write(rows: Span) -> None:
-            self._write_roots(rows, panel, self._sums_in_scratch(rows, panel), self.b.true())
+            block.write_roots(rows, panel, {}, condition=b.true())
 
         if self.product.in_place and not self.is_fallback:
-            self.b.for_blocks(self.rows.start, self.rows.stop, min(ROWS_UPDATED_AT_ONCE, self.rows.limit), write)
+            b.for_blocks(block.rows.start, block.rows.stop, min(ROWS_UPDATED_AT_ONCE, block.rows.limit), write)
         else:
-            write(self.rows)
+            write(block.rows)
 
-    def _add_term(self, total: Sum, term: Term) -> None:
-        b, plan = self.b, self.plan
-        depth = find_depth(b, self.product, term)
-        block_steps = max(plan.depth_block // term.period, 2)
-        most_steps = block_steps + plan.depth_slack // term.period
-        end = (depth.steps - (most_steps - block_steps)).max(1)  # even with no steps, the sums must start
+    def _compute(self, total: Total, at: Coordinates, continues: Value | None = None) -> None:
+        """Leaves the total in scratch. If it `continues` the tile that it starts from, it takes that tile's place."""
+        if continues:
+            self.block.share(total.result, continues)
+        else:
+            self.block.allocate(total.result)
+        if isinstance(total, Sum):
+            for term in total.terms:
+                self._add_term(total, term, at, starts_sum=term is total.terms[0] and not continues)
+            return
+        if not continues:
+            self.block.assign(total.result, total.start, at)
+        iterations = iterations_of(self.b, self.product, total.loop, at)
+        with self.block.scope():
+            self.block.share(total.carried, total.result)
+            self.b.for_each(self.b.number(0), iterations, partial(self._iterate, total, at))
+
+    def _iterate(self, recurrence: Recurrence, outside: Coordinates, iteration: Num) -> None:
+        number = Computed(iteration.value, 0, LARGEST_I64_INDEX).expr
+        at = replace(outside, iterations={**outside.iterations, recurrence.loop: number})
+        for part in recurrence.parts:
+            self._compute(part, at, continues=recurrence.carried if recurrence.only_continues else None)
+        if not recurrence.only_continues:
+            self.block.assign(recurrence.result, recurrence.updated, at)
+
+    def _add_term(self, total: Sum, term: Term, outside: Coordinates, starts_sum: bool) -> None:
+        b, plan, period = self.b, self.plan, term.period
+        b.loc = term.loc
+        depth = find_depth(b, self.product, term, outside)
+        at = replace(outside, term=term, known=depth.known)
+        usual_steps, slack = max(plan.depth_block // period, 2), plan.depth_slack // period
+        end = (depth.steps - slack).max(1)  # even with no steps, the sums must start
 
         def one_block(first: Num) -> None:
-            ends_term = first + block_steps >= end
-            steps = elements = b.span(first, where(ends_term, depth.steps - first, block_steps), most_steps)
-            if term.period > 1:
-                elements = b.span(first * term.period, steps.size * term.period, most_steps * term.period)
-            is_first = first.eq(0) if term is total.terms[0] else None
-            is_last = ends_term if term is total.terms[-1] and plan.fuses_epilogue else None
-            block = _DepthBlock(total, term, depth.known, Steps(steps, elements, term.period, block_steps * term.period), is_first, is_last)
-            self._for_panels(partial(self._add_panel, block, self._left_operand(block)))
+            ends_term = first + usual_steps >= end
+            steps = elements = b.span(first, where(ends_term, depth.steps - first, usual_steps), usual_steps + slack)
+            if period > 1:
+                elements = b.span(first * period, steps.size * period, steps.limit * period)
+            block = Steps(steps, elements, period, alignment=usual_steps * period)
+            is_first = first.eq(0) if starts_sum else None
+            is_last = ends_term if plan.fuses_epilogue and term is total.terms[-1] else None
+            along_k = _DepthBlock(total, term, at, block, is_first, is_last)
+            self.block.for_panels(partial(self._add_panel, along_k, self._left_operand(along_k)))
 
-        b.for_each(b.number(0), end, one_block, block_steps)
+        b.for_each(b.number(0), end, one_block, usual_steps)
 
-    def _add_panel(self, block: _DepthBlock, left: Operand, panel: Span) -> None:
+    def _add_panel(self, along_k: _DepthBlock, left: Operand, panel: Span) -> None:
         b, plan = self.b, self.plan
-        right = self._right_operand(block, panel)
+        right = self._right_operand(along_k, panel)
 
-        def run_microkernel(columns: Span, count: int) -> None:
-            b.loc = block.term.loc
-            start = self._sums_so_far(block, columns)
-            call = Call(left, right, self.rows, columns, block.steps, start, plan.heights, count)
-            self._keep(block, columns, self.microkernel.write(b, call))
+        def run_microkernel(count: int) -> None:
+            columns = panel if count == plan.count else b.span(panel.start, panel.size, width_at(count))
+            start = self._sums_so_far(along_k, columns)
+            b.loc = along_k.term.loc
+            call = Call(left, right, self.block.rows, columns, along_k.steps, start, plan.heights, count)
+            self._keep(along_k, columns, self.microkernel.write(b, call))
 
-        def run_narrowest(counts: tuple[int, ...]) -> None:
-            if not counts:
-                run_microkernel(panel, plan.count)
-                return
-            width = plan.panel * counts[0] // plan.count
-            narrow = lambda: run_microkernel(b.span(panel.start, panel.size, width), counts[0])  # noqa: E731
-            b.when(panel.size <= width, narrow, partial(run_narrowest, counts[1:]))
+        def width_at(count: int) -> int:
+            return plan.panel * count // plan.count
 
-        run_narrowest(plan.narrow_counts)
+        def run_narrowest(count: int, *longer: int) -> None:
+            if longer:
+                b.when(panel.size <= width_at(count), partial(run_microkernel, count), partial(run_narrowest, *longer))
+            else:
+                run_microkernel(count)
 
-    def _left_operand(self, block: _DepthBlock) -> Operand:
-        left = self._in_place(block, self.row_axis)
+        run_narrowest(*plan.narrow_counts, plan.count)
+
+    def _left_operand(self, along_k: _DepthBlock) -> Operand:
+        left = self._in_place(along_k, self.block.row_axis)
         if not self.plan.packs_left:
             return left
-        return Packed(left, self.rows, block.steps, self.microkernel.left_layout(block.term.period))
+        return Packed(left, self.block.rows, along_k.steps, self.microkernel.left_layout(along_k.steps.period))
 
-    def _right_operand(self, block: _DepthBlock, panel: Span) -> Operand:
-        right = self._in_place(block, self.column_axis)
-        if self.microkernel.stages_loads and not self.is_fallback:
-            for load, group in self.survey.staged_loads[block.term, self.column_axis].items():
-                right.stage(load, group, panel, block.steps)
-        return Packed(right, panel, block.steps, "panel") if self.plan.packs_right else right
+    def _right_operand(self, along_k: _DepthBlock, panel: Span) -> Operand:
+        right = self._in_place(along_k, self.block.column_axis)
+        if self.plan.stages_loads:
+            for load, group in self.survey.staged_loads[along_k.term, self.block.column_axis].items():
+                right.stage(load, group, panel, along_k.steps)
+        return Packed(right, panel, along_k.steps, "panel") if self.plan.packs_right else right
 
-    def _in_place(self, block: _DepthBlock, axis: int) -> InPlace:
-        positions = partial(self._positions, axis, along=0)
-        return InPlace(self.b, self.product, block.term, axis, block.known, positions)
+    def _in_place(self, along_k: _DepthBlock, axis: int) -> InPlace:
+        return InPlace(self.b, self.product, along_k.at, axis, lambda span: self.block.positions(axis, span, 0))
 
-    def _positions(self, axis: int, span: Span, along: int) -> Expr:
-        lowest = -LARGEST_I64_INDEX if self.is_fallback else 0
-        return self.b.coordinate(span, along, lowest) * self.product.axes[axis].period + self.phases[axis]
-
-    def _reindexer(self, rows: Span, panel: Span, sums: Mapping[Value, Value]) -> Reindexer:
-        positions = {
-            self.row_axis: self._positions(self.row_axis, rows, along=0),
-            self.column_axis: self._positions(self.column_axis, panel, along=1),
-        }
-        return Reindexer(self.b, self.product, positions, given=sums)
-
-    def _pointers_to(self, total: Sum, rows: Span, panel: Span) -> Value:
-        """The sums lie panel by panel, so that those of a register tile are contiguous and spread over L1's sets."""
-        size, width = total.result.dtype.size, min(self.plan.panel, self.columns.limit)
-        first = (panel.start - self.columns.start) * self.rows.limit + (rows.start - self.rows.start) * width
-        start = self.b.apply("addptr", self.buffers[total], first.value, size=size)
-        return strided_pointers(self.b, start, (rows.length, panel.length), (width * size, size))
-
-    def _sums_in_scratch(self, rows: Span, panel: Span) -> dict[Value, Value]:
-        return {each.result: self.b.load(self._pointers_to(each, rows, panel), each.result.dtype) for each in self.buffers}
-
-    def _sums_so_far(self, block: _DepthBlock, panel: Span) -> Value:
+    def _sums_so_far(self, along_k: _DepthBlock, panel: Span) -> Value:
         """The sum's start in its first block along K, and afterwards what the block before has left in scratch."""
-        b, total, rows = self.b, block.total, self.rows
+        block, total = self.block, along_k.total
 
         def start() -> list[Value]:
-            reindexer = self._reindexer(rows, panel, self._sums_in_scratch(rows, panel))
-            value = reindexer.value(total.start) if total.start else b.const(0, total.result.dtype)
-            return [b.broadcast(value, (rows.length, panel.length))]
+            if total.start:
+                return [block.tile(total.start, panel, Coordinates(iterations=along_k.at.iterations))]
+            return [self.b.broadcast(self.b.const(0, total.result.dtype), (block.rows.length, panel.length))]
 
         def kept() -> list[Value]:
-            return [b.load(self._pointers_to(total, rows, panel), total.result.dtype)]
+            return [block.load(total.result, block.rows, panel)]
 
-        (sums,) = kept() if block.is_first is None else b.branch(block.is_first.value, start, kept)
+        (sums,) = kept() if along_k.is_first is None else self.b.branch(along_k.is_first.value, start, kept)
         if choice := sums.defined_by(ops.If):
             choice.lazy = True
         return sums
 
-    def _keep(self, block: _DepthBlock, panel: Span, sums: Value) -> None:
+    def _keep(self, along_k: _DepthBlock, panel: Span, sums: Value) -> None:
         """Sends a microkernel's sums through the epilogue if they are finished, and otherwise to scratch."""
-        b, is_finished = self.b, self.b.const(0, I1) if block.is_last is None else block.is_last.value
+        b, block, result = self.b, self.block, along_k.total.result
+        is_finished = b.const(0, I1) if along_k.is_last is None else along_k.is_last.value
         if is_finished.constant != 0:
-            self._write_roots(self.rows, panel, {block.total.result: sums}, is_finished)
+            block.write_roots(block.rows, panel, {result: sums}, is_finished)
         if is_finished.constant != 1:
-            b.store(self._pointers_to(block.total, self.rows, panel), sums, b.negate(is_finished))
-
-    def _write_roots(self, rows: Span, panel: Span, sums: Mapping[Value, Value], condition: Value) -> None:
-        """Every value is computed before the first is stored, since one may need the old value of another."""
-        b, index, shape = self.b, self.product.index, (rows.length, panel.length)
-        reindexer = self._reindexer(rows, panel, sums)
-        all_operands = []
-        for root in self.product.roots:
-            pointer = b.broadcast(reindexer.pointer(root, index), shape)
-            value = b.broadcast(reindexer.value(element_of(root.value, index)), shape)
-            mask = b.apply("and", reindexer.mask(root, index), condition)
-            all_operands.append([pointer, value, b.broadcast(mask, shape) if mask.shape else mask])
-        for root, operands in zip(self.product.roots, all_operands, strict=True):
-            b.loc = root.loc
-            types = [Type(result.dtype, shape) for result in root.results]
-            b.emit(root.name, operands, types, [clone(region, root.loc) for region in root.regions], **root.attrs)
+            block.store(result, panel, sums, b.negate(is_finished))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from tritonrv.compiler.analysis.expressions import Atom, Expr
+from tritonrv.compiler.analysis.expressions import Atom, Clamped, Expr, Opaque
 from tritonrv.compiler.analysis.ranges.bounds import LARGEST_I64_INDEX
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.builder import result_dtype
@@ -13,7 +13,7 @@ from tritonrv.compiler.ir.control_builder import ControlBuilder
 from tritonrv.compiler.ir.folding import fold, in_canonical_order
 from tritonrv.compiler.ir.nodes import Block, Value
 from tritonrv.compiler.ir.simplify import common_shape
-from tritonrv.compiler.ir.types import DType, Symbol, max_length
+from tritonrv.compiler.ir.types import I64, DType, Symbol, max_length
 from tritonrv.compiler.numerics.number import Num
 from tritonrv.errors import Location
 
@@ -56,7 +56,7 @@ class ProductBuilder(ControlBuilder):
         return ProductBuilder(Block(), self.loc, self._symbols)
 
     def inline(self, block: Block, replacements: Mapping[Value, Value]) -> list[Value]:
-        """Copies a block's ops to here, and returns what it yields. Values from outside stay, unless they are replaced."""
+        """Copies a block's ops to here, and returns what it yields. It keeps its outer values, unless replaced."""
         new = dict(replacements)
 
         def copy(block: Block) -> list[Value]:
@@ -85,6 +85,22 @@ class ProductBuilder(ControlBuilder):
             return folded if isinstance(folded, Value) else self.const(folded, dtype)
         return super().apply(name, *self._of_one_shape(operands), dtype=dtype, **attrs)
 
+    def integer(self, expr: Expr, dtype: DType = I64, is_exact: bool = False) -> Value:
+        """Computes an expression in `Computed` atoms and the kernel's scalars. `is_exact` marks it as not wrapping."""
+        marks: dict[str, Any] = {"no_wrap": True} if is_exact else {}
+        total = self.const(0, dtype)
+        for monomial, coefficient in sorted(expr.terms.items()):
+            term = self.const(coefficient, dtype)
+            for atom in monomial:
+                assert isinstance(atom, (Opaque, Computed))
+                factor = self.clamped(atom.value, atom) if isinstance(atom, Clamped) else atom.value
+                term = self.apply("mul", term, self.resize(factor, dtype), **marks)
+            total = self.apply("add", total, term, **marks)
+        return total
+
+    def clamped(self, value: Value, atom: Clamped) -> Value:
+        return self.number(value).min(atom.high).max(atom.low).value
+
     def as_factor(self, value: Value, dtype: DType) -> Value:
         """A float widened, or an integer resized, to a type that holds it."""
         return self.apply("fext", value, dtype=dtype) if dtype.is_float else self.resize(value, dtype)
@@ -93,8 +109,9 @@ class ProductBuilder(ControlBuilder):
         """A load of memory that does not change meanwhile, so that equal loads in one block are made once."""
         key = self.block, pointer, mask, other
         if key not in self._loads:
-            pointer, mask, other = self._of_one_shape([pointer, mask, other])
-            self._loads[key] = self.load(self.broadcast(pointer, common_shape([pointer, mask, other])), dtype, mask, other)
+            shape = common_shape([pointer, mask, other])
+            _, mask, other = self._of_one_shape([pointer, mask, other])
+            self._loads[key] = self.load(self.broadcast(pointer, shape), dtype, mask, other)
         return self._loads[key]
 
     def span(self, start: Num, size: Num, limit: int) -> Span:
@@ -117,7 +134,11 @@ class ProductBuilder(ControlBuilder):
         self.for_each(start, stop, lambda at: body(self.span(at, (stop - at).min(length), length)), length)
 
     def when(
-        self, condition: Num, then: Callable[[], object], otherwise: Callable[[], object] = lambda: None, rare: bool = False
+        self,
+        condition: Num,
+        then: Callable[[], object],
+        otherwise: Callable[[], object] = lambda: None,
+        rare: bool = False,
     ) -> None:
         """A branch that hands nothing on."""
 

@@ -6,16 +6,15 @@ loads are contiguous.
 """
 
 import math
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from tritonrv.compiler.analysis.expressions import Expr
-from tritonrv.compiler.analysis.indexing import Condition
 from tritonrv.compiler.analysis.tile_graph import Element
 from tritonrv.compiler.contraction.builder import ProductBuilder, Span
-from tritonrv.compiler.contraction.product import Product, Term
-from tritonrv.compiler.contraction.reindexing import Reindexer
+from tritonrv.compiler.contraction.product import Product
+from tritonrv.compiler.contraction.reindexing import Coordinates, Reindexer
 from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.types import I64, DType
 from tritonrv.compiler.transforms.scratch import new_buffer, strided_pointers
@@ -56,18 +55,18 @@ class _Staged:
 
 
 class InPlace:
-    """Computes the factor of a term along one axis from the kernel's arguments. `known` is as in `Depth`.
+    """Computes the factor along one axis of the term of `at`, from the kernel's arguments.
 
     `positions` gives a span of that axis as positions in the whole result.
     """
 
     def __init__(
-        self, b: ProductBuilder, product: Product, term: Term, axis: int, known: Collection[Condition],
-        positions: Callable[[Span], Expr],
-    ) -> None:  # fmt: skip
-        self.b, self.product, self.term, self.axis, self.known = b, product, term, axis, known
+        self, b: ProductBuilder, product: Product, at: Coordinates, axis: int, positions: Callable[[Span], Expr]
+    ) -> None:
+        assert at.term
+        self.b, self.product, self.at, self.term, self.axis = b, product, at, at.term, axis
         self.positions = positions
-        self.needs_phases = term.periods[axis] > 1
+        self.needs_phases = at.term.periods[axis] > 1
         self._staged: dict[Value, _Staged] = {}
 
     def stage(self, load: Element, group: int, own: Span, depth: Steps) -> None:
@@ -95,11 +94,12 @@ class InPlace:
     def _factor(self, own: Span, steps: Span, per_step: int, phase: int) -> Value:
         given = {load: self._read(staged, load.dtype, own, steps, per_step) for load, staged in self._staged.items()}
         along_k = self.b.coordinate(steps, axis=1) * per_step + phase
-        return self.b.as_factor(self._compute(self.term.factors[self.axis], own, steps, along_k, given), self.term.dtype)
+        factor = self._compute(self.term.factors[self.axis], own, steps, along_k, given)
+        return self.b.as_factor(factor, self.term.dtype)
 
     def _compute(self, element: Element, own: Span, depth: Span, along_k: Expr, given: dict[Value, Value]) -> Value:
-        positions = {self.axis: self.positions(own)}
-        value = Reindexer(self.b, self.product, positions, self.term, along_k, self.known, given).value(element)
+        at = replace(self.at, positions={self.axis: self.positions(own)}, depth=along_k, given=given)
+        value = Reindexer(self.b, self.product, at).value(element)
         self.b.loc = self.term.loc
         return self.b.broadcast(value, (own.length, depth.length))
 
@@ -108,7 +108,8 @@ class InPlace:
         step = steps.start if steps.length == 1 else steps.start + b.number(b.resize(b.positions(shape, 1), I64))
         group = (step >> ((staged.group // per_step).bit_length() - 1)) - staged.groups.start
         first = group * staged.own.limit + (own.start - staged.own.start)
-        pointers = b.apply("addptr", b.apply("addptr", staged.base, first.value, size=dtype.size), b.positions(shape, 0), size=dtype.size)
+        row_starts = b.apply("addptr", staged.base, first.value, size=dtype.size)
+        pointers = b.apply("addptr", row_starts, b.positions(shape, 0), size=dtype.size)
         return b.shared_load(pointers, dtype, b.true(), b.const(0, dtype))
 
 

@@ -9,8 +9,9 @@ Each operand is an element of any lazy tile. So a transpose, a cast, a dequantis
 convolution are simply part of the operand, and whatever lies between the sums and the roots is the epilogue.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from tritonrv.compiler.analysis.expressions import ZERO, Atom, Expr, Index, Var
@@ -39,8 +40,8 @@ class Induction(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class DepthLoop:
-    """The kernel's own loop along K."""
+class Loop:
+    """One of the kernel's own loops, which carries a sum."""
 
     op: ops.For
     inside: frozenset[Value]
@@ -51,15 +52,16 @@ class DepthLoop:
 class Term:
     """The sum of `factors[ROWS] * factors[COLUMNS]` over `depth`, and over the iterations of `loop` if there is one.
 
-    Each factor varies along its own axis of the result, and not along the other.
+    Together, those two are K. Each factor varies along its own axis of the result, and not along the other.
     """
 
     factors: tuple[Element, Element]
-    dtype: DType  # The factors are multiplied in this type, which holds each of their values.
+    dtype: DType  # The factors are multiplied in this type, which holds each of their values,
+    total: DType  # and added in this one
     depth: Var
-    loop: DepthLoop | None
+    loop: Loop | None
     loc: Location
-    periods: tuple[int, int] = (1, 1)  # Each factor holds this many neighbours along K in one word, as with nibbles.
+    periods: tuple[int, int]  # Each factor holds this many neighbours along K in one word, as it does with nibbles.
 
     @property
     def period(self) -> int:
@@ -74,8 +76,28 @@ class Sum:
 
 
 @dataclass(frozen=True, eq=False)
+class Recurrence:
+    """A tile that a loop updates from the sums inside it, and that can't be taken as one longer K.
+
+    The loop may be over a convolution's taps, with a loop over its channels inside. Or it may scale the dot of each
+    block of quantised weights. It stays a loop, and runs for a whole block of the result at a time.
+    """
+
+    result: Value
+    start: Element
+    loop: Loop
+    carried: Value
+    updated: Element  # what each iteration hands on
+    parts: tuple["Total", ...]  # the totals inside the loop, in their order there
+    only_continues: bool  # The single part starts from the carried tile and is handed on, and nothing else reads that.
+
+
+Total = Sum | Recurrence
+
+
+@dataclass(frozen=True, eq=False)
 class Axis:
-    """One axis of the result. That of a matrix times a vector may have a single position."""
+    """One axis of the result. That of a matrix times a vector may have a single position in each program."""
 
     var: Var  # the position in the program's own tile
     origin: Expr = ZERO  # `origin + var` is the position in the whole result
@@ -94,22 +116,39 @@ class Product:
     roots: tuple[Output, ...]
     index: Index  # of the roots, in the variables of `axes`
     axes: tuple[Axis, Axis]
-    sums: tuple[Sum, ...]  # The start of one may use those before it.
+    totals: tuple[Total, ...]  # The start of one may use those before it.
     in_place: tuple[ops.Load, ...] = ()  # These read just the element that a root then writes, as in C = A B + C.
 
-    @property
+    @cached_property
+    def all_totals(self) -> list[Total]:
+        """Those inside recurrences too."""
+        return list(with_parts(self.totals))
+
+    @cached_property
     def terms(self) -> list[Term]:
-        return [term for each in self.sums for term in each.terms]
+        return [term for total in self.all_totals if isinstance(total, Sum) for term in total.terms]
+
+    @cached_property
+    def loops(self) -> list[Loop]:
+        outer = [total.loop for total in self.all_totals if isinstance(total, Recurrence)]
+        return outer + [term.loop for term in self.terms if term.loop]
+
+    @cached_property
+    def edges(self) -> list[Condition]:
+        """The conditions that cut the tile to a smaller rectangle, outside which no root does anything."""
+        first, *others = (self.indexer.guards(root, self.index) for root in self.roots)
+        return [guard for guard in first if _is_edge(guard.expr) and all(guard in guards for guards in others)]
 
     @property
     def loc(self) -> Location:
         return self.terms[0].loc
 
-    @property
-    def edges(self) -> list[Condition]:
-        """The conditions that cut the tile to a smaller rectangle, outside which no root does anything."""
-        first, *others = (self.indexer.guards(root, self.index) for root in self.roots)
-        return [guard for guard in first if _is_edge(guard.expr) and all(guard in guards for guards in others)]
+
+def with_parts(totals: Sequence[Total]) -> Iterator[Total]:
+    for total in totals:
+        yield total
+        if isinstance(total, Recurrence):
+            yield from with_parts(total.parts)
 
 
 def _is_edge(expr: Expr) -> bool:

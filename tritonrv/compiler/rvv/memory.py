@@ -9,9 +9,9 @@ from tritonrv.compiler.rvv.instructions import UNDISTURBED, Instructions
 
 
 def carry_last_loads(kernel: Kernel) -> None:
-    """Lets the first load of a chain take its tail from the last one of the iteration before. Changes the loops in place.
+    """Lets the first load of a chain take its tail from the last one of the iteration before.
 
-    Nothing reads that tail, so it may as well start out undefined.
+    Nothing reads that tail, so it may as well start out undefined. The loops are changed in place.
     """
     for block in kernel.body.blocks():
         for loop in [op for op in block.ops if isinstance(op, ops.For)]:

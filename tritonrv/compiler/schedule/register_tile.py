@@ -11,7 +11,7 @@ from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.schedule import RegisterTile
 from tritonrv.compiler.schedule.nest_analysis import NestAnalysis
 from tritonrv.machine.cost_model import MAX_SEGMENT_FIELDS, CostModel, OuterProducts
-from tritonrv.machine.registers import COUNTS, MAX_LMUL, REGISTERS, count_at_lmul, group
+from tritonrv.machine.registers import COUNTS, MAX_LMUL, REGISTERS, count_at_lmul, group, previous_power_of_two
 
 # Each row of a dot needs a scalar register for its address in the left operand, and each of the eight unrolled steps
 # one for its address in the right. With the loops' counters and bounds, more rows than this would spill.
@@ -140,7 +140,7 @@ def segment_tile(nest: NestAnalysis, rows: Var) -> RegisterTile:
 
 def max_count_of_segments(fields: int, bits: int) -> int:
     """All the fields of a segment together may take up only eight registers."""
-    largest_lmul = 1 << ((MAX_LMUL // fields).bit_length() - 1)  # rounded down to a power of two
+    largest_lmul = previous_power_of_two(MAX_LMUL // fields)
     return count_at_lmul(bits, largest_lmul)
 
 

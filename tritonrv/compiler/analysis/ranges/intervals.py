@@ -1,6 +1,6 @@
 """The least and the greatest value of an integer that is data, from the types and constants that it is made of.
 
-    (word >> shift & 15) - 8    is from -8 to 7
+(word >> shift & 15) - 8    is from -8 to 7
 """
 
 from tritonrv.compiler.ir import ops

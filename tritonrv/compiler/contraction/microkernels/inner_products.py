@@ -18,8 +18,24 @@ from tritonrv.compiler.numerics.number import Num, where
 from tritonrv.compiler.product_plan import ProductPlan
 from tritonrv.compiler.schedule.reductions import CONSECUTIVE_TERMS
 from tritonrv.machine.cost_model import STRIP_OVERHEAD
-from tritonrv.machine.product_costs import BLOCK_OVERHEAD, REGISTER_TILE_OVERHEAD, ProductCosts, ProductWork
-from tritonrv.machine.registers import COUNTS, MAX_LMUL, REGISTERS, capacity, count_at_lmul, group
+from tritonrv.machine.product_costs import (
+    BLOCK_OVERHEAD,
+    REGISTER_TILE_OVERHEAD,
+    RESULT_OVERHEAD,
+    Lines,
+    ProductCosts,
+    ProductWork,
+)
+from tritonrv.machine.registers import (
+    COUNTS,
+    MAX_LMUL,
+    REGISTERS,
+    capacity,
+    count_at_lmul,
+    group,
+    next_power_of_two,
+    previous_power_of_two,
+)
 
 MAX_ROWS = 4
 MAX_COLUMNS = 8  # Each needs a scalar register for its address.
@@ -30,7 +46,7 @@ class InnerProducts:
     """`heights` count columns here. The rows of a block are all in registers at once."""
 
     name = "inner_products"
-    stages_loads = False
+    can_fuse_epilogue = False
 
     def left_layout(self, period: int) -> Layout:
         return "phases" if period > 1 else "rows"
@@ -62,32 +78,32 @@ class InnerProducts:
         return plan  # its vectors run along K
 
     def plans(self, work: ProductWork, costs: ProductCosts) -> Iterator[tuple[ProductPlan, float]]:
-        period, steps = work.right.period, math.ceil(work.depth / work.right.period)
-        widest = max(work.total_bits, *(read.bits for read in work.right.reads))
-        longest = min(count_at_lmul(widest, MAX_LMUL), 2 * costs.count_for(min(steps, work.right.depth_run)) - 1)
-        packs_left = period > 1 or not (work.left.is_plain and work.left.is_contiguous_along_depth)
-        column_block = block_length(work.columns, COLUMNS_IN_A_BLOCK)
+        right = work.right
+        strip = min(math.ceil(work.depth / right.period), right.depth_run)
+        widest = max(work.total_bits, right.widest_bits)
+        longest = min(count_at_lmul(widest, MAX_LMUL), next_power_of_two(costs.count_for(strip)))
+        packs_left = right.period > 1 or not (work.left.is_plain and work.left.is_contiguous_along_depth)
+        width = block_length(work.columns, COLUMNS_IN_A_BLOCK)
         for count in [count for count in COUNTS if count <= longest]:
             for rows in range(1, min(work.rows, MAX_ROWS) + 1):
                 columns = min(_most_columns(work, count, rows), work.columns, MAX_COLUMNS)
                 if columns < 1:
-                    continue
+                    break
                 # A lane adds few enough terms to stay accurate, and the left operand stays in L1.
                 accurate = CONSECUTIVE_TERMS * capacity(count, costs.vlen)
-                in_l1 = 1 << (costs.panel_bytes(packs_left) * 8 // (rows * work.left.bits)).bit_length() - 1
-                depth = max(min(accurate, in_l1), 2 * period)
-                heights = tuple(sorted({columns, 1}, reverse=True))
-                plan = ProductPlan(
-                    self.name, False, count, heights, rows, column_block, depth, column_block, packs_left=packs_left
-                )
+                in_l1 = previous_power_of_two(8 * costs.panel_bytes(packs_left) // (rows * work.left.bits))
+                depth, heights = max(min(accurate, in_l1), 2 * right.period), tuple(dict.fromkeys([columns, 1]))
+                plan = ProductPlan(self.name, count, heights, rows, width, depth, width, packs_left=packs_left)
                 yield plan, _cycles(plan, work, costs)
 
 
 def _most_columns(work: ProductWork, count: int, rows: int) -> int:
+    """The columns whose sums fit in the registers beside a vector for each row and phase of the left operand."""
     right, for_one_factor = work.right, group(work.right.bits, count)
-    for_left = rows * right.period * for_one_factor
-    for_right = for_one_factor + (max(for_one_factor, *(group(read.bits, count) for read in right.reads)) if right.operations else 0)
-    if len(right.operations) > 1:
+    for_left, for_right = rows * right.period * for_one_factor, for_one_factor
+    if right.operations:  # it is loaded into one group, and converted into another
+        for_right += group(right.widest_bits, count)
+    if len(right.operations) > 1:  # and dequantised by way of two more
         for_right += 2 * for_one_factor
     return (REGISTERS - for_left - for_right) // (rows * group(work.total_bits, count))
 
@@ -97,15 +113,17 @@ def _cycles(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> float:
     row_blocks, depth_blocks = math.ceil(work.rows / rows), math.ceil(work.depth / plan.depth_block)
     strips = math.ceil(work.depth / period / min(capacity(count, costs.vlen), work.right.depth_run))
     tiles = tiles_needed(work.columns, plan.heights)
-    each_column = costs.strip_of(work.right, True, count) + rows * period * costs.multiply_add(work, count)
-    shared = rows * period * costs.contiguous(work.left.bits, count) + STRIP_OVERHEAD
-    each_result = costs.arithmetic(count) + costs.horizontal_reduction(work.total_bits, count, whole=True)
-    each_result += costs.end_of_row_reduction() / 3
-    cycles = strips * (work.columns * each_column + tiles * shared)
-    cycles += depth_blocks * (work.columns * rows * each_result + tiles * REGISTER_TILE_OVERHEAD + 2 * BLOCK_OVERHEAD)
+
+    column_in_a_strip = costs.strip_of(work.right, count, along_depth=True)
+    column_in_a_strip += rows * period * costs.multiply_add(work, count)
+    tile_in_a_strip = rows * period * costs.contiguous(work.left.bits, count) + STRIP_OVERHEAD
+    each_result = costs.horizontal_reduction(work.total_bits, count, whole=True) + RESULT_OVERHEAD
+    each_block = work.columns * rows * each_result + tiles * REGISTER_TILE_OVERHEAD + 2 * BLOCK_OVERHEAD
     if plan.packs_left:
-        cycles += depth_blocks * costs.packing(work.left, rows, min(work.depth, plan.depth_block), False)
+        each_block += costs.packing(work.left, rows, min(work.depth, plan.depth_block), as_panel=False)
+    one_pass = strips * (work.columns * column_in_a_strip + tiles * tile_in_a_strip) + depth_blocks * each_block
+
     right_bytes = work.columns * work.depth * work.right.bytes_read
-    others = work.rows * (work.depth * work.left.bytes_read + work.columns * work.total_bits / 8)
-    from_dram = right_bytes * (1 if costs.stays_in_l2(1, right_bytes, 0) else row_blocks)
-    return costs.with_traffic(row_blocks * cycles, row_blocks * right_bytes + others, from_dram + others)
+    other_bytes = work.rows * (work.depth * work.left.bytes_read + work.columns * work.total_bits / 8)
+    into_l2 = right_bytes * (1 if costs.stays_in_l2(Lines(1, right_bytes)) else row_blocks) + other_bytes
+    return costs.with_traffic(row_blocks * one_pass, row_blocks * right_bytes + other_bytes, into_l2)

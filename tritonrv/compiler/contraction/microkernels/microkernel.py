@@ -9,6 +9,7 @@ from tritonrv.compiler.contraction.operands import Layout, Operand, Steps
 from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.product_plan import ProductPlan
 from tritonrv.machine.product_costs import ProductCosts, ProductWork
+from tritonrv.machine.registers import next_power_of_two
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Call:
 
 class Microkernel(Protocol):
     name: str
-    stages_loads: bool  # Its vectors run along the right operand's own axis, so `Read.is_staged` applies.
+    can_fuse_epilogue: bool  # Its sums end in vectors along the columns, which a light epilogue can take as they are.
 
     def plans(self, work: ProductWork, costs: ProductCosts) -> Iterator[tuple[ProductPlan, float]]:
         """The ways in which it could do this work, each with its modelled cycles, packing and memory included."""
@@ -44,7 +45,7 @@ class Microkernel(Protocol):
 
 def block_length(size: int, limit: int) -> int:
     """A block that holds this size if it can. Sizes share few lengths, so that they share compiled code too."""
-    return min(1 << (size - 1).bit_length(), limit)
+    return min(next_power_of_two(size), limit)
 
 
 def tiles_needed(rows: int, heights: tuple[int, ...]) -> int:

@@ -1,12 +1,13 @@
 """Chooses a product's plan: every microkernel proposes a few, either way round, and the cheapest wins."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tritonrv.compiler.contraction.microkernels import MICROKERNELS
+from tritonrv.compiler.contraction.planning.survey import Survey
 from tritonrv.compiler.contraction.product import COLUMNS, ROWS, Product
-from tritonrv.compiler.contraction.survey import Survey
 from tritonrv.compiler.product_plan import ProductPlan
 from tritonrv.machine.product_costs import ASSUMED_SIZE, FEW_ROWS, Factor, ProductCosts, ProductWork
 
@@ -28,7 +29,7 @@ class Planner:
     factors: tuple[Factor, Factor]
     total_bits: int
     is_float: bool
-    sums: int
+    sums_bytes: int  # in scratch, for each element of the result
     tile: tuple[int, int]  # the lengths of one program's own
     periods: tuple[int, int]
     has_light_epilogue: bool
@@ -38,46 +39,53 @@ class Planner:
     @staticmethod
     def of(product: Product, survey: Survey, can_grow: bool, runs_in_ranges: bool) -> "Planner":
         rows, columns = product.axes
-        dtype = product.sums[0].result.dtype
-        tile, periods = (rows.var.extent, columns.var.extent), (rows.period, columns.period)
-        widest_sums = math.ceil(sum(each.result.dtype.size for each in product.sums) / dtype.size)
+        dtype = product.terms[0].total
         return Planner(
-            survey.factors, dtype.bits, dtype.is_float, widest_sums, tile, periods, survey.has_light_epilogue, can_grow, runs_in_ranges
+            survey.factors,
+            dtype.bits,
+            dtype.is_float,
+            sum(total.result.dtype.size for total in product.all_totals),
+            (rows.var.extent, columns.var.extent),
+            (rows.period, columns.period),
+            survey.has_light_epilogue,
+            can_grow,
+            runs_in_ranges,
         )
 
     def choose(self, sizes: Sizes, costs: ProductCosts) -> tuple[ProductPlan, ...]:
         """One plan, or else several from which the kernel picks by the number of rows, if that is not known."""
-        plans = [self._best(sizes, costs)]
-        if sizes.rows is None and (self.can_grow or self.tile[ROWS] > FEW_ROWS):
-            plans[:0] = [replace(self._best(sizes._replace(rows=rows), costs), most_rows=rows) for rows in (1, FEW_ROWS)]
-        return tuple(plans)
+        for_any_rows = self._best(sizes, costs)
+        if sizes.rows is not None or (self.tile[ROWS] <= FEW_ROWS and not self.can_grow):
+            return (for_any_rows,)
+        for_few = [replace(self._best(sizes._replace(rows=rows), costs), most_rows=rows) for rows in (1, FEW_ROWS)]
+        return *for_few, for_any_rows
 
     def _best(self, sizes: Sizes, costs: ProductCosts) -> ProductPlan:
-        plan, _ = min(self._proposals(sizes, costs), key=lambda proposal: proposal[1])
+        plan, _ = min(self.proposals(sizes, costs), key=lambda proposal: proposal[1])
         is_for_many_rows = sizes.rows is None or sizes.rows > FEW_ROWS
         if self.runs_in_ranges and plan.joins_tiles and is_for_many_rows:  # a rectangle may be as narrow as one tile
-            own_axis = ROWS if plan.transposed else COLUMNS
-            return MICROKERNELS[plan.microkernel].for_any_width(plan, self.tile[own_axis] // self.periods[own_axis], costs)
+            axis = ROWS if plan.transposed else COLUMNS
+            return MICROKERNELS[plan.microkernel].for_any_width(plan, self.tile[axis] // self.periods[axis], costs)
         return plan
 
-    def _proposals(self, sizes: Sizes, costs: ProductCosts) -> list[tuple[ProductPlan, float]]:
-        lengths = [max(size if size is not None else ASSUMED_SIZE, 1) for size in (sizes.rows, sizes.columns)]
+    def proposals(self, sizes: Sizes, costs: ProductCosts) -> Iterator[tuple[ProductPlan, float]]:
+        """Each with its modelled cycles."""
+        lengths = [ASSUMED_SIZE if size is None else max(size, 1) for size in (sizes.rows, sizes.columns)]
         if not self.can_grow:
             lengths = [min(length, own) for length, own in zip(lengths, self.tile, strict=True)]
         joins_tiles = any(length > own for length, own in zip(lengths, self.tile, strict=True))
         words = [math.ceil(length / period) for length, period in zip(lengths, self.periods, strict=True)]
-        depth, pitches = max(sizes.depth or ASSUMED_SIZE, 1), (sizes.left_pitch, sizes.right_pitch)
-        proposals = []
+        depth = ASSUMED_SIZE if sizes.depth is None else max(sizes.depth, 1)
+        pitches = sizes.left_pitch, sizes.right_pitch
         for left, right in ((ROWS, COLUMNS), (COLUMNS, ROWS)):
             work = ProductWork(
                 self.factors[left], self.factors[right], self.total_bits, self.is_float,
-                words[left], words[right], depth, pitches[left], pitches[right], self.sums,
+                words[left], words[right], depth, pitches[left], pitches[right], self.sums_bytes,
             )  # fmt: skip
             transposed = left == COLUMNS
             for microkernel in MICROKERNELS.values():
+                fuses = self.has_light_epilogue and microkernel.can_fuse_epilogue and not transposed
+                epilogue = 0.0 if fuses else costs.separate_epilogue(work, transposed)
                 for plan, cycles in microkernel.plans(work, costs):
-                    fuses = self.has_light_epilogue and plan.microkernel == "outer_products" and not transposed
-                    if not fuses:
-                        cycles += costs.separate_epilogue(work, transposed)
-                    proposals.append((replace(plan, transposed=transposed, fuses_epilogue=fuses, joins_tiles=joins_tiles), cycles))
-        return proposals
+                    complete = replace(plan, transposed=transposed, fuses_epilogue=fuses, joins_tiles=joins_tiles)
+                    yield complete, cycles + epilogue

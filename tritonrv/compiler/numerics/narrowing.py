@@ -92,7 +92,10 @@ class _Narrower:
             sides = yield [_LowBits(op.if_true, needed), _LowBits(op.if_false, needed)]
             return b.apply("select", b.new[op.condition], *sides)
         if isinstance(op, ops.And) and (op.right.constant or -1) >= 0:
-            left, right = yield [_LowBits(op.left, min(needed, op.right.constant.bit_length())), _LowBits(op.right, needed)]
+            left, right = yield [
+                _LowBits(op.left, min(needed, op.right.constant.bit_length())),
+                _LowBits(op.right, needed),
+            ]
             return b.apply("and", left, right)
         if isinstance(op, (ops.Add, ops.Sub, ops.Mul, ops.And, ops.Or, ops.Xor)):
             operands = yield [_LowBits(operand, needed) for operand in op.operands]

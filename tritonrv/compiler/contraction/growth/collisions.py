@@ -1,28 +1,18 @@
-"""Says when the tiles of several programs may be joined, and computed later than the programs would have.
+"""Writes the check, made at run time, that no two elements of some tiles are stored to the same address."""
 
-Programs must behave as if they ran in ascending order. Joining keeps to that if the product's stores are the only
-effects of the grid, if nothing that the grid loads is written by them, and if no two tiles write the same address. The
-first two are checked here. The last depends on strides, so the kernel checks it at run time, with `StoreLayout`.
-Atomics that only add, or combine in some such way, may come in any order.
-
-Tiles are joined only if they agree in their *keys*: the scalars of the program, beyond its origins, that the product
-still needs. A batch's number is a key, and so is the part of K in a split-K grid.
-"""
-
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tritonrv.compiler.analysis.combiners import plain_combiner
 from tritonrv.compiler.analysis.expressions import Expr, Opaque
-from tritonrv.compiler.analysis.pointers import Aliasing
 from tritonrv.compiler.analysis.ranges.bounds import LARGEST_I64_INDEX
 from tritonrv.compiler.analysis.tile_graph import Element
 from tritonrv.compiler.contraction.builder import Computed, ProductBuilder
 from tritonrv.compiler.contraction.product import Output, Product
-from tritonrv.compiler.contraction.reindexing import Reindexer
+from tritonrv.compiler.contraction.reindexing import Coordinates, Reindexer
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Block, Value
-from tritonrv.compiler.ir.types import I1, I32, MAX_SYMBOLIC_LENGTH, PTR
+from tritonrv.compiler.ir.types import I1, I32, MAX_SYMBOLIC_LENGTH
 from tritonrv.compiler.numerics.number import Num, where
 
 
@@ -46,10 +36,10 @@ class StoreLayout:
         self.product, self.root = product, root
         trial = ProductBuilder(Block(), product.loc)
         positions = [Computed(trial.positions((2, 2), axis), -LARGEST_I64_INDEX, LARGEST_I64_INDEX) for axis in (0, 1)]
-        reindexer = Reindexer(trial, product, {axis: position.expr for axis, position in enumerate(positions)})
+        reindexer = Reindexer(trial, product, Coordinates({axis: each.expr for axis, each in enumerate(positions)}))
         _, self.offset = reindexer.base_and_offset(root, product.index)
-        reindexer.integer(self.offset)
-        self.scalars = [value for op in trial.block.ops for value in op.operands]
+        trial.integer(self.offset)
+        self.scalars = [value for op in trial.block.ops for value in op.operands]  # the check needs none but these
         self.is_gathered = bool(reindexer.loaded)
         self.strides = [self._stride(axis, position) for axis, position in enumerate(positions)]
 
@@ -66,11 +56,11 @@ class StoreLayout:
 
     def is_one_to_one(self, b: ProductBuilder, box: Box) -> Num:
         """Whether all the elements of the box have addresses of their own. Keys without strides must not vary."""
-        compute = Reindexer(b, self.product, {}).integer
         if not all(self.strides):
-            (even_axis, stride), = ((axis, stride) for axis, stride in enumerate(self.strides) if stride)
-            return self._lines_stay_apart(b, box, even_axis, b.number(compute(stride)))
-        strides = [b.number(compute(stride)) for stride in [*self.strides, *(self.key_strides(box.keys) or [])] if stride]
+            even_axis, stride = next((axis, stride) for axis, stride in enumerate(self.strides) if stride)
+            return self._lines_stay_apart(b, box, even_axis, b.number(b.integer(stride)))
+        exprs = [*self.strides, *(self.key_strides(box.keys) or [])]
+        strides = [b.number(b.integer(stride)) for stride in exprs if stride]
         return _strides_nest(b, self.root.dtype.size, strides, box.spans[: len(strides)])
 
     def _stride(self, axis: int, position: Computed) -> Expr | None:
@@ -94,8 +84,9 @@ class StoreLayout:
         position = b.coordinate(pairs, axis=0, lowest=-LARGEST_I64_INDEX)
         fails, parts = Num(b, b.const(0, I1)), []
         for line in (position, position + 1):
-            reindexer = Reindexer(b, self.product, {axis: line, even_axis: first})
-            offset = b.number(reindexer.integer(reindexer.base_and_offset(self.root, self.product.index)[1]))
+            reindexer = Reindexer(b, self.product, Coordinates({axis: line, even_axis: first}))
+            _, offset_of_line = reindexer.base_and_offset(self.root, self.product.index)
+            offset = b.number(b.integer(offset_of_line))
             quotient = offset.apply("udiv", stride)
             remainder = offset - quotient * stride
             fails |= (offset < 0) | (remainder > stride - size)
@@ -114,24 +105,8 @@ def store_layouts(product: Product) -> list[StoreLayout]:
     return [StoreLayout(product, root) for root in ordered]
 
 
-def obstacle_to_growth(product: Product, grid: ops.While, aliasing: Aliasing, scalars: Collection[Value]) -> str | None:
-    """Why each program must compute its own tile. `scalars` are those that the product needs."""
-    for op in grid.walk():
-        if op.has_own_effect and op not in product.roots:
-            if product.indexer.is_in_fallback(op):
-                return "each program checks a loaded index against overflow"
-            return "the program does more than store this product"
-        if isinstance(op, ops.Load) and op not in product.in_place and aliasing.aliasing_writes(op):
-            return f"a store may overlap {aliasing.describe(op)}, which a later program may read"
-    if not all(layout.can_be_checked for layout in store_layouts(product)):
-        return "the addresses of its stores are loaded, or uneven along both axes, so those of two programs might collide"
-    if any(scalar.dtype is PTR for scalar in set(grid.defined_inside()).intersection(scalars)):
-        return "each program has a pointer of its own, which is not an argument plus an offset"
-    return None
-
-
 def _strides_nest(b: ProductBuilder, size: int, strides: Sequence[Num], spans: Sequence[Num]) -> Num:
-    """Whether each stride steps over all that the strides no larger than it cover. An axis of one position has none."""
+    """Whether each stride steps over all that the strides no larger than it cover. It needn't if its span is 0."""
     magnitudes = [stride.max(-stride) for stride in strides]
     result = Num(b, b.true())
     for axis, (magnitude, span) in enumerate(zip(magnitudes, spans, strict=True)):

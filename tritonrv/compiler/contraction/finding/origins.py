@@ -10,24 +10,41 @@ program's scalars, and then keeps tiles from being joined.
 from collections.abc import Collection, Sequence
 
 from tritonrv.compiler.analysis.expressions import ZERO, Expr, Monomial, Opaque, Var
+from tritonrv.compiler.contraction.product import COLUMNS, ROWS, Axis, Product
+from tritonrv.compiler.contraction.trial import Trial
 from tritonrv.compiler.ir.nodes import Value
 
 
-def find_origin(var: Var, exprs: Sequence[Expr], per_program: Collection[Value]) -> Expr:
+def with_origins(product: Product, per_program: Collection[Value]) -> list[Axis]:
+    """The product's axes. Raises `Refusal` if some part of it can't be reindexed."""
+    trial = Trial(product)
+    left, right = (
+        [expr for term in product.terms for reindexer, _ in trial.factor(term, axis) for expr in reindexer.substituted]
+        for axis in (ROWS, COLUMNS)
+    )
+    everywhere = left + right + trial.outside_terms().substituted
+    scalars = set(per_program).difference(*(loop.inside for loop in product.loops))
+    return [
+        Axis(axis.var, _origin(axis.var, everywhere, scalars) if axis.var.extent > 1 else _row(left, right, scalars))
+        for axis in product.axes
+    ]
+
+
+def _origin(var: Var, exprs: Sequence[Expr], per_program: Collection[Value]) -> Expr:
     """The terms that go with `var` in each of the kernel's index expressions that moves with the program at all."""
     common: set[tuple[Monomial, int]] | None = None
     for expr in exprs:
         stride = expr.derivative(var)
         if stride is None or len(stride.terms) != 1:
             continue
-        terms = _divided_by(expr.split(expr.variables)[1], stride)
-        moving = {(monomial, number) for monomial, number in terms.items() if _moves(monomial, per_program)}
+        _, fixed = expr.split(expr.variables)
+        moving = {term for term in _divided_by(fixed, stride).items() if _moves(term[0], per_program)}
         if moving:
             common = moving if common is None else common & moving
     return Expr(dict(sorted(common))) if common else ZERO
 
 
-def find_row_counter(left: Sequence[Expr], right: Sequence[Expr], per_program: Collection[Value]) -> Expr:
+def _row(left: Sequence[Expr], right: Sequence[Expr], per_program: Collection[Value]) -> Expr:
     """For programs that each multiply one row by a matrix: a scalar that picks the row, and not the matrix.
 
     `left` and `right` are the index expressions of the two operands.
@@ -54,6 +71,7 @@ def _divided_by(expr: Expr, stride: Expr) -> dict[Monomial, int]:
 
 
 def _moves(monomial: Monomial, per_program: Collection[Value]) -> bool:
-    """Whether it is a product of scalars that are known before the loop along K, and one of them is the program's."""
+    """Whether it is a product of integer scalars of which at least one is the program's own."""
     scalars = [atom.value for atom in monomial if isinstance(atom, Opaque) and not atom.value.shape]
-    return len(scalars) == len(monomial) and any(scalar in per_program for scalar in scalars)
+    are_integers = len(scalars) == len(monomial) and all(scalar.dtype.kind == "int" for scalar in scalars)
+    return are_integers and any(scalar in per_program for scalar in scalars)

@@ -1,0 +1,143 @@
+"""Describes a product's operands and its epilogue to the cost model, from a trial of the code for them."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from tritonrv.compiler.analysis.expressions import Expr
+from tritonrv.compiler.analysis.indexing import Indexer
+from tritonrv.compiler.analysis.strides import LaneStrides
+from tritonrv.compiler.analysis.tile_graph import Element
+from tritonrv.compiler.contraction.product import COLUMNS, ROWS, Product, Sum, Term
+from tritonrv.compiler.contraction.reindexing import Reindexer
+from tritonrv.compiler.contraction.trial import TRIAL_SHAPE, Trial, unknown
+from tritonrv.compiler.ir import ops
+from tritonrv.compiler.ir.nodes import Value
+from tritonrv.machine.cost_model import AccessPattern
+from tritonrv.machine.product_costs import MAX_FUSED_EPILOGUE_OPS, Factor, Read
+
+LONGEST_GROUP = 1024
+MAX_CASTS_OF_A_PLAIN_LOAD = 2
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`factors` are those of the first term. A plan that suits them is at least right for any others."""
+
+    factors: tuple[Factor, Factor]
+    pitches: tuple[Expr | None, Expr | None]  # the bytes between the contiguous lines of each factor
+    staged_loads: Mapping[tuple[Term, int], Mapping[Element, int]]  # by term and axis, each with its `Read.group`
+    has_light_epilogue: bool  # It can run on a microkernel's registers.
+    relies_on_signs: bool  # as in `Reindexer`
+    scalars: frozenset[Value]  # Among these are all the kernel's scalars that the new code uses.
+
+
+class _Description(NamedTuple):
+    factor: Factor
+    pitch: Expr | None
+    staged_loads: dict[Element, int]
+
+
+def survey(product: Product) -> Survey:
+    trial = Trial(product)
+    sides = [(term, axis) for term in product.terms for axis in (ROWS, COLUMNS)]
+    phases = {side: trial.factor(*side) for side in sides}
+    reindexers = [trial.outside_terms(), *(reindexer for each in phases.values() for reindexer, _ in each)]
+    scalars = frozenset(value for op in trial.b.block.ops for value in op.operands)
+    described = {side: _describe(trial, *side, phases[side]) for side in sides}
+    left, right, *_ = described.values()
+    return Survey(
+        (left.factor, right.factor),
+        (left.pitch, right.pitch),
+        {side: description.staged_loads for side, description in described.items()},
+        _has_light_epilogue(product, trial),
+        any(reindexer.relies_on_signs for reindexer in reindexers),
+        scalars,
+    )
+
+
+def _describe(trial: Trial, term: Term, axis: int, phases: list[tuple[Reindexer, Value]]) -> _Description:
+    tiles = [trial.b.broadcast(trial.b.as_factor(tile, term.dtype), TRIAL_SHAPE) for _, tile in phases]
+    first_phase, _ = phases[0]
+    uses = Counter(element.value for element in first_phase.loaded)
+    originals = {first_phase.value(element): element for element in first_phase.loaded if uses[element.value] == 1}
+    indexer, *variables = trial.analysed()
+    elements = [Element(tile, indexer.identity(TRIAL_SHAPE)) for tile in tiles]
+    lane_strides = [LaneStrides(indexer, var, may_run=lambda _: True) for var in variables]
+
+    reads, pitches, staged_loads, is_regular = [], [], {}, True
+    for load, index in indexer.lazy_ops(elements, ops.Load):
+        address, size = indexer.address(load, index), load.dtype.size
+        strides = [each.of(address) for each in lane_strides]
+        along_own_axis, along_depth = (_pattern(stride, size, Expr.of(size) in strides) for stride in strides)
+        read = Read(8 * size, along_own_axis, along_depth)
+        if read.is_slow and (original := originals.get(load.result)):
+            read = replace(read, group=_group_of(trial, original, term, axis))
+            if read.is_staged:
+                staged_loads[original] = read.group
+        reads.append(read)
+        pitches += [stride for stride in strides if stride and stride.constant not in (0, size)]
+        is_regular &= not indexer.guards(load, index) and all(address.derivative(var) for var in variables)
+
+    work = _arithmetic(elements, indexer)
+    only_converts = (
+        all(isinstance(op, ops.Cast) for op in work) and len(work) <= MAX_CASTS_OF_A_PLAIN_LOAD * term.period
+    )
+    is_plain = is_regular and only_converts and len(reads) <= term.period
+    instructions = [op for op in work if not isinstance(op, ops.Bitcast)]
+    widths = tuple(max(value.dtype.bits for value in op.operands + op.results) for op in instructions)
+    own_run, depth_run = (each.longest_strip for each in lane_strides)
+    factor = Factor(term.dtype.bits, tuple(reads), widths, term.period, is_plain, own_run, depth_run)
+    return _Description(factor, next((pitch for pitch in pitches if not pitch.variables), None), staged_loads)
+
+
+def _pattern(stride: Expr | None, size: int, has_contiguous_axis: bool) -> AccessPattern:
+    if stride is None:
+        return AccessPattern.INDEXED
+    if stride.constant in (0, size):
+        return AccessPattern.CONTIGUOUS if stride.constant else AccessPattern.UNIFORM
+    is_unknown = stride.constant is None and not has_contiguous_axis
+    return AccessPattern.PERHAPS_CONTIGUOUS if is_unknown else AccessPattern.STRIDED
+
+
+def _group_of(trial: Trial, load: Element, term: Term, axis: int) -> int:
+    """As `Read.group`. A load that does not vary within a group comes out as a tile of length 1 along K."""
+    at, group = trial.at_term(term, axis), LONGEST_GROUP
+    while group >= max(term.period, 2):
+        within_group = replace(at, depth=unknown() * group + trial.counting(along=1, length=group))
+        if Reindexer(trial.b, trial.product, within_group).value(load).shape[1:] == (1,):
+            return group
+        group //= 2
+    return 1
+
+
+def _arithmetic(elements: Collection[Element], indexer: Indexer) -> list[ops.Elementwise]:
+    """The ops on data between the loads, or the sums, and these elements."""
+    found: dict[ops.Elementwise, None] = {}
+    pending, seen = list(elements), set(elements)
+    while pending:
+        value, index = pending.pop()
+        op = value.defined_by(ops.Elementwise, ops.View)
+        if op and indexer.reads_data(value):
+            if isinstance(op, ops.Elementwise):
+                found[op] = None
+            further = [element for element in indexer.inputs(op, index) if element not in seen]
+            pending += further
+            seen.update(further)
+    return list(found)
+
+
+def _has_light_epilogue(product: Product, trial: Trial) -> bool:
+    """A register tile leaves one vector spare, and its epilogue is written out once for each row."""
+    has_one_sum = len(product.totals) == 1 and isinstance(product.totals[0], Sum)
+    if not has_one_sum or product.in_place or not all(isinstance(root, ops.Store) for root in product.roots):
+        return False
+    indexer, _, lane = trial.analysed()
+    index = indexer.identity(TRIAL_SHAPE)
+    values = [Element(store.value, index) for store in trial.stores]
+    loads = [(load, at) for load, at in indexer.lazy_ops(values, ops.Load) if lane in at[COLUMNS].variables]
+    for access, at in [*loads, *((store, index) for store in trial.stores)]:
+        if indexer.guards(access, at) or indexer.address(access, at).coefficient(lane) != access.dtype.size:
+            return False
+    return len(loads) <= 1 and len(_arithmetic(values, indexer)) <= MAX_FUSED_EPILOGUE_OPS
