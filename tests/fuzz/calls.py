@@ -1,16 +1,22 @@
 """Calls a kernel as firmware does: compiled as for `tritonrv export`, or in ranges of programs.
 
-A device has no options for either, so these context managers patch the runtime. They work round any launch.
+It can also give a matrix product a plan that was made for other sizes. A device has no options for any of that, so
+these context managers patch the runtime. They work round any launch.
 """
 
+import random
 import struct
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from unittest import mock
 
+from tritonrv.compiler.contraction.planning.planner import Sizes
 from tritonrv.compiler.ir import interpreter
+from tritonrv.machine.product_costs import ProductCosts
 from tritonrv.runners.team import Team
 from tritonrv.runtime import job
+from tritonrv.runtime import program as compiling
 from tritonrv.runtime.execution import Execution
 from tritonrv.runtime.program import compile_program
 
@@ -18,13 +24,25 @@ FIRST_PROGRAM_OFFSET = 16  # of `first` in `struct team`, which templates/harts.
 
 
 @contextmanager
-def called_like_firmware(exported=False, ranges=None):
+def called_like_firmware(exported=False, ranges=None, plan_seed=None):
     with ExitStack() as patches:
         if exported:
             patches.enter_context(mock.patch.object(job, "compile_for_launch", _compile_for_export))
+        if plan_seed is not None:
+            patches.enter_context(mock.patch.object(compiling, "_plan_product", partial(_any_plan, plan_seed)))
         if ranges:
             patches.enter_context(_in_ranges(ranges))
         yield
+
+
+def _any_plan(seed, forecast, arguments, grid, target):
+    """Return one of the plans that were proposed for other sizes, in place of the best for these. All must be right."""
+    rng = random.Random(seed)
+    sizes = Sizes(*(rng.choice([1, 3, 9, 40, 200, 2000]) for _ in range(3)))
+    plans = [plan for plan, _ in forecast.planner.proposals(sizes, ProductCosts(target))]
+    microkernel = rng.choice(sorted({plan.microkernel for plan in plans}))
+    plan = rng.choice([plan for plan in plans if plan.microkernel == microkernel])
+    return (replace(plan, joins_tiles=rng.random() < 0.9),)
 
 
 def _compile_for_export(program, options, target, tools, arguments, grid):

@@ -93,6 +93,7 @@ class Case:
     types: dict = field(default_factory=dict)  # variable: (dtype, shape)
     exported: bool = False  # whether it is compiled as `tritonrv export` would
     ranges: list | None = None  # the pairs (first, last) of programs to run in turn, in place of the whole grid
+    plan_seed: int | None = None  # for a matrix product: picks a plan at random, in place of the best
     harts: int = 1  # It runs on one all the same if its programs turn out to race.
     atomics_commute: bool = False  # Its atomics only add, and nothing else touches their memory or uses their results.
 
@@ -102,12 +103,12 @@ class Case:
         numbers = {name: value for name, value in self.numbers.items() if name in used}
         memories = {index: self.memories[index] for index, _ in sorted(pointers.values())}
         arguments = [f"m{index}[{offset} - spans[{index}][0] :]" for index, offset in pointers.values()]
-        like_firmware = machine is not None and (self.exported or self.ranges)
+        like_firmware = machine is not None and (self.exported or self.ranges or self.plan_seed is not None)
         return SCRIPT.format(
             title=title,
             imports="from fuzz.calls import called_like_firmware  # PYTHONPATH must have tests/\n"
             * bool(like_firmware),
-            calls=f", called_like_firmware({self.exported}, {self.ranges})" if like_firmware else "",
+            calls=f", called_like_firmware({self.exported}, {self.ranges}, {self.plan_seed})" if like_firmware else "",
             helpers="".join(f"\n@triton.jit\ndef {name}{text}\n\n" for name, text in HELPERS.items() if name in used),
             opaque=[*pointers, *(name for name in self.opaque if name in used)],
             params=", ".join([*pointers, *numbers]),

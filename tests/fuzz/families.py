@@ -25,6 +25,8 @@ def write_case(seed, family=None):
         case.harts = SEVERAL_HARTS
     if programs > 1 and rng.random() < 0.35:
         case.ranges = random_ranges(rng, programs)
+    if (family or drawn) == "products" and not case.exported and rng.random() < 0.5:
+        case.plan_seed = seed
     return case
 
 

@@ -150,7 +150,7 @@ def judge(case, machine):
             harts = 1 if probe.accesses.race() else case.harts
             device = machine.with_harts(harts)
             device.disabled, device.launches = frozenset(case.disabled), []
-            with activate(device), called_like_firmware(case.exported, case.ranges):
+            with activate(device), called_like_firmware(case.exported, case.ranges, case.plan_seed):
                 results = launch(spans)
         except Unfit:
             raise

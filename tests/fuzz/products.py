@@ -31,6 +31,8 @@ class Products(ProductOperands):
         self.sum_type = "int32" if "int" in self.operand_type else "float32"
         if self.operand_type == "float64" or (self.operand_type == "float16" and self.chance(0.08)):
             self.sum_type = self.operand_type
+        if self.form == "sum" and self.sum_type == "float16":
+            self.sum_type = "float32"  # Triton's own pass that makes a dot of such a sum fails in fp16.
         self.output_axes = (self.n, self.m) if self.chance(0.12) else (self.m, self.n)
         self.inputs = []  # the pointers that the output may overlap
         with self.each_tile():
@@ -58,7 +60,7 @@ class Products(ProductOperands):
             tile = self.load(operand, own_axes)
             return tile if self.form == "dot" else spread(f"{tile}.to(tl.{self.sum_type})", own_axes, axes)
 
-        with self._k_loop():
+        with self._taps([left, *rights]), self._k_loop():
             left_tile = load(left)
             for total, right in zip(totals, rights, strict=True):
                 tiles = {self.m: left_tile, self.n: load(right)}
@@ -81,6 +83,19 @@ class Products(ProductOperands):
             weight = self.pick(f"({self.k.origin} % 3)", self.program_scalar())
             term = f"{term} * tl.cast({weight}, tl.{self.sum_type})"
         self.emit(f"{total} = {total} - {term}" if self.odd() and self.chance(0.3) else f"{total} += {term}")
+
+    @contextmanager
+    def _taps(self, operands):
+        """Sometimes put a loop round the K loop that moves the operands, as one over a convolution's taps does."""
+        if not self.chance(0.12):
+            yield
+            return
+        tap, taps = self.name("tap"), self.size(self.pick(0, 1, 2, 2, 3))
+        with self.block(f"for {tap} in range({taps}):"):
+            for operand in operands:
+                moved = self.assign("base", f"{operand.matrix.base} + {tap} * {self.pick(0, 16, 32)}")
+                operand.matrix = replace(operand.matrix, base=moved)
+            yield
 
     def _k_bounds(self):
         """Return where this program's K loop starts and stops."""
@@ -237,6 +252,17 @@ class Products(ProductOperands):
         if "float8" in output.dtype:  # Triton converts only floats to these.
             values = f"{values}.to(tl.float32)"
         values = f"{values}.to(tl.{output.dtype})"
+        if self.chance(0.12):  # One axis is split, as a convolution's pixels are into images. They may be out of order.
+            axis, width = self.pick(*axes), self.pick(2, 3, 8, 20)
+            is_outer = output.strides[axis] != "1" and not self.collides
+            apart = self.pick(width, width + 1, 4 * width) if is_outer else width
+            moved = f"({axis.index} // {self.size(width)} * {apart} + {axis.index} % {self.size(width)})"
+            if axis.shift >= 0 and self.chance(0.3):
+                moved = f"({axis.index} // {width} * {width} + {width - 1} - {axis.index} % {width})"
+            if axis.shift >= 0 and (is_outer or axis.size % width == 0 == axis.shift and axis in masked):
+                conditions = self.edge_conditions(masked, axes)
+                self.emit(f"tl.store({output.addresses(axes, {axis: moved})}, {values}{masked_by(conditions)})")
+                return
         if len(tile_axes(axes)) == 2 and not self.wide_indices and self.chance(0.15):
             window = output.window(axes, {axis: axis.origin for axis in axes})
             checked = tuple(position for position, axis in enumerate(axes) if axis in masked)

@@ -23,6 +23,7 @@ ROW_ADDRESS_OVERHEAD = 4  # in each of those runs, for each row that has an addr
 ROWS_BEFORE_SPILLS = 8  # With more such rows, and a right operand that is not packed, scalar registers spill.
 UNROLLED_LOOP_OVERHEAD = 3  # the counter, the branch and the `vsetvli` of its loop along K
 RESULT_OVERHEAD = 12  # the `vsetvli` and the store round the horizontal reduction of one inner product
+INDEX_OPERATION = 1.5  # on average, as many are divisions by a constant
 BLOCK_OVERHEAD = 40  # the scalar work that starts a panel or a block
 # A microkernel waits for each line of its operands, as nothing prefetches across rows or panels. So choices are made as
 # if this share of the transfers from L2 were never hidden.
@@ -73,6 +74,8 @@ class Factor:
     is_plain: bool  # It is just a load, perhaps widened, with strides and with no mask.
     own_run: int  # A strip along the operand's own axis must end after this many lanes,
     depth_run: int  # and one along K after this many.
+    index_operations: int = 0  # in the masks and the addresses, beyond what loop bounds and strides do for nothing
+    vector_mask_operations: int = 0  # those of them that work on whole vectors
 
     @property
     def widest_bits(self) -> int:
@@ -124,6 +127,9 @@ class ProductCosts(CostModel):
     def strip_of(self, factor: Factor, count: int, along_depth: bool, stages: bool = False) -> float:
         """One strip of one step of an operand, computed from where it lies, or from its staged loads."""
         cycles = sum(self._arithmetic(bits, count) for bits in factor.operations)
+        cycles += factor.index_operations * INDEX_OPERATION + factor.vector_mask_operations * self._arithmetic(
+            32, count
+        )
         for read in factor.reads:
             direct = self._access(read.along_depth if along_depth else read.along_own_axis, read.bits, count)
             if stages and read.is_staged and not along_depth:

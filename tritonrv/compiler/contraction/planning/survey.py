@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tritonrv.compiler.analysis.expressions import Expr
+from tritonrv.compiler.analysis.expressions import Expr, Opaque
 from tritonrv.compiler.analysis.indexing import Indexer
 from tritonrv.compiler.analysis.strides import LaneStrides
 from tritonrv.compiler.analysis.tile_graph import Element
@@ -19,6 +19,7 @@ from tritonrv.machine.product_costs import MAX_FUSED_EPILOGUE_OPS, Factor, Read
 
 LONGEST_GROUP = 1024
 MAX_CASTS_OF_A_PLAIN_LOAD = 2
+VECTOR_OPERATIONS_OF_A_TEST = 2  # the comparison, and the addition before it or the `and` after it
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ def _describe(trial: Trial, term: Term, axis: int, phases: list[tuple[Reindexer,
     lane_strides = [LaneStrides(indexer, var, may_run=lambda _: True) for var in variables]
 
     reads, pitches, staged_loads, is_regular = [], [], {}, True
+    addresses_and_masks: list[Expr] = []
     for load, index in indexer.lazy_ops(elements, ops.Load):
         address, size = indexer.address(load, index), load.dtype.size
         strides = [each.of(address) for each in lane_strides]
@@ -78,7 +80,9 @@ def _describe(trial: Trial, term: Term, axis: int, phases: list[tuple[Reindexer,
                 staged_loads[original] = read.group
         reads.append(read)
         pitches += [stride for stride in strides if stride and stride.constant not in (0, size)]
-        is_regular &= not indexer.guards(load, index) and all(address.derivative(var) for var in variables)
+        guards = indexer.guards(load, index)
+        addresses_and_masks += [address, *(guard.expr for guard in guards)]
+        is_regular &= not guards and all(address.derivative(var) for var in variables)
 
     work = _arithmetic(elements, indexer)
     only_converts = (
@@ -88,7 +92,12 @@ def _describe(trial: Trial, term: Term, axis: int, phases: list[tuple[Reindexer,
     instructions = [op for op in work if not isinstance(op, ops.Bitcast)]
     widths = tuple(max(value.dtype.bits for value in op.operands + op.results) for op in instructions)
     own_run, depth_run = (each.longest_strip for each in lane_strides)
-    factor = Factor(term.dtype.bits, tuple(reads), widths, term.period, is_plain, own_run, depth_run)
+    indexing = _index_arithmetic(addresses_and_masks, indexer)
+    on_vectors = [op for op in indexing if isinstance(op, (ops.ICmp, ops.And)) and 1 not in op.result.shape]
+    factor = Factor(
+        term.dtype.bits, tuple(reads), widths, term.period, is_plain, own_run, depth_run,
+        index_operations=len(indexing), vector_mask_operations=VECTOR_OPERATIONS_OF_A_TEST * len(on_vectors),
+    )  # fmt: skip
     return _Description(factor, next((pitch for pitch in pitches if not pitch.variables), None), staged_loads)
 
 
@@ -126,6 +135,13 @@ def _arithmetic(elements: Collection[Element], indexer: Indexer) -> list[ops.Ele
             pending += further
             seen.update(further)
     return list(found)
+
+
+def _index_arithmetic(exprs: Collection[Expr], indexer: Indexer) -> list[ops.Elementwise]:
+    """The ops behind the parts of these addresses and conditions that the index analysis can't look into."""
+    atoms = [atom for expr in exprs for atom in expr.atoms() if isinstance(atom, Opaque) and atom.value.shape]
+    behind = indexer.lazy_ops([Element(atom.value, atom.index) for atom in atoms], ops.Elementwise)
+    return [op for op, _ in behind if not isinstance(op, ops.Cast)]
 
 
 def _has_light_epilogue(product: Product, trial: Trial) -> bool:
