@@ -7,8 +7,10 @@ import pytest
 import triton
 import triton.language as tl
 from compiler.frontend.interpreting import interpreting, kernel_of
+from language import test_interleaved
 from operators import add, attention, column_sum, convolution, matmul, softmax, transpose
 from speed import large, variants
+from speed.products import PRODUCTS
 
 import tritonrv
 from tritonrv.compiler import pipeline
@@ -51,8 +53,14 @@ PAYS_ON = {
     "invariant_loads": partial(variants.add, "run-time stride", block=64, n=8192),
     "no_wrap": partial(add.main, 5000),
     "host_checks": partial(add.main, 5000),
+    "interleaving": partial(test_interleaved.check_complex_product, test_interleaved.multiply, 4096),
+    "contract": partial(PRODUCTS["B transposed"], 1, 64, 256),
+    "grow": partial(PRODUCTS["grouped, wrapped"], 32, 128, 32, blocks=(16, 16, 16)),
+    "narrow": partial(PRODUCTS["int4 [K, N], words along K"], 1, 128, 64),
     "transpose_dots": partial(attention.main, 128, masks=[False]),
 }
+# These serve the dots that the stage `contract` leaves, such as attention's. The plain products here stand in for them.
+BEHIND_CONTRACT = {"demand", "outer_products"}
 PAYS_WITH_MEMORY_ON = {
     "locality": partial(transpose.main, 2048, 256),
     "row_blocks": partial(large.softmax, 64, 64, 4096),
@@ -72,8 +80,9 @@ def test_a_misspelt_optimisation_is_an_error(c908x):
 @pytest.mark.parametrize("name", PAYS_ON)
 def test_a_pass_pays_and_can_be_switched_off(name):
     with tritonrv.device(target="c908x", vlen=1024, runner="qemu", profile=True) as device:
+        device.disabled = frozenset(["contract"] if name in BEHIND_CONTRACT else [])
         PAYS_ON[name]()
-        device.disabled = frozenset([name])
+        device.disabled |= {name}
         PAYS_ON[name]()
     with_it, without = device.launches
     assert with_it.estimated_cycles < without.estimated_cycles
@@ -89,10 +98,11 @@ def test_a_pass_pays_with_memory_counted_and_can_be_switched_off(name):
     assert with_it < 0.7 * without
 
 
-def stage(workload, name):
+def stage(workload, name, disabled=()):
     with interpreting() as device:
         workload()
-    return pipeline.print_stage(device.kernel, load_target("c908x"), pipeline.Options(host_checks=True), name)
+    options = pipeline.Options(host_checks=True, disabled=frozenset(disabled))
+    return pipeline.print_stage(device.kernel, load_target("c908x"), options, name)
 
 
 def test_a_softmax_is_three_nests_and_one_buffer():
@@ -100,10 +110,10 @@ def test_a_softmax_is_three_nests_and_one_buffer():
     assert (text.count("nest ["), text.count("= buffer")) == (3, 1)
 
 
-def test_a_matmul_reads_in_place_and_packs_only_a_transposed_operand():
-    assert "buffer" not in stage(partial(matmul.main, 4, 32, 4), "schedule")
+def test_a_dot_that_stays_in_its_program_reads_in_place_and_packs_only_a_transposed_operand():
+    assert "buffer" not in stage(partial(matmul.main, 4, 32, 4), "schedule", disabled=["contract"])
     assert "its rows are not known to be contiguous" in stage(
-        partial(matmul.main, 4, 32, 4, transposed=True), "schedule"
+        partial(matmul.main, 4, 32, 4, transposed=True), "schedule", disabled=["contract"]
     )
 
 

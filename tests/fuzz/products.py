@@ -259,7 +259,7 @@ class Products(ProductOperands):
             moved = f"({axis.index} // {self.size(width)} * {apart} + {axis.index} % {self.size(width)})"
             if axis.shift >= 0 and self.chance(0.3):
                 moved = f"({axis.index} // {width} * {width} + {width - 1} - {axis.index} % {width})"
-            if axis.shift >= 0 and (is_outer or axis.size % width == 0 == axis.shift and axis in masked):
+            if axis.shift >= 0 and (is_outer or (axis.size % width == 0 == axis.shift and axis in masked)):
                 conditions = self.edge_conditions(masked, axes)
                 self.emit(f"tl.store({output.addresses(axes, {axis: moved})}, {values}{masked_by(conditions)})")
                 return

@@ -34,7 +34,8 @@ def test_three_times_the_length_takes_about_three_times_the_work(kernel):
     assert more_text < 4.5 * text
 
 
-def test_the_work_for_a_large_kernel():
+def test_the_work_for_a_large_kernel(monkeypatch):
+    monkeypatch.delenv("TRITONRV_VERIFY_IR")  # users don't run the verifier, whose work follows the number of stages
     calls, text = work(attention_backward.main)
-    assert calls < 13_000_000
+    assert calls < 7_500_000
     assert text < 2_500_000

@@ -39,7 +39,8 @@ def product(a, b, out, stride, STRIDE: tl.constexpr):
 def test_a_register_tile_is_taller_if_its_rows_share_addresses(constant_stride, height):
     a, b, out = np.zeros((64, 4096), "f4"), np.zeros((16, 32), "f4"), np.zeros((64, 32), "f4")
     kernel = kernel_of(lambda: product[(1,)](a, b, out, 16, constant_stride))
-    text = pipeline.print_stage(kernel, load_target("c908x"), pipeline.Options(host_checks=True), "schedule")
+    as_in_attention = pipeline.Options(host_checks=True, disabled=frozenset(["contract"]))
+    text = pipeline.print_stage(kernel, load_target("c908x"), as_in_attention, "schedule")
     (nest,) = parse_kernel(text).body.find(ops.Nest)
     assert nest.schedule.register_tile.heights[0] == height
 

@@ -18,7 +18,7 @@ SIZED = {
     "column sum": lambda times: column_sum.main(32 * times, 2048),
     "softmax": lambda times: softmax.main(times, 32768),
     "layernorm": lambda times: layernorm.main(times, 65536),
-    "matmul": lambda times: matmul.main(14 * times, 512, 64, np.float16),
+    "matmul": lambda times: matmul.main(7 * times, 512, 64, np.float16),
 }
 
 

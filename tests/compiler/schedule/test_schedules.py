@@ -21,13 +21,13 @@ from tritonrv.machine import load_target
 from tritonrv.runtime.program import compile_program
 
 
-def scheduled(workload):
-    options = pipeline.Options(host_checks=True)
+def scheduled(workload, disabled=()):
+    options = pipeline.Options(host_checks=True, disabled=frozenset(disabled))
     return pipeline.print_stage(kernel_of(workload), load_target("c908x"), options, "schedule")
 
 
 def test_the_text_gives_the_loop_order_the_vector_axis_and_the_register_tile():
-    text = scheduled(matmul.main)
+    text = scheduled(matmul.main, disabled=["contract"])
     assert re.search(r"; for axis 0 \(\d+\): register tile of \d+ rows.*\n *;   for axis 1 \(\d+\): vector axis", text)
     (nest,) = parse_kernel(text).body.find(ops.Nest)
     assert (nest.schedule.loop_order, nest.schedule.vector_axis, nest.schedule.register_tile.axis) == ((0, 1), 1, 0)

@@ -94,8 +94,9 @@ def test_a_launch_of_an_ordinary_kernel_checks_nothing_itself(c908x):
 
 
 def test_the_fallback_of_an_exported_matmul_needs_no_scratch_and_little_code(c908x):
+    c908x.disabled = frozenset(["contract"])  # which would give each of the two plans of its own
     matmul.main(8, 128, 32)
-    c908x.disabled = frozenset(["host_checks"])
+    c908x.disabled = frozenset(["contract", "host_checks"])
     matmul.main(8, 128, 32)
     launched, exported = c908x.launches
     assert exported.scratch_bytes == 0

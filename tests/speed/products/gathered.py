@@ -1,6 +1,7 @@
 """Products whose left operand is not a matrix in memory."""
 
 import math
+from functools import partial
 
 import numpy as np
 import triton
@@ -84,4 +85,46 @@ def convolution(m, n, k, blocks=BLOCKS, dtype=f32, window=3):
     same(out, exact_product(np.concatenate(taps, axis=2).reshape(m, -1), filters))
 
 
-PRODUCTS = {"mixture of experts": mixture_of_experts, "im2col convolution": convolution}
+@triton.jit
+def taps_kernel(
+    images, filters, out, m, length, channels, n,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, TAPS: tl.constexpr, CHANNELS_FIRST: tl.constexpr,
+):  # fmt: skip
+    pixels, columns = tl.program_id(0) * BM + tl.arange(0, BM), tl.program_id(1) * BN + tl.arange(0, BN)
+    image, x = pixels // length, pixels % length
+    sums = zero_sums(images, BM, BN)
+    for tap in range(TAPS):
+        inside = (pixels < m) & (x + tap < length)
+        for start in range(0, channels, BK):
+            depth = start + tl.arange(0, BK)
+            addresses = images + (pixels + tap)[:, None] * channels + depth[None, :]
+            patches = tl.load(addresses, mask=inside[:, None] & (depth < channels)[None, :], other=0.0)
+            sums += tl.dot(patches, load_tile(filters + tap * channels * n, (n, 1), depth, columns, channels, n))
+    if CHANNELS_FIRST:
+        offsets = (image * n * length + x)[:, None] + columns[None, :] * length
+    else:
+        offsets = pixels[:, None] * n + columns[None, :]
+    tl.store(out + offsets, sums, mask=(pixels < m)[:, None] & (columns < n)[None, :])
+
+
+def convolution_by_taps(m, n, k, blocks=BLOCKS, channels_first=False, taps=2):
+    """One-dimensional images, with `m` pixels in all, are padded with zeros at their ends and convolved.
+
+    K is the number of taps times the number of channels, so `k` is rounded up to a multiple of the taps.
+    """
+    count = 2 if channels_first and m % 2 == 0 else 1
+    length, channels = m // count, triton.cdiv(k, taps)
+    images, filters = small((count, length, channels), f32), small((taps * channels, n), f32, seed=1)
+    out = unset((count, n, length) if channels_first else (count, length, n))
+    taps_kernel[tile_counts(m, n, blocks)](images, filters, out, m, length, channels, n, *blocks, taps, channels_first)
+    padded = np.pad(images, [(0, 0), (0, taps - 1), (0, 0)])
+    want = exact_product(np.concatenate([padded[:, tap : tap + length] for tap in range(taps)], axis=2), filters)
+    same(out, want.swapaxes(1, 2) if channels_first else want)
+
+
+PRODUCTS = {
+    "mixture of experts": mixture_of_experts,
+    "im2col convolution": convolution,
+    "convolution with a loop over taps": convolution_by_taps,
+    "convolution of several images": partial(convolution_by_taps, channels_first=True),
+}

@@ -129,7 +129,33 @@ def int4_weights(m, n, k, blocks=BLOCKS, dtype=f16, b_transposed=False, form="wo
     same(y, exact_product(x, (unpacked(packed, axis)[:k, :n] - 8) * scale_of_each))
 
 
+@triton.jit
+def block_scales_kernel(
+    x, weights, x_scales, weight_scales, y, m, n, k, BM: tl.constexpr, BN: tl.constexpr, GROUP: tl.constexpr
+):
+    rows, columns = tl.program_id(0) * BM + tl.arange(0, BM), tl.program_id(1) * BN + tl.arange(0, BN)
+    sums = tl.zeros([BM, BN], tl.float32)
+    for group in range(tl.cdiv(k, GROUP)):
+        depth = group * GROUP + tl.arange(0, GROUP)
+        integers = tl.dot(load_tile(x, (k, 1), rows, depth, m, k), load_tile(weights, (n, 1), depth, columns, k, n))
+        of_rows = tl.load(x_scales + group * m + rows, mask=rows < m)
+        of_columns = tl.load(weight_scales + group * n + columns, mask=columns < n)
+        sums += integers.to(tl.float32) * of_rows[:, None] * of_columns[None, :]
+    store_tile(y, (n, 1), rows, columns, m, n, sums)
+
+
+def int8_blocks(m, n, k, blocks=BLOCKS, group=64):
+    """Both operands have a scale for each group along K, so each group's integer sum is scaled as it is added."""
+    x, weights, y = small((m, k), np.int8), small((k, n), np.int8, seed=1), unset((m, n))
+    x_scales, of_each_input = group_scales(m, k, group, np.float32)
+    weight_scales, of_each_weight = group_scales(n, k, group, np.float32)
+    grid = tile_counts(m, n, blocks)
+    block_scales_kernel[grid](x, weights, x_scales, weight_scales, y, m, n, k, *blocks[:2], group)
+    same(y, exact_product(x * of_each_input.T, weights * of_each_weight))
+
+
 PRODUCTS = {
+    "int8 blocks with scales": int8_blocks,
     "uint8 with a zero point": uint8_activations,
     "int8 weights, column scales": int8_weights,
     "int8 weights [N, K], scaled after the loop": partial(

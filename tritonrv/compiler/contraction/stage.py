@@ -7,11 +7,11 @@
 order, which the language allows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tritonrv.compiler.analysis.expressions import ZERO
+from tritonrv.compiler.analysis.expressions import Opaque
 from tritonrv.compiler.analysis.pointers import Aliasing
 from tritonrv.compiler.contraction.blocking import Rectangle, write_rectangle
 from tritonrv.compiler.contraction.builder import ProductBuilder
@@ -24,7 +24,7 @@ from tritonrv.compiler.contraction.own_tile import own_tile, replace_roots
 from tritonrv.compiler.contraction.planning.planner import Planner
 from tritonrv.compiler.contraction.planning.sizes import Forecast
 from tritonrv.compiler.contraction.planning.survey import Survey, survey
-from tritonrv.compiler.contraction.product import Product, Refusal
+from tritonrv.compiler.contraction.product import Axis, Product, Refusal
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.dead_code import remove_dead_code
 from tritonrv.compiler.ir.nodes import Block, Kernel, Value
@@ -76,7 +76,7 @@ def contract(
     plans = options.product_plans or found.forecast.plans_without_host(target)
     b = ProductBuilder(Block(), product.loc)
     compute = _write_computation(b.apart(), found, plans)
-    if found.forecast.planner.can_grow and any(plan.joins_tiles for plan in plans):
+    if any(found.forecast.planner.grows) and any(plan.joins_tiles for plan in plans):
         block = next(block for block in kernel.body.blocks() if found.grid in block.ops)
         Rounds(b, product, found.grid, compute).write()
         position = block.ops.index(found.grid)
@@ -95,10 +95,16 @@ def _find(kernel: Kernel, target: Target, options: Options) -> _Found:
         raise Refusal("it updates its result in place, at addresses that are not evenly spaced")
     facts = survey(product)
     obstacle = obstacle_to_growth(product, grid, Aliasing(kernel, options.overlapping), facts.scalars)
-    tile_moves = any(axis.origin is not ZERO for axis in product.axes)
-    can_grow = tile_moves and not obstacle and options.enables("grow")
-    planner = Planner.of(product, facts, can_grow, runs_in_ranges=options.concurrent)
+    keys = facts.scalars.intersection(grid.defined_inside())
+    rows_grow, columns_grow = (not obstacle and options.enables("grow") and _moves(axis, keys) for axis in product.axes)
+    planner = Planner.of(product, facts, (rows_grow, columns_grow), runs_in_ranges=options.concurrent)
     return _Found(product, facts, grid, obstacle, Forecast.of(kernel, grid, product, facts, planner))
+
+
+def _moves(axis: Axis, keys: Collection[Value]) -> bool:
+    """Whether tiles with the same keys can lie at different places along the axis."""
+    terms = [[atom.value for atom in term if isinstance(atom, Opaque)] for term in axis.origin.terms]
+    return any(all(scalar not in keys for scalar in scalars) for scalars in terms)
 
 
 def _write_computation(b: ProductBuilder, found: _Found, plans: Sequence[ProductPlan]) -> Block:

@@ -33,11 +33,11 @@ class Planner:
     tile: tuple[int, int]  # the lengths of one program's own
     periods: tuple[int, int]
     has_light_epilogue: bool
-    can_grow: bool
+    grows: tuple[bool, bool]  # whether tiles may be joined along each axis
     runs_in_ranges: bool  # A call may get only a part of the grid, as it does on several harts.
 
     @staticmethod
-    def of(product: Product, survey: Survey, can_grow: bool, runs_in_ranges: bool) -> "Planner":
+    def of(product: Product, survey: Survey, grows: tuple[bool, bool], runs_in_ranges: bool) -> "Planner":
         rows, columns = product.axes
         dtype = product.terms[0].total
         return Planner(
@@ -48,14 +48,14 @@ class Planner:
             (rows.var.extent, columns.var.extent),
             (rows.period, columns.period),
             survey.has_light_epilogue,
-            can_grow,
+            grows,
             runs_in_ranges,
         )
 
     def choose(self, sizes: Sizes, costs: ProductCosts) -> tuple[ProductPlan, ...]:
         """One plan, or else several from which the kernel picks by the number of rows, if that is not known."""
         for_any_rows = self._best(sizes, costs)
-        if sizes.rows is not None or (self.tile[ROWS] <= FEW_ROWS and not self.can_grow):
+        if sizes.rows is not None or (self.tile[ROWS] <= FEW_ROWS and not self.grows[ROWS]):
             return (for_any_rows,)
         for_few = [replace(self._best(sizes._replace(rows=rows), costs), most_rows=rows) for rows in (1, FEW_ROWS)]
         return *for_few, for_any_rows
@@ -71,8 +71,9 @@ class Planner:
     def proposals(self, sizes: Sizes, costs: ProductCosts) -> Iterator[tuple[ProductPlan, float]]:
         """Each with its modelled cycles."""
         lengths = [ASSUMED_SIZE if size is None else max(size, 1) for size in (sizes.rows, sizes.columns)]
-        if not self.can_grow:
-            lengths = [min(length, own) for length, own in zip(lengths, self.tile, strict=True)]
+        for axis in (ROWS, COLUMNS):
+            if not self.grows[axis]:
+                lengths[axis] = min(lengths[axis], self.tile[axis])
         joins_tiles = any(length > own for length, own in zip(lengths, self.tile, strict=True))
         words = [math.ceil(length / period) for length, period in zip(lengths, self.periods, strict=True)]
         depth = ASSUMED_SIZE if sizes.depth is None else max(sizes.depth, 1)
