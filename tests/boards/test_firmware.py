@@ -81,6 +81,51 @@ def test_a_scripts_launches_are_exported_with_their_promises(tritonrv):
     run_firmware("return kernels_double(0, 0, 0, 1, 1, 1, 0) != TRITONRV_WRONG_VLEN;", vlen=512)
 
 
+PRODUCT = """
+@triton.jit
+def product(a, b, c, m, n, k):
+    rows, columns = tl.program_id(1) * 16 + tl.arange(0, 16)[:, None], tl.program_id(0) * 16 + tl.arange(0, 16)[None, :]
+    sums = tl.zeros((16, 16), tl.float32)
+    for start in range(0, k, 16):
+        depth = start + tl.arange(0, 16)
+        left = tl.load(a + rows * k + depth[None, :], (rows < m) & (depth[None, :] < k), other=0)
+        sums += tl.dot(left, tl.load(b + depth[:, None] * n + columns, (depth[:, None] < k) & (columns < n), other=0))
+    tl.store(c + rows * n + columns, sums, (rows < m) & (columns < n))
+"""
+
+
+def test_a_range_of_a_product_computes_the_tiles_of_just_those_programs(tritonrv):
+    signature = "--signature", "*fp32, *fp32, *fp32, i32, i32, i32", "--grid", "cdiv(n, 16), cdiv(m, 16)"
+    tritonrv("export", write("k.py", KERNELS + PRODUCT), "--target", "rv64gcv", "--kernel", "product", *signature)
+    run_firmware("""
+        enum { N = 70, K = 21, ACROSS = 5 };
+        static float a[50 * K], b[K * N], c[50 * N];
+        static _Alignas(64) char scratch[KERNELS_PRODUCT_SCRATCH_BYTES];
+        static const int calls[][3] = {{50, 0, 20}, {50, 3, 17}, {50, 7, 8}, {1, 1, 4}, {3, 0, 5}};
+        for (int at = 0; at < 50 * K; at++) a[at] = at % 7 - 3;
+        for (int at = 0; at < K * N; at++) b[at] = at % 5 - 2;
+        for (int call = 0; call < 5; call++) {
+            int m = calls[call][0], first = calls[call][1], last = calls[call][2];
+            for (int at = 0; at < 50 * N; at++) c[at] = 999;
+            if (kernels_product_range(a, b, c, m, N, K, first, last, scratch)) return 1;
+            for (int at = 0; at < 50 * N; at++) {
+                int row = at / N, column = at % N, program = row / 16 * ACROSS + column / 16;
+                float sum = 0;
+                for (int k = 0; k < K; k++) sum += a[row * K + k] * b[k * N + column];
+                if (c[at] != (row < m && first <= program && program < last ? sum : 999)) return 1;
+            }
+        }
+        return 0;
+    """)
+
+
+def test_launches_of_a_product_at_two_sizes_are_exported_as_one_function(tritonrv):
+    launches = "product[(2, 1)](x, x, out, 3, 20, 5)\nproduct[(2, 2)](x, x, out, 30, 30, 30)"
+    tritonrv("export", write("k.py", KERNELS + PRODUCT + launches), "--target", "rv64gcv")
+    header = Path("build/kernels.h").read_text()
+    assert "kernels_product(" in header and "product_2" not in header
+
+
 DOUBLE = "--kernel", "double", "--signature", "*fp32, *fp32, i32, 64"
 
 

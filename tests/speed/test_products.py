@@ -46,7 +46,7 @@ DEARER = {
     "split-K, interleaved": 1.3, "GELU": 1.2, "int4 [K, N], words along N": 1.4, "im2col convolution": 1.25,
     "B transposed": 1.15, "B transposed by tl.trans": 1.15, "descriptors, B transposed": 1.15, "3-D sum, K last": 1.15,
     "matrix-vector [N, K], sum in the loop": 1.25, "matrix-vector [N, K], sum after the loop": 1.25,
-    "matrix-vector [K, N], sum in the loop": 1.15, "matrix-vector [K, N], sum after the loop": 1.15,
+    "matrix-vector [K, N], sum in the loop": 1.2, "matrix-vector [K, N], sum after the loop": 1.2,
     "convolution with a loop over taps": 1.3, "convolution of several images": 1.4, "int8 blocks with scales": 1.3,
 }  # fmt: skip
 

@@ -60,3 +60,22 @@ def test_two_kernels_side_by_side(tritonrv):
 def test_a_signature_is_explained_without_counts(tritonrv):
     text = tritonrv("asm", write("a.py", KERNELS), "--kernel", "pick", "--signature", "*fp16, *fp16, i32, i32, 64").out
     assert remarks(text)[0][:2] == ("14", "strided") and "executions" not in text
+
+
+PRODUCT = """
+@triton.jit
+def product(a, b, out, REDUCES: tl.constexpr):
+    tile = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    sums = tl.dot(tl.load(a + tile), tl.load(b + tile))
+    tl.store(out + tile, sums - tl.max(sums) if REDUCES else sums)
+"""
+
+
+def test_a_product_that_is_not_blocked_says_why_at_its_dot(tritonrv):
+    found = remarks(tritonrv("asm", write("a.py", KERNELS + PRODUCT + "product[(1,)](x, x, out, True)")).out)
+    assert any((line, kind) == ("23", "unblocked") and "such as a reduction" in why for line, kind, why in found)
+
+
+def test_the_schedule_of_a_product_gives_its_plan(tritonrv):
+    text = tritonrv("asm", write("a.py", KERNELS + PRODUCT + "product[(1,)](x, x, out, False)"), "--stage", "schedule")
+    assert re.search(r"; the matrix product takes outer products.*in blocks of \d+ x \d+ x \d+", text.out)

@@ -8,12 +8,14 @@ ordinary tile IR, so the later stages make the code. Read it in this order:
     stage.py         the stage itself, which calls all the rest
     finding/         finds a product in a kernel, and where each program's tile lies in it
     reindexing.py    computes an operand, or the epilogue, at any rows and columns
+    trial.py         tries that out, and so refuses what can't be blocked
     planning/        chooses a microkernel, the cache blocks and what to pack, for the sizes of a launch
     blocking.py      writes the loops for one rectangle
     result_block.py  keeps the sums of one cache block, and writes the epilogue
     operands.py      reads an operand where it lies, or packs it
+    compensation.py  keeps a long `tl.sum` accurate
     microkernels/    the table of microkernels
     growth/          joins the tiles of several programs into rectangles, at run time
 
-`builder.py`, `depth.py`, `division.py`, `own_tile.py` and `trial.py` are their tools.
+`builder.py`, `depth.py`, `division.py` and `own_tile.py` are their tools.
 """

@@ -15,13 +15,16 @@ with only one such block never touches scratch for its sums.
 An axis with a period is covered once for each phase, so that each pass reads one field of every word.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 from tritonrv.compiler.analysis.expressions import ZERO, Expr
 from tritonrv.compiler.analysis.ranges.bounds import LARGEST_I64_INDEX
+from tritonrv.compiler.analysis.tile_graph import Element
 from tritonrv.compiler.contraction.builder import Computed, ProductBuilder, Span
+from tritonrv.compiler.contraction.compensation import CHAIN_LENGTH, GrandTotal
 from tritonrv.compiler.contraction.depth import find_depth, iterations_of
 from tritonrv.compiler.contraction.microkernels import MICROKERNELS
 from tritonrv.compiler.contraction.microkernels.microkernel import Call
@@ -39,7 +42,7 @@ from tritonrv.compiler.product_plan import ProductPlan
 Interval = tuple[Num, Num]  # from the first position up to, but not including, the second
 Rectangle = tuple[Interval, Interval]  # along `ROWS` and `COLUMNS`
 
-ROWS_UPDATED_AT_ONCE = 16  # An update in place copies the old values to scratch first, so it takes only a few rows.
+ROWS_UPDATED_AT_ONCE = 16  # An update copies the old values to scratch first, so it takes only a few rows.
 
 
 def write_rectangle(
@@ -47,15 +50,17 @@ def write_rectangle(
 ) -> None:
     """Unless the code `is_fallback`, it relies on what `stage.py` has checked of the rectangle."""
     axes = (COLUMNS, ROWS) if plan.transposed else (ROWS, COLUMNS)
+    periods = [1 if is_fallback else axis.period for axis in product.axes]
     phases: dict[int, Expr] = {}
 
     def positions(axis: int, span: Span, along: int) -> Expr:
+        """`axis` is the product's, and `along` is that of the tile that will have these positions."""
         is_non_negative = product.axes[axis].origin.bounds[0] >= 0 or (survey.relies_on_signs and not is_fallback)
         words = b.coordinate(span, along, lowest=0 if is_non_negative else -LARGEST_I64_INDEX)
-        return words * product.axes[axis].period + phases[axis]
+        return words * periods[axis] + phases[axis]
 
     def for_blocks(axis: int, length: int, body: Callable[[Span], None]) -> None:
-        period = product.axes[axis].period
+        period = periods[axis]
 
         def one_phase(phase: Num) -> None:
             # The mask changes nothing, but tells `numerics/narrowing.py` how small the shifts are.
@@ -80,6 +85,7 @@ class _DepthBlock:
     term: Term
     at: Coordinates  # with the term, and what is known along its K
     steps: Steps
+    skips_zeros: Num  # as in `Depth`
     is_first: Num | None  # whether the sum starts here; None if it can't
     is_last: Num | None  # whether the microkernel then runs the epilogue; None if it can't
 
@@ -101,12 +107,12 @@ class _BlockWriter:
         def write(rows: Span) -> None:
             block.write_roots(rows, panel, {}, condition=b.true())
 
-        if self.product.in_place and not self.is_fallback:
+        if self.product.old_values and not self.is_fallback:
             b.for_blocks(block.rows.start, block.rows.stop, min(ROWS_UPDATED_AT_ONCE, block.rows.limit), write)
         else:
             write(block.rows)
 
-    def _compute(self, total: Total, at: Coordinates, continues: Value | None = None) -> None:
+    def _compute(self, total: Total, at: Coordinates, continues: Element | None = None) -> None:
         """Leaves the total in scratch. If it `continues` the tile that it starts from, it takes that tile's place."""
         if continues:
             self.block.share(total.result, continues)
@@ -137,7 +143,12 @@ class _BlockWriter:
         depth = find_depth(b, self.product, term, outside)
         at = replace(outside, term=term, known=depth.known)
         usual_steps, slack = max(plan.depth_block // period, 2), plan.depth_slack // period
+        compensates = term.is_compensated and self.microkernel.adds_in_one_chain
+        if compensates and usual_steps > CHAIN_LENGTH // period:
+            usual_steps, slack = CHAIN_LENGTH // period, 0
+        chain = math.ceil(CHAIN_LENGTH / period / usual_steps) * usual_steps  # in steps; a whole number of blocks
         end = (depth.steps - slack).max(1)  # even with no steps, the sums must start
+        grand_total = GrandTotal(self.block, total.result, is_long=end > chain) if compensates else None
 
         def one_block(first: Num) -> None:
             ends_term = first + usual_steps >= end
@@ -147,10 +158,14 @@ class _BlockWriter:
             block = Steps(steps, elements, period, alignment=usual_steps * period)
             is_first = first.eq(0) if starts_sum else None
             is_last = ends_term if plan.fuses_epilogue and term is total.terms[-1] else None
-            along_k = _DepthBlock(total, term, at, block, is_first, is_last)
+            along_k = _DepthBlock(total, term, at, block, depth.skips_zeros, is_first, is_last)
             self.block.for_panels(partial(self._add_panel, along_k, self._left_operand(along_k)))
+            if grand_total:
+                grand_total.take_sums(ends_chain=~ends_term & (first + usual_steps).apply("urem", chain).eq(0))
 
         b.for_each(b.number(0), end, one_block, usual_steps)
+        if grand_total:
+            grand_total.give_back()
 
     def _add_panel(self, along_k: _DepthBlock, left: Operand, panel: Span) -> None:
         b, plan = self.b, self.plan
@@ -197,7 +212,10 @@ class _BlockWriter:
         def start() -> list[Value]:
             if total.start:
                 return [block.tile(total.start, panel, Coordinates(iterations=along_k.at.iterations))]
-            return [self.b.broadcast(self.b.const(0, total.result.dtype), (block.rows.length, panel.length))]
+            zero = Num(self.b, self.b.const(0, along_k.term.sum_dtype))
+            if zero.dtype.is_float:  # only -0 leaves every sum as it is
+                zero = where(along_k.skips_zeros, zero, -0.0)
+            return [self.b.broadcast(zero.value, (block.rows.length, panel.length))]
 
         def kept() -> list[Value]:
             return [block.load(total.result, block.rows, panel)]

@@ -25,17 +25,19 @@ from tritonrv.compiler.recursion import Recursive, solve
 class Depth(NamedTuple):
     steps: Num  # of `Term.period` elements each
     known: tuple[Condition, ...]  # These hold at every element of those steps.
+    skips_zeros: Num  # whether any were left out
 
 
 def find_depth(b: ProductBuilder, product: Product, term: Term, outside: Coordinates) -> Depth:
     """`outside` has the iterations of the recurrences round the term."""
     iterations = iterations_of(b, product, term.loop, outside) if term.loop else b.number(1)
-    elements = iterations * term.depth.extent
+    elements = as_written = iterations * term.depth.extent
     ends = _ends_of_k(b, product, term, outside)
     for end in ends.values():
         elements = elements.min(b.number(b.integer(end)))
     steps = (elements.max(0) + (term.period - 1)) >> (term.period.bit_length() - 1)
-    return Depth(steps, tuple(ends) if term.period == 1 else ())  # a longer step may reach past the end
+    known = tuple(ends) if term.period == 1 else ()  # a longer step may reach past the end
+    return Depth(steps, known, elements < as_written)
 
 
 def iterations_of(b: ProductBuilder, product: Product, loop: Loop, outside: Coordinates) -> Num:

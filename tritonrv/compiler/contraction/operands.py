@@ -67,7 +67,7 @@ class InPlace:
         self.b, self.product, self.at, self.term, self.axis = b, product, at, at.term, axis
         self.positions = positions
         self.needs_phases = at.term.periods[axis] > 1
-        self._staged: dict[Value, _Staged] = {}
+        self._staged: dict[Element, _Staged] = {}
 
     def stage(self, load: Element, group: int, own: Span, depth: Steps) -> None:
         """Copies one of the factor's loads to scratch, for each group that the block along K touches.
@@ -83,7 +83,7 @@ class InPlace:
         base = new_buffer(b, groups.limit * own.limit * dtype.size)
         tile = b.permute(self._compute(load, own, groups, b.coordinate(groups, axis=1) * group, {}), (1, 0))
         b.store(strided_pointers(b, base, shape, (own.limit * dtype.size, dtype.size)), tile)
-        self._staged[load.value] = _Staged(base, own, groups, group)
+        self._staged[load] = _Staged(base, own, groups, group)
 
     def whole(self, own: Span, depth: Steps) -> Value:
         return self._factor(own, depth.elements, per_step=1, phase=0)
@@ -92,12 +92,12 @@ class InPlace:
         return self._factor(own, steps, self.term.period, phase)
 
     def _factor(self, own: Span, steps: Span, per_step: int, phase: int) -> Value:
-        given = {load: self._read(staged, load.dtype, own, steps, per_step) for load, staged in self._staged.items()}
+        given = {load: self._read(copy, load.value.dtype, own, steps, per_step) for load, copy in self._staged.items()}
         along_k = self.b.coordinate(steps, axis=1) * per_step + phase
         factor = self._compute(self.term.factors[self.axis], own, steps, along_k, given)
         return self.b.as_factor(factor, self.term.dtype)
 
-    def _compute(self, element: Element, own: Span, depth: Span, along_k: Expr, given: dict[Value, Value]) -> Value:
+    def _compute(self, element: Element, own: Span, depth: Span, along_k: Expr, given: dict[Element, Value]) -> Value:
         at = replace(self.at, positions={self.axis: self.positions(own)}, depth=along_k, given=given)
         value = Reindexer(self.b, self.product, at).value(element)
         self.b.loc = self.term.loc

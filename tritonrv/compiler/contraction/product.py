@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from tritonrv.compiler.analysis.expressions import ZERO, Atom, Expr, Index, Var
+from tritonrv.compiler.analysis.expressions import ZERO, Atom, Expr, Index, Opaque, Var
 from tritonrv.compiler.analysis.indexing import Condition, Indexer
 from tritonrv.compiler.analysis.tile_graph import Element
 from tritonrv.compiler.ir import ops
@@ -22,7 +22,9 @@ from tritonrv.compiler.ir.nodes import Block, Value
 from tritonrv.compiler.ir.types import DType
 from tritonrv.errors import Location
 
-ROWS, COLUMNS = 0, 1  # the axes of the result, by their place in `Product.axes` and `Term.factors`
+# The axes of the result, by their place in `Product.axes` and `Term.factors`. The columns are the axis along which the
+# first root is contiguous, whichever that is in the kernel's tile.
+ROWS, COLUMNS = 0, 1
 
 Output = ops.Store | ops.AtomicRmw
 
@@ -57,11 +59,12 @@ class Term:
 
     factors: tuple[Element, Element]
     dtype: DType  # The factors are multiplied in this type, which holds each of their values,
-    total: DType  # and added in this one
+    sum_dtype: DType  # and added in this one
     depth: Var
     loop: Loop | None
     loc: Location
     periods: tuple[int, int]  # Each factor holds this many neighbours along K in one word, as it does with nibbles.
+    is_compensated: bool  # It was written as a `tl.sum` of floats, whose error must not grow with its length.
 
     @property
     def period(self) -> int:
@@ -70,7 +73,7 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class Sum:
-    result: Value
+    result: Element
     start: Element | None  # None stands for zero
     terms: tuple[Term, ...]
 
@@ -83,10 +86,10 @@ class Recurrence:
     block of quantised weights. It stays a loop, and runs for a whole block of the result at a time.
     """
 
-    result: Value
+    result: Element
     start: Element
     loop: Loop
-    carried: Value
+    carried: Element
     updated: Element  # what each iteration hands on
     parts: tuple["Total", ...]  # the totals inside the loop, in their order there
     only_continues: bool  # The single part starts from the carried tile and is handed on, and nothing else reads that.
@@ -117,7 +120,7 @@ class Product:
     index: Index  # of the roots, in the variables of `axes`
     axes: tuple[Axis, Axis]
     totals: tuple[Total, ...]  # The start of one may use those before it.
-    in_place: tuple[ops.Load, ...] = ()  # These read just the element that a root then writes, as in C = A B + C.
+    old_values: tuple[ops.Load, ...] = ()  # Each reads just the element that a root then updates, as in C += A B.
 
     @cached_property
     def all_totals(self) -> list[Total]:
@@ -153,6 +156,7 @@ def with_parts(totals: Sequence[Total]) -> Iterator[Total]:
 
 def _is_edge(expr: Expr) -> bool:
     """Whether the expression is made of scalars, and of at most one position that it adds or subtracts."""
-    has_only_scalars = all(isinstance(atom, Var) or not atom.variables for atom in expr.atoms())
+    others = [atom for atom in expr.atoms() if not isinstance(atom, Var)]
+    has_only_scalars = all(isinstance(atom, Opaque) and not atom.value.shape for atom in others)
     coefficients = [expr.coefficient(var) for var in expr.variables]
     return has_only_scalars and coefficients in ([], [1], [-1])

@@ -38,10 +38,12 @@ class Coordinates:
     term: Term | None = None  # for an operand
     depth: Expr = ZERO  # the position along all of that term's K
     known: Collection[Condition] = ()  # These hold for all of the elements, as the product's edges do.
-    given: Mapping[Value, Value] = field(default_factory=dict)  # the new tiles of some values, such as the sums
+    given: Mapping[Element, Value] = field(default_factory=dict)  # new tiles that exist already, such as the sums
 
 
 class Reindexer:
+    """Writes the new code, or raises `Refusal`. It also notes what that code needed, for a `Trial` to read."""
+
     def __init__(self, b: ProductBuilder, product: Product, at: Coordinates) -> None:
         self.b, self.product, self.indexer, self.at = b, product, product.indexer, at
         self.known = {*product.edges, *at.known}
@@ -98,8 +100,8 @@ class Reindexer:
     def _find_value(self, element: Element) -> Recursive[Element, Value]:
         b, indexer = self.b, self.indexer
         value, op = element.value, element.value.op
-        if value in self.at.given:
-            return self.at.given[value]
+        if element in self.at.given:
+            return self.at.given[element]
         if value.constant is not None:
             return b.const(value.constant, value.dtype)
         if not self._varies(value):

@@ -19,9 +19,10 @@ Positions = Callable[[int, Span, int], Expr]
 
 
 class ResultBlock:
-    """`axes` are the product's axes that its rows and its columns run along. A buffer goes by the kernel's own tile.
+    """`axes` are the product's axes that its rows and its columns run along.
 
-    The sums lie panel by panel, so that those of one register tile are contiguous, and spread over all the sets of L1.
+    A buffer is named by the element of the kernel that it holds for every position. Its sums lie panel by panel, so
+    that those of one register tile are contiguous, and spread over all the sets of L1.
     """
 
     def __init__(
@@ -31,7 +32,7 @@ class ResultBlock:
         self.b, self.product, self.positions = b, product, positions
         self.row_axis, self.column_axis = axes
         self.rows, self.columns, self.panel_width = rows, columns, min(panel_width, columns.limit)
-        self._buffers: dict[Value, Value] = {}
+        self._buffers: dict[Element, Value] = {}
 
     def for_panels(self, body: Callable[[Span], None]) -> None:
         if self.panel_width == self.columns.limit:
@@ -46,16 +47,16 @@ class ResultBlock:
         yield
         self._buffers = outer
 
-    def allocate(self, tile: Value) -> None:
-        self._buffers[tile] = new_buffer(self.b, self.rows.limit * self.columns.limit * tile.dtype.size)
+    def allocate(self, tile: Element) -> None:
+        self._buffers[tile] = new_buffer(self.b, self.rows.limit * self.columns.limit * tile.value.dtype.size)
 
-    def share(self, tile: Value, other: Value) -> None:
+    def share(self, tile: Element, other: Element) -> None:
         self._buffers[tile] = self._buffers[other]
 
-    def load(self, tile: Value, rows: Span, panel: Span) -> Value:
-        return self.b.load(self._pointers(tile, rows, panel), tile.dtype)
+    def load(self, tile: Element, rows: Span, panel: Span) -> Value:
+        return self.b.load(self._pointers(tile, rows, panel), tile.value.dtype)
 
-    def store(self, tile: Value, panel: Span, new: Value, condition: Value | None = None) -> None:
+    def store(self, tile: Element, panel: Span, new: Value, condition: Value | None = None) -> None:
         self.b.store(self._pointers(tile, self.rows, panel), new, condition)
 
     def tile(self, element: Element, panel: Span, at: Coordinates) -> Value:
@@ -63,10 +64,10 @@ class ResultBlock:
         value = self._reindexer(self.rows, panel, at).value(element)
         return self.b.broadcast(value, (self.rows.length, panel.length))
 
-    def assign(self, tile: Value, element: Element, at: Coordinates) -> None:
+    def assign(self, tile: Element, element: Element, at: Coordinates) -> None:
         self.for_panels(lambda panel: self.store(tile, panel, self.tile(element, panel, at)))
 
-    def write_roots(self, rows: Span, panel: Span, in_registers: Mapping[Value, Value], condition: Value) -> None:
+    def write_roots(self, rows: Span, panel: Span, in_registers: Mapping[Element, Value], condition: Value) -> None:
         """Every value is computed before the first is stored, since one may need the old value of another."""
         b, index, shape = self.b, self.product.index, (rows.length, panel.length)
         reindexer = self._reindexer(rows, panel, Coordinates(given=in_registers))
@@ -90,8 +91,8 @@ class ResultBlock:
         in_scratch = {tile: self.load(tile, rows, panel) for tile in self._buffers}
         return Reindexer(self.b, self.product, replace(at, positions=positions, given={**in_scratch, **at.given}))
 
-    def _pointers(self, tile: Value, rows: Span, panel: Span) -> Value:
-        size, width = tile.dtype.size, self.panel_width
+    def _pointers(self, tile: Element, rows: Span, panel: Span) -> Value:
+        size, width = tile.value.dtype.size, self.panel_width
         first = (panel.start - self.columns.start) * self.rows.limit + (rows.start - self.rows.start) * width
         start = self.b.apply("addptr", self._buffers[tile], first.value, size=size)
         return strided_pointers(self.b, start, (rows.length, panel.length), (width * size, size))

@@ -37,6 +37,7 @@ from tritonrv.compiler.product_plan import ProductPlan
 from tritonrv.machine.target import Target
 
 WHOLE_DEPTH = 1 << 30
+FALLBACK_BLOCK = 32
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,12 @@ def contract(
     """Returns the new kernel, and the plans that it follows. If it has a product, it changes the old one too."""
     if not may_hold_product(kernel):
         return kernel, ()
+    b = ProductBuilder(Block(), kernel.loc)
     try:
         found = _find(kernel, target, options)
+        plans = options.product_plans or found.forecast.plans_without_host(target)
+        b.loc = found.product.loc
+        compute = _write_computation(b.apart(), found, plans)
     except Refusal as refusal:
         reason = f"this product is neither blocked nor grown across programs, since {refusal}"
         remarks += dict.fromkeys(Remark(dot.loc, "unblocked", reason) for dot in kernel.body.find(ops.Dot))
@@ -73,9 +78,6 @@ def contract(
         reason = f"each program computes its own tile of this product, since {found.obstacle_to_growth}"
         remarks.append(Remark(product.loc, "ungrown", reason))
 
-    plans = options.product_plans or found.forecast.plans_without_host(target)
-    b = ProductBuilder(Block(), product.loc)
-    compute = _write_computation(b.apart(), found, plans)
     if any(found.forecast.planner.grows) and any(plan.joins_tiles for plan in plans):
         block = next(block for block in kernel.body.blocks() if found.grid in block.ops)
         Rounds(b, product, found.grid, compute).write()
@@ -91,7 +93,7 @@ def contract(
 
 def _find(kernel: Kernel, target: Target, options: Options) -> _Found:
     product, grid = find_product(kernel, target, options)
-    if product.in_place and not all(all(layout.strides) for layout in store_layouts(product)):
+    if product.old_values and not all(all(layout.strides) for layout in store_layouts(product)):
         raise Refusal("it updates its result in place, at addresses that are not evenly spaced")
     facts = survey(product)
     obstacle = obstacle_to_growth(product, grid, Aliasing(kernel, options.overlapping), facts.scalars)
@@ -122,7 +124,7 @@ def _write_computation(b: ProductBuilder, found: _Found, plans: Sequence[Product
         else:
             b.when(bottom - top <= plan.most_rows, write, partial(follow, *for_more_rows))
 
-    fall_back = partial(write_rectangle, b, product, found.survey, _as_written(product), rectangle, is_fallback=True)
+    fall_back = partial(write_rectangle, b, product, found.survey, _scalar_plan(product), rectangle, is_fallback=True)
     is_unusual = ~_is_usual(b, found, rectangle)
     b.when(is_unusual, fall_back, partial(follow, *plans), rare=True)
     if is_unusual.value.constant is None:
@@ -135,18 +137,20 @@ def _write_computation(b: ProductBuilder, found: _Found, plans: Sequence[Product
 def _is_usual(b: ProductBuilder, found: _Found, rectangle: Rectangle) -> Num:
     """Whether what the fast code assumes is true. If it is not, a fallback computes the rectangle with scalar code.
 
-    An index such as `row % M` is only dropped for rows that are not negative. And an update in place may be split into
+    An index such as `row % M` is only dropped for rows that are not negative. And an update may be split into
     blocks only if no two of its elements have the same address.
     """
     starts, result = [start for start, _ in rectangle], Num(b, b.true())
     for start in starts if found.survey.relies_on_signs else []:
         result &= start >= 0
-    for layout in store_layouts(found.product) if found.product.in_place else []:
+    for layout in store_layouts(found.product) if found.product.old_values else []:
         result &= layout.is_one_to_one(b, Box(starts, [stop - 1 for _, stop in rectangle]))
     return result
 
 
-def _as_written(product: Product) -> ProductPlan:
-    """One block is one program's tile, so all of that is loaded before any of it is stored."""
+def _scalar_plan(product: Product) -> ProductPlan:
+    """In an update, one block is one program's tile, so that all of it is loaded before any of it is stored."""
     rows, columns = (axis.var.extent for axis in product.axes)
+    if not product.old_values:
+        rows, columns = min(rows, FALLBACK_BLOCK), min(columns, FALLBACK_BLOCK)
     return ProductPlan("outer_products", 1, (1,), rows, columns, WHOLE_DEPTH, panel=columns)

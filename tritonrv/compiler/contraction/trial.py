@@ -1,14 +1,18 @@
-"""Reindexes the parts of a product into a block that is thrown away, so that the new code can be studied first."""
+"""Reindexes the parts of a product into a block that is thrown away, so that the new code can be studied first.
 
+This is also what decides whether a product can be blocked at all, since a part that can't be reindexed is refused here.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tritonrv.compiler.analysis.expressions import ZERO, Expr, Var
 from tritonrv.compiler.analysis.indexing import Indexer
 from tritonrv.compiler.analysis.ranges.bounds import LARGEST_I64_INDEX
-from tritonrv.compiler.analysis.tile_graph import element_of
+from tritonrv.compiler.analysis.tile_graph import Element, element_of
 from tritonrv.compiler.contraction.builder import Computed, ProductBuilder
 from tritonrv.compiler.contraction.depth import find_depth, iterations_of
-from tritonrv.compiler.contraction.product import COLUMNS, ROWS, Product, Recurrence, Term
+from tritonrv.compiler.contraction.product import COLUMNS, ROWS, Product, Recurrence, Term, Total
 from tritonrv.compiler.contraction.reindexing import Coordinates, Reindexer
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Block, Kernel, Value
@@ -22,8 +26,8 @@ class Trial:
 
     def __init__(self, product: Product) -> None:
         self.product, self.b = product, ProductBuilder(Block(), product.loc)
-        self.recurrences = [total for total in product.all_totals if isinstance(total, Recurrence)]
-        self.somewhere = Coordinates(iterations={each.loop: unknown() for each in self.recurrences})
+        recurrences = [total for total in product.all_totals if isinstance(total, Recurrence)]
+        self.somewhere = Coordinates(iterations={each.loop: unknown() for each in recurrences})
         self.stores: list[ops.Store] = []
 
     def at_term(self, term: Term, axis: int) -> Coordinates:
@@ -40,25 +44,36 @@ class Trial:
         ]
         return [(reindexer, reindexer.value(term.factors[axis])) for reindexer in reindexers]
 
-    def outside_terms(self) -> Reindexer:
-        """Reindexes all but the factors: the starts, the updates and the roots, which go to `stores`."""
-        b, product = self.b, self.product
-        tiles = [total.result for total in product.all_totals] + [each.carried for each in self.recurrences]
-        given = {tile: Value(Type(tile.dtype, TRIAL_SHAPE)) for tile in tiles}
+    def outside_terms(self) -> list[Reindexer]:
+        """Reindexes all but the factors: the starts, the updates and the roots, which go to `stores`.
+
+        Each is given only the totals that `blocking.py` will have computed by then.
+        """
+        b, product, reindexers = self.b, self.product, list[Reindexer]()
         positions = {axis: self._position(axis, along=axis) for axis in (ROWS, COLUMNS)}
-        reindexer = Reindexer(b, product, replace(self.somewhere, positions=positions, given=given))
-        for total in product.all_totals:
-            if total.start:
-                reindexer.value(total.start)
-        for recurrence in self.recurrences:
-            iterations_of(b, product, recurrence.loop, self.somewhere)
-            reindexer.value(recurrence.updated)
+
+        def reindexer_with(ready: Sequence[Element]) -> Reindexer:
+            given = {each: Value(Type(each.value.dtype, TRIAL_SHAPE)) for each in ready}
+            reindexers.append(Reindexer(b, product, replace(self.somewhere, positions=positions, given=given)))
+            return reindexers[-1]
+
+        def compute(totals: Sequence[Total], ready: list[Element]) -> list[Element]:
+            for total in totals:
+                if total.start:
+                    reindexer_with(ready).value(total.start)
+                if isinstance(total, Recurrence):
+                    iterations_of(b, product, total.loop, self.somewhere)
+                    reindexer_with(compute(total.parts, [*ready, total.carried])).value(total.updated)
+                ready = [*ready, total.result]
+            return ready
+
+        reindexer = reindexer_with(compute(product.totals, []))
         for root in product.roots:
             value = b.broadcast(reindexer.value(element_of(root.value, product.index)), TRIAL_SHAPE)
             pointer = b.broadcast(reindexer.pointer(root, product.index), TRIAL_SHAPE)
             self.stores.append(ops.Store([pointer, value, reindexer.mask(root, product.index)], root.loc))
         b.block.ops += self.stores
-        return reindexer
+        return reindexers
 
     def counting(self, along: int, length: int | None = None) -> Expr:
         """0, 1, 2 and so on along one axis of the tiles, as far as the analyses know only up to `length`."""

@@ -26,7 +26,7 @@ def write_inner_products(scope: Scope, nest: ScheduledNest) -> list[list[Value]]
     assert tile and nest.combined
     lanes, dtype = nest.new_lanes(tile.count), nest.roots[0].result.dtype
     terms = [(element, Part(row)) for row in range(scope.position.rows) for element in nest.inputs]
-    zero, (start, stop) = b.const(0, dtype), bounds.whole(scope, nest.combined)
+    zero, (start, stop) = b.const(-0.0 if dtype.is_float else 0, dtype), bounds.whole(scope, nest.combined)
     full = b.scalar("capacity", (), I64, lanes=lanes)
 
     def zeros() -> list[Value]:

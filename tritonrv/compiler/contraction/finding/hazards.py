@@ -1,7 +1,8 @@
 """Checks that a product may be computed where its roots stand, in blocks, and in any order.
 
-That is sound if nothing in the kernel writes what the product reads, and if nothing else writes where it does. There is
-one exception: the epilogue may read the very element that a root then writes, as in C = A B + C.
+That is sound if nothing in the kernel writes what the product reads, if nothing else writes where it does, and if
+nothing between its roots could tell that they all move to the last one. There is one exception: the epilogue may read
+the very element that a root then writes, as in C += A B. That is an *update*.
 """
 
 from collections.abc import Sequence
@@ -17,11 +18,11 @@ from tritonrv.compiler.ir.nodes import Kernel, Value
 
 
 def check_hazards(kernel: Kernel, product: Product, aliasing: Aliasing, positions: Positions) -> list[ops.Load]:
-    """Raises `Refusal` at any hazard but an update in place. Returns the loads of such updates."""
+    """Raises `Refusal` at any hazard but an update. Returns the loads of the old values."""
     uses = Uses(kernel.body)
-    if any(uses.count(old_values) for root in product.roots for old_values in root.results):
+    if any(uses.count(result) for root in product.roots for result in root.results):
         raise Refusal("the kernel uses what its atomic gives back")
-    if not all(_ends_only_in(product.roots, total.result, uses) for total in product.totals):
+    if not all(_ends_only_in(product.roots, total.result.value, uses) for total in product.totals):
         raise Refusal("its result is used by something other than a store, such as a reduction")
     _check_other_effects(kernel, product, aliasing, positions)
 
@@ -33,14 +34,14 @@ def check_hazards(kernel: Kernel, product: Product, aliasing: Aliasing, position
         if aliasing.aliasing_writes(load):
             raise Refusal(f"a store may overlap {aliasing.describe(load)}, which it multiplies")
 
-    in_place = _loads_in_place(product, aliasing, positions)
-    if not all(_ends_only_in(product.roots, load.result, uses) for load in in_place):
+    old_values = _loads_of_old_values(product, aliasing, positions)
+    if not all(_ends_only_in(product.roots, load.result, uses) for load in old_values):
         raise Refusal("the kernel has another use for the old values of its result")
-    return in_place
+    return old_values
 
 
 def _check_other_effects(kernel: Kernel, product: Product, aliasing: Aliasing, positions: Positions) -> None:
-    """What stands in a fallback is a copy of other code, and runs in its place."""
+    """Refuses what could observe the roots' order. A fallback does not count, as it runs in place of other code."""
     effects = [op for op in kernel.body.walk() if op.has_own_effect and not product.indexer.is_in_fallback(op)]
     others = [op for op in effects if op not in product.roots]
     if any(isinstance(op, (ops.Fence, ops.Atomic, ops.Load)) for op in others):
@@ -51,9 +52,13 @@ def _check_other_effects(kernel: Kernel, product: Product, aliasing: Aliasing, p
     between_roots = range(positions.of[product.roots[0]], positions.of[product.roots[-1]])
     if any(positions.of[op] in between_roots for op in others):
         raise Refusal("something else happens between its stores")
+    for load in (load for load in kernel.body.find(ops.Load) if positions.of[load] in between_roots):
+        earlier_roots = [root for root in product.roots if positions.of[root] < positions.of[load]]
+        if any(write in earlier_roots for write in aliasing.aliasing_writes(load)):
+            raise Refusal(f"it reads {aliasing.describe(load)} back between its stores")
 
 
-def _loads_in_place(product: Product, aliasing: Aliasing, positions: Positions) -> list[ops.Load]:
+def _loads_of_old_values(product: Product, aliasing: Aliasing, positions: Positions) -> list[ops.Load]:
     indexer = product.indexer
 
     def is_updated_by(write: ops.Access, load: ops.Load, index: Index) -> bool:
@@ -64,19 +69,19 @@ def _loads_in_place(product: Product, aliasing: Aliasing, positions: Positions) 
 
     starts = [total.start for total in product.totals if total.start]
     stored = [element for root in product.roots for element in indexer.inputs(root, product.index)]
-    in_place = []
+    old_values = []
     for load, index in _loads_under(starts + stored, product):
         writes = [write for write in aliasing.aliasing_writes(load) if not indexer.is_in_fallback(write)]
         if not all(is_updated_by(write, load, index) for write in writes):
             raise Refusal(f"a store may overlap {aliasing.describe(load)}, which its result depends on")
-        in_place += [load] if writes else []
-    return in_place
+        old_values += [load] if writes else []
+    return old_values
 
 
 def _loads_under(elements: Sequence[Element], product: Product) -> list[tuple[ops.Load, Index]]:
     """The loads that will be made again: those of tiles, and those of scalars in the product's loops."""
     in_loops = {value for loop in product.loops for value in loop.inside}
-    totals = {total.result for total in product.all_totals}
+    totals = {total.result.value for total in product.all_totals}
     loads, pending, seen = [], list(elements), set(elements)
     while pending:
         value, index = pending.pop()

@@ -22,7 +22,7 @@ def with_origins(product: Product, per_program: Collection[Value]) -> list[Axis]
         [expr for term in product.terms for reindexer, _ in trial.factor(term, axis) for expr in reindexer.substituted]
         for axis in (ROWS, COLUMNS)
     )
-    everywhere = left + right + trial.outside_terms().substituted
+    everywhere = left + right + [expr for reindexer in trial.outside_terms() for expr in reindexer.substituted]
     scalars = set(per_program).difference(*(loop.inside for loop in product.loops))
     return [
         Axis(axis.var, _origin(axis.var, everywhere, scalars) if axis.var.extent > 1 else _row(left, right, scalars))

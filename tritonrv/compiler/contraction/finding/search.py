@@ -47,7 +47,7 @@ def find_product(kernel: Kernel, target: Target, options: Options) -> tuple[Prod
     totals = finder.totals_of(roots)
     axes = Axis(finder.rows), Axis(finder.columns)
     product = Product(indexer, positions.block_of(roots[0]), tuple(roots), finder.index, axes, tuple(totals))
-    in_place = check_hazards(kernel, product, Aliasing(kernel, options.overlapping), positions)
+    old_values = check_hazards(kernel, product, Aliasing(kernel, options.overlapping), positions)
 
     grid, *_ = positions.loops_around(roots[0])
     assert isinstance(grid, ops.While)
@@ -55,7 +55,7 @@ def find_product(kernel: Kernel, target: Target, options: Options) -> tuple[Prod
         replace(axis, period=max(period_along(axis.var, term.factors[number], indexer) for term in product.terms))
         for number, axis in zip((ROWS, COLUMNS), with_origins(product, set(grid.defined_inside())), strict=True)
     )
-    return replace(product, axes=(rows, columns), in_place=tuple(in_place)), grid
+    return replace(product, axes=(rows, columns), old_values=tuple(old_values)), grid
 
 
 def _check_roots(roots: Sequence[Output], positions: Positions) -> None:

@@ -47,7 +47,7 @@ class SumFinder:
 
     def _totals_under(self, elements: Iterable[Element], carried: dict[Value, Element]) -> list[Total]:
         """`carried` has the tiles of the recurrences round this code, each with the one element that may be read."""
-        found: dict[Value, Total] = {}
+        found: dict[Element, Total] = {}
         pending, seen = list(elements), set[Element]()
         while pending:
             element = pending.pop()
@@ -55,14 +55,15 @@ class SumFinder:
             if element in seen or not value.shape:
                 continue
             seen.add(element)
-            if value in found or carried.get(value, element) != element:
-                raise Refusal("one element of its sums depends on others, as it does on their transpose")
             if total := self._total(element, carried):
-                found[value] = total
+                found[element] = total
                 pending += [total.start] if total.start else []
             elif op and self.indexer.is_lazy(op):
                 pending += self.indexer.inputs(op, element.at)
-        return [found[value] for value in sorted(found, key=self.positions.of.__getitem__)]
+        readable = carried | {element.value: element for element in found}
+        if any(readable.get(element.value, element) != element for element in seen):
+            raise Refusal("one element of its sums depends on others, as it does on their transpose")
+        return sorted(found.values(), key=lambda total: self.positions.of[total.result.value])
 
     def _total(self, element: Element, carried: dict[Value, Element]) -> Total | None:
         result, index = element
@@ -77,13 +78,13 @@ class SumFinder:
         position, loop = op.results.index(result), _analyse_loop(op, self.indexer)
         start, before, after = (Element(values[position], index) for values in (op.inits, op.carried, op.body.yields))
         if terms := self._terms_between(before, after, loop):
-            return self._counted(Sum(result, start, terms))
+            return self._counted(Sum(element, start, terms))
         parts = self._totals_under([after], carried | {before.value: before})
-        if not parts or not all(part.result in loop.inside for part in parts):
+        if not parts or not all(part.result.value in loop.inside for part in parts):
             return None
-        goes_through_one = len(parts) == 1 and parts[0].start == before and parts[0].result is after.value
+        goes_through_one = len(parts) == 1 and parts[0].start == before and parts[0].result == after
         only_continues = goes_through_one and Uses(op.body).count(before.value) == 1
-        return Recurrence(result, start, loop, before.value, after, tuple(parts), only_continues)
+        return Recurrence(element, start, loop, before, after, tuple(parts), only_continues)
 
     def _counted(self, found: Sum | None) -> Sum | None:
         self._terms_found += len(found.terms) if found else 0
@@ -95,9 +96,9 @@ class SumFinder:
         if dot := element.value.defined_by(ops.Dot):
             left, right, addend = self.indexer.inputs(dot, element.at)
             term = self._term(dot, [left, right], self.indexer.depth(dot), None)
-            return Sum(element.value, addend, (term,)) if term else None
+            return Sum(element, addend, (term,)) if term else None
         term = self._reduced_product(element, None)
-        return Sum(element.value, None, (term,)) if term and term.depth.extent >= SHORTEST_SUM_TO_BLOCK else None
+        return Sum(element, None, (term,)) if term and term.depth.extent >= SHORTEST_SUM_TO_BLOCK else None
 
     def _terms_between(self, before: Element, after: Element, loop: Loop) -> tuple[Term, ...]:
         """Follows the yielded sum back through each term that the body adds. It must end at the carried one."""
@@ -160,7 +161,8 @@ class SumFinder:
         left, right, dtype = self._narrowest(left, right, total)
         depth = depth or Var(1)
         periods = period_along(depth, left, self.indexer), period_along(depth, right, self.indexer)
-        return Term((left, right), dtype, total, depth, loop, op.loc, periods)
+        is_compensated = total.is_float and isinstance(op, ops.Reduce)
+        return Term((left, right), dtype, total, depth, loop, op.loc, periods, is_compensated)
 
     def _narrowest(self, left: Element, right: Element, total: DType) -> tuple[Element, Element, DType]:
         """A widening multiply-add takes factors of half the sum's width, so conversions to that width are dropped."""

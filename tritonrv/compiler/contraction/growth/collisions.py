@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tritonrv.compiler.analysis.combiners import plain_combiner
-from tritonrv.compiler.analysis.expressions import Expr, Opaque
+from tritonrv.compiler.analysis.expressions import ZERO, Expr, Opaque
 from tritonrv.compiler.analysis.ranges.bounds import LARGEST_I64_INDEX
 from tritonrv.compiler.analysis.tile_graph import Element
 from tritonrv.compiler.contraction.builder import Computed, ProductBuilder
@@ -37,20 +37,21 @@ class StoreLayout:
         trial = ProductBuilder(Block(), product.loc)
         positions = [Computed(trial.positions((2, 2), axis), -LARGEST_I64_INDEX, LARGEST_I64_INDEX) for axis in (0, 1)]
         reindexer = Reindexer(trial, product, Coordinates({axis: each.expr for axis, each in enumerate(positions)}))
-        _, self.offset = reindexer.base_and_offset(root, product.index)
+        base, self.offset = reindexer.base_and_offset(root, product.index)
         trial.integer(self.offset)
         self.scalars = [value for op in trial.block.ops for value in op.operands]  # the check needs none but these
         self.is_gathered = bool(reindexer.loaded)
-        self.strides = [self._stride(axis, position) for axis, position in enumerate(positions)]
+        has_one_base = not base.shape  # `tl.where` may choose among several
+        self.strides = [self._stride(axis, each) if has_one_base else None for axis, each in enumerate(positions)]
 
     @property
     def can_be_checked(self) -> bool:
         return any(self.strides) and not self.is_gathered
 
     def key_strides(self, keys: Sequence[Value]) -> list[Expr] | None:
-        """How far each key moves the address, unless that depends on a position or on a key."""
+        """How far each key moves the address, unless one does not, or that depends on a position or on a key."""
         atoms = [self.product.indexer.opaque(Element(key)) for key in keys]
-        strides = [stride for atom in atoms if (stride := self.offset.derivative(atom))]
+        strides = [stride for atom in atoms if (stride := self.offset.derivative(atom)) and stride is not ZERO]
         is_linear = all(isinstance(atom, Opaque) and atom not in atoms for each in strides for atom in each.atoms())
         return strides if is_linear and len(strides) == len(keys) and all(self.strides) else None
 

@@ -18,6 +18,7 @@ from functools import partial, reduce
 
 from tritonrv.compiler.contraction.builder import ProductBuilder
 from tritonrv.compiler.contraction.growth.collisions import Box, store_layouts
+from tritonrv.compiler.contraction.growth.obstacles import keys_change_within_program
 from tritonrv.compiler.contraction.growth.tile_list import (
     CAPACITY,
     NONE_REFUSED,
@@ -48,6 +49,7 @@ class Rounds:
         used += [scalar for layout in self.layouts for scalar in layout.scalars]
         per_program = set(grid.defined_inside())
         self.keys = [value for value in dict.fromkeys(used) if value in per_program]
+        self.mixes_keys = keys_change_within_program(product, grid, self.keys)
         fields = SIDES + len(self.keys)
         cells, entries = new_buffer(b, len(Cell) * I64.size), new_buffer(b, CAPACITY * fields * I64.size)
         self.tiles = TileList(b, cells, entries, fields)
@@ -91,7 +93,7 @@ class Rounds:
         rows, columns = own_tile(at_roots, self.product)
         tile = [*rows, *columns, *(_as_field(at_roots, key) for key in self.keys)]
         same_list = TileList(at_roots, tiles.cells, tiles.entries, tiles.fields)
-        same_list.offer(tile, skipped=at_roots.number(done), care=at_roots.number(care))
+        same_list.offer(tile, at_roots.number(done), at_roots.number(care), self.mixes_keys)
         replace_roots(self.product, at_roots.block)
 
         tiles[Cell.SEEN] = 0

@@ -17,7 +17,7 @@ SIDES = 4
 
 
 class Care(IntEnum):
-    """What one round may hold. The last is always safe, since it is what the kernel was written to do."""
+    """What one round may hold. A collision moves on to the next. The last is how the kernel was written."""
 
     ANY_TILES = 0
     ONE_KEY = 1
@@ -28,8 +28,8 @@ class Cell(IntEnum):
     """The list's counters. They live in scratch, so that the program's own loops need not carry them."""
 
     COUNT = 0  # of rectangles
-    LISTED = 1  # the tiles that have gone into them
-    STREAK = 2  # the tiles that were listed before the first with other keys
+    WITH_FIRST_KEYS = 1  # the tiles that came before the first with other keys
+    HAS_OTHER_KEYS = 2  # 1 once such a tile has come
     SEEN = 3  # the current program's tiles so far
     REFUSED = 4  # the number of its first tile that had no room
 
@@ -47,7 +47,7 @@ class TileList:
         self._store(self.cells, self.b.number(int(cell)), number if isinstance(number, Num) else self.b.number(number))
 
     def clear(self) -> None:
-        for cell in (Cell.COUNT, Cell.LISTED, Cell.STREAK):
+        for cell in (Cell.COUNT, Cell.WITH_FIRST_KEYS, Cell.HAS_OTHER_KEYS):
             self[cell] = 0
         self[Cell.REFUSED] = NONE_REFUSED
 
@@ -58,7 +58,7 @@ class TileList:
         for field, number in enumerate(entry):
             self._store(self.entries, position * self.fields + field, number)
 
-    def offer(self, tile: Entry, skipped: Num, care: Num) -> None:
+    def offer(self, tile: Entry, skipped: Num, care: Num, mixes_keys: bool) -> None:
         """Lists the tile, unless it is empty, an earlier round has computed it, or this round has ended."""
         b, number = self.b, self[Cell.SEEN]
         self[Cell.SEEN] = number + 1
@@ -68,19 +68,28 @@ class TileList:
         def refuse() -> None:
             self[Cell.REFUSED] = number
 
-        b.when(is_wanted, lambda: b.when(self._has_room(tile, care), lambda: self._add(tile), refuse))
+        def add_or_refuse() -> None:
+            count = self[Cell.COUNT]
+            has_room = (count < CAPACITY) & (care < Care.ONE_TILE.value)
+            if keys := tile[SIDES:]:
+                has_first_keys = count.eq(0) | _equal(keys, self.read(b.number(0))[SIDES:])
+                takes_other_keys = care.eq(Care.ANY_TILES.value)
+                if not mixes_keys:
+                    takes_other_keys &= self._count_first_keys(has_first_keys).eq(1)
+                has_room &= has_first_keys | takes_other_keys
+            b.when(count.eq(0) | has_room, lambda: self._add(tile), refuse)
 
-    def _has_room(self, tile: Entry, care: Num) -> Num:
-        """A tile with other keys is taken only if keys change from each tile to the next, so the list stays short."""
-        count = self[Cell.COUNT]
-        has_room = (count < CAPACITY) & (care < Care.ONE_TILE.value)
-        if keys := tile[SIDES:]:
-            listed, streak = self[Cell.LISTED], self[Cell.STREAK]
-            has_same_keys = count.eq(0) | _equal(keys, self.read(self.b.number(0))[SIDES:])
-            has_room &= has_same_keys | (care.eq(Care.ANY_TILES.value) & streak.eq(1))
-            self[Cell.STREAK] = where(has_same_keys & streak.eq(listed), streak + 1, streak)
-            self[Cell.LISTED] = listed + 1
-        return count.eq(0) | has_room
+        b.when(is_wanted, add_or_refuse)
+
+    def _count_first_keys(self, has_first_keys: Num) -> Num:
+        """Counts one more tile, and gives how many came in a row with the keys of the first.
+
+        If that is more than one, the next keys will come in a row too. The round then ends, which keeps the list short.
+        """
+        has_other_keys = where(has_first_keys, self[Cell.HAS_OTHER_KEYS], 1)
+        in_a_row = self[Cell.WITH_FIRST_KEYS] + 1 - has_other_keys
+        self[Cell.HAS_OTHER_KEYS], self[Cell.WITH_FIRST_KEYS] = has_other_keys, in_a_row
+        return in_a_row
 
     def _add(self, tile: Entry) -> None:
         """Looks at the newest rectangles first. After each join it starts again, as the larger one may join another."""

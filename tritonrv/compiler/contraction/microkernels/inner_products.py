@@ -43,10 +43,11 @@ COLUMNS_IN_A_BLOCK = 1024
 
 
 class InnerProducts:
-    """`heights` count columns here. The rows of a block are all in registers at once."""
+    """The rows of a block are all in registers at once, so the `heights` of a plan count its columns."""
 
     name = "inner_products"
     can_fuse_epilogue = False
+    adds_in_one_chain = False
 
     def left_layout(self, period: int) -> Layout:
         return "phases" if period > 1 else "rows"

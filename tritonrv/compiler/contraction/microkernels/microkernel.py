@@ -29,6 +29,7 @@ class Call:
 class Microkernel(Protocol):
     name: str
     can_fuse_epilogue: bool  # Its sums end in vectors along the columns, which a light epilogue can take as they are.
+    adds_in_one_chain: bool  # Each product along K is added to the sum of all those before it.
 
     def plans(self, work: ProductWork, costs: ProductCosts) -> Iterator[tuple[ProductPlan, float]]:
         """The ways in which it could do this work, each with its modelled cycles, packing and memory included."""

@@ -41,6 +41,7 @@ SLACK_SHARE = 3  # The last block along K may be longer by one part in this many
 class OuterProducts:
     name = "outer_products"
     can_fuse_epilogue = True
+    adds_in_one_chain = True
 
     def left_layout(self, period: int) -> Layout:
         return "rows"

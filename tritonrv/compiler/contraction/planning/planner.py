@@ -39,12 +39,13 @@ class Planner:
     @staticmethod
     def of(product: Product, survey: Survey, grows: tuple[bool, bool], runs_in_ranges: bool) -> "Planner":
         rows, columns = product.axes
-        dtype = product.terms[0].total
+        dtype = product.terms[0].sum_dtype
+        grand_totals = sum(term.sum_dtype.size for term in product.terms if term.is_compensated)
         return Planner(
             survey.factors,
             dtype.bits,
             dtype.is_float,
-            sum(total.result.dtype.size for total in product.all_totals),
+            sum(total.result.value.dtype.size for total in product.all_totals) + grand_totals,
             (rows.var.extent, columns.var.extent),
             (rows.period, columns.period),
             survey.has_light_epilogue,

@@ -44,7 +44,7 @@ def survey(product: Product) -> Survey:
     trial = Trial(product)
     sides = [(term, axis) for term in product.terms for axis in (ROWS, COLUMNS)]
     phases = {side: trial.factor(*side) for side in sides}
-    reindexers = [trial.outside_terms(), *(reindexer for each in phases.values() for reindexer, _ in each)]
+    reindexers = [*trial.outside_terms(), *(reindexer for each in phases.values() for reindexer, _ in each)]
     scalars = frozenset(value for op in trial.b.block.ops for value in op.operands)
     described = {side: _describe(trial, *side, phases[side]) for side in sides}
     left, right, *_ = described.values()
@@ -147,7 +147,8 @@ def _index_arithmetic(exprs: Collection[Expr], indexer: Indexer) -> list[ops.Ele
 def _has_light_epilogue(product: Product, trial: Trial) -> bool:
     """A register tile leaves one vector spare, and its epilogue is written out once for each row."""
     has_one_sum = len(product.totals) == 1 and isinstance(product.totals[0], Sum)
-    if not has_one_sum or product.in_place or not all(isinstance(root, ops.Store) for root in product.roots):
+    ends_in_registers = has_one_sum and not any(term.is_compensated for term in product.terms)
+    if not ends_in_registers or product.old_values or not all(isinstance(root, ops.Store) for root in product.roots):
         return False
     indexer, _, lane = trial.analysed()
     index = indexer.identity(TRIAL_SHAPE)
