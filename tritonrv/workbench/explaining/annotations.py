@@ -33,6 +33,7 @@ class Annotation:
 def annotate(binary: Binary, executed: Sequence[Executed] | None, misses: Sequence[Misses]) -> list[Annotation]:
     lines = binary.asm.split("\n")
     loops_by_line = _loops_around_each(lines)
+    outer_loops = {label for loops in loops_by_line for label in loops[:-1]}
     counts_by_line: dict[int, list[Executed]] = {}
     for each in executed or ():
         counts_by_line.setdefault(each.index, []).append(each)
@@ -43,6 +44,7 @@ def annotate(binary: Binary, executed: Sequence[Executed] | None, misses: Sequen
         if mnemonic.startswith("vset"):
             last_vtype = "".join(instruction.operands[2:4])  # its SEW and LMUL
         loops = loops_by_line[instruction.index]
+        in_innermost_loop = bool(loops) and loops[-1] not in outer_loops
         annotations.append(
             Annotation(
                 instruction,
@@ -50,7 +52,7 @@ def annotate(binary: Binary, executed: Sequence[Executed] | None, misses: Sequen
                 executions=None if executed is None else _executions(counts),
                 cost=binary.target.costs.price(mix_of(counts)),
                 vtypes=_vtypes(mnemonic, counts, last_vtype),
-                flag=_flag(mnemonic, lines[instruction.index], in_loop=bool(loops)),
+                flag=_flag(mnemonic, lines[instruction.index], in_innermost_loop),
                 traffic=traffic_by_line.get(instruction.index, Traffic()),
             )
         )
@@ -88,9 +90,9 @@ def _effective_vtype(mnemonic: str, vtype: str) -> str:
     return f"e{eew}m{emul}" if emul >= 1 else f"e{eew}mf{1 / emul}"
 
 
-def _flag(mnemonic: str, line: str, in_loop: bool) -> str:
-    # LLVM also calls it a spill when the prologue saves a scalar register.
-    if re.search(r"#.*\b(Spill|Reload)\b", line) and (in_loop or mnemonic[0] == "v"):
+def _flag(mnemonic: str, line: str, in_innermost_loop: bool) -> str:
+    # A scalar register that is saved in the prologue, or in an outer loop, costs too little to point out.
+    if re.search(r"#.*\b(Spill|Reload)\b", line) and (in_innermost_loop or mnemonic[0] == "v"):
         return "spill"
     return next((kind for kind, pattern in _SLOW_ACCESSES.items() if pattern.fullmatch(mnemonic)), "")
 
