@@ -23,8 +23,10 @@ def problem_with(package: str, version: str) -> str | None:
 
 def check_torch() -> None:
     """Raise unless torch is a release whose internals we know. Passing tensors as arguments works with any."""
-    import torch
-
+    try:
+        import torch
+    except ModuleNotFoundError:
+        raise Error(f"models need torch, which is not installed. To mend that, run: {mend('torch')}") from None
     if problem := problem_with("torch", torch.__version__):
         raise Error(problem)
 

@@ -14,7 +14,7 @@ import typer
 from tritonrv.errors import Error
 
 # Each command is a function in the file of the same name. The function's docstring is its help.
-COMMANDS = ("run", "build", "asm", "bench", "tune", "export", "flash", "debug", "calibrate", "doctor")
+COMMANDS = ("run", "build", "asm", "bench", "tune", "export", "compile", "flash", "debug", "calibrate", "doctor")
 
 _HELP = """Run unmodified Triton kernels as bare-metal RISC-V vector code.
 

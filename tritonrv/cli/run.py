@@ -2,45 +2,50 @@
 
 import sys
 from collections.abc import Sequence
-from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tritonrv.cli import options, output
+from tritonrv.cli.launches import print_launches
 from tritonrv.errors import Error
 
 if TYPE_CHECKING:
     from tritonrv.artifacts.standalone import Verdict
+    from tritonrv.runtime.device import Device
     from tritonrv.runtime.launch import Launch
     from tritonrv.runtime.settings import Choices
 
 REPORT_VERSION = 1
-_MOST_ROWS = 40
 _SETTINGS_FOR_AN_ELF = ("runner", "vlen", "timeout", "gdb", "ssh")
 
 
 @options.with_settings()
 def run(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A Python script, or an ELF from `build`.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A Python script, a .pt2 model, or an ELF from `build`.")
+    ],
     arguments: options.ScriptArguments = None,
     json: options.Json = None,
     *,
     choices: "Choices",
 ) -> None:
-    """Run a script with every launch on RISC-V, or run a built ELF.
+    """Run a script with every launch on RISC-V, or run an exported model or a built ELF.
 
     \b
     Examples:
       tritonrv run kernel.py --vlen 4096 --profile --json report.json -- --size 4096
+      tritonrv run net.pt2 --profile
       tritonrv run out/add_kernel.elf
     """
-    from tritonrv.workbench.scripts import is_elf
+    from tritonrv.workbench.scripts import is_elf, is_exported_program
 
     json = output.destination(json)
     if is_elf(file):
         _run_elf(file, arguments or [], json, choices)
+    elif is_exported_program(file):
+        _run_model(file, arguments or [], json, choices)
     else:
         _run_script(file, arguments or [], json, choices)
 
@@ -56,12 +61,11 @@ def _run_script(script: Path, arguments: list[str], json: Path | None, choices: 
     launches = [launch for device in devices for launch in device.launches]
     on_host = [(op, calls) for device in devices for op, calls in host_ops(device).items()]
     if json:
-        tools = (launches[-1] if launches else devices[0]).settings.versions
-        report = {"version": REPORT_VERSION, "tools": tools, "launches": [launch.report() for launch in launches]}
+        report = _report(launches, devices[0])
         report["host_ops"] = [{"op": op.name, "source": op.source, "calls": calls} for op, calls in on_host]
         output.save({json: output.as_json(report)})
     if launches:
-        _print_launches(launches)
+        print_launches(launches)
     else:
         print(f"tritonrv: {script} launched no kernel", file=sys.stderr)
     if on_host:
@@ -70,60 +74,26 @@ def _run_script(script: Path, arguments: list[str], json: Path | None, choices: 
         output.print_table(["left on the host by torch.compile", ">calls", "source"], rows)
 
 
-def _print_launches(launches: Sequence["Launch"]) -> None:
-    from tritonrv.workbench.labels import describe_memory, describe_settings
+def _run_model(file: Path, arguments: list[str], json: Path | None, choices: "Choices") -> None:
+    from tritonrv.runtime.device import Device
+    from tritonrv.workbench.exported import run_example
 
-    # A script that launches in a loop gets a row for each kernel, and not thousands.
-    by_kernel = len(launches) > _MOST_ROWS
-    groups: dict[object, list[Launch]] = {}
-    for number, launch in enumerate(launches):
-        groups.setdefault(launch.kernel if by_kernel else number, []).append(launch)
-    rows = [_row(group, show_count=by_kernel) for group in groups.values()]
-    print()
-    output.print_table(list(rows[0]), [list(row.values()) for row in rows])
-    with_caches = [launch for launch in launches if launch.settings.caches]
-    if with_caches:
-        # Beside the other columns, these would be too wide for a terminal.
-        rows = [_memory_row(group) for group in groups.values()]
-        print()
-        output.print_table(list(rows[0]), [list(row.values()) for row in rows])
-        output.print_notes(note for launch in with_caches for note in describe_memory(launch.settings.target))
-    print(*dict.fromkeys(describe_settings(launch.settings) for launch in launches), sep="\n")
+    if arguments:
+        raise Error(f"{file} holds its own inputs, and takes no arguments")
+    with Device(**choices) as device:
+        difference = run_example(file, device)
+    if json:
+        output.save({json: output.as_json(_report(device.launches, device) | {"passed": not difference})})
+    if device.launches:
+        print_launches(device.launches)
+    if difference:
+        raise Error(f"{file} does not match torch: {difference}")
+    print("PASS: the result matches torch's")
 
 
-def _row(launches: Sequence["Launch"], show_count: bool) -> dict[str, object]:
-    """Sum up launches of one kernel, and return the cells by their headings."""
-    grids = {launch.grid for launch in launches}
-    return {
-        "kernel": launches[0].kernel,
-        ">launches": len(launches) if show_count else None,
-        "grid": "x".join(map(str, launches[0].grid)) if len(grids) == 1 else "various",
-        ">instructions": sum(launch.instructions for launch in launches),
-        ">on each hart": _each_hart(launches),
-        ">cycles": sum(launch.cycles or 0 for launch in launches) or None,
-        ">modelled cycles": sum(launch.estimated_cycles or 0 for launch in launches) or None,
-        ">code bytes": max(launch.code_bytes for launch in launches),
-        ">scratch bytes": max(launch.scratch_bytes for launch in launches),
-    }
-
-
-def _memory_row(launches: Sequence["Launch"]) -> dict[str, object]:
-    """Sum up what launches of one kernel fetched. The cells are empty unless all of them modelled the caches."""
-    stall_cycles = sum(launch.memory_stall_cycles or 0 for launch in launches)
-    figures = {
-        ">L1 fill bytes": sum(launch.l1_fill_bytes or 0 for launch in launches),
-        ">L2 fill bytes": sum(launch.l2_fill_bytes or 0 for launch in launches),
-        ">modelled stall cycles": stall_cycles,
-        ">modelled total cycles": stall_cycles + sum(launch.estimated_cycles or 0 for launch in launches),
-    }
-    is_known = all(launch.settings.caches for launch in launches)
-    return {"kernel": launches[0].kernel, **(figures if is_known else dict.fromkeys(figures))}
-
-
-def _each_hart(launches: Sequence["Launch"]) -> str | None:
-    by_hart = zip_longest(*(launch.hart_instructions for launch in launches), fillvalue=0)
-    totals = [sum(counts) for counts in by_hart]
-    return " + ".join(f"{total:,}" for total in totals) if len(totals) > 1 else None
+def _report(launches: Sequence["Launch"], device: "Device") -> dict[str, object]:
+    tools = (launches[-1] if launches else device).settings.versions
+    return {"version": REPORT_VERSION, "tools": tools, "launches": [launch.report() for launch in launches]}
 
 
 def _run_elf(elf: Path, arguments: list[str], json: Path | None, choices: "Choices") -> None:

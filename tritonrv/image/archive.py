@@ -15,7 +15,7 @@ def static_library(objects: Mapping[str, bytes]) -> bytes:
     It starts with two special members: `/` says which member defines each symbol, and `//` holds the members' names.
     """
     long_names = [f"{name}/\n".encode() for name in objects]
-    name_table = _member("//", b"".join(long_names))
+    name_table = b"".join(_member("//", b"".join(long_names)))
     name_offsets = itertools.accumulate(map(len, long_names), initial=0)
     members = [_member(f"/{offset}", data) for offset, data in zip(name_offsets, objects.values(), strict=False)]
     symbols = [(number, symbol) for number, data in enumerate(objects.values()) for symbol in _defined_symbols(data)]
@@ -23,20 +23,20 @@ def static_library(objects: Mapping[str, bytes]) -> bytes:
     def symbol_table(member_offsets: list[int]) -> bytes:
         words = [len(symbols), *(member_offsets[number] for number, _ in symbols)]
         text = b"".join(symbol.encode() + b"\0" for _, symbol in symbols)
-        return _member("/", b"".join(word.to_bytes(4, "big") for word in words) + text)
+        return b"".join(_member("/", b"".join(word.to_bytes(4, "big") for word in words) + text))
 
     # The members' offsets depend on the size of the table that holds them, so a table of zeros is measured first.
     first_offset = len(_MAGIC) + len(symbol_table([0] * len(members))) + len(name_table)
-    member_offsets = list(itertools.accumulate(map(len, members), initial=first_offset))
-    return b"".join([_MAGIC, symbol_table(member_offsets), name_table, *members])
+    member_offsets = list(itertools.accumulate((sum(map(len, parts)) for parts in members), initial=first_offset))
+    return b"".join([_MAGIC, symbol_table(member_offsets), name_table, *itertools.chain(*members)])
 
 
-def _member(name: str, data: bytes) -> bytes:
-    """Put a header before the data. It gives no date or owner, so that a build repeats bit for bit."""
+def _member(name: str, data: bytes) -> tuple[bytes, bytes, bytes]:
+    """Return a header, the data and its padding. There is no date or owner, so that a build repeats bit for bit."""
     date, owner, group, mode = 0, 0, 0, "644"
     header = f"{name:<16}{date:<12}{owner:<6}{group:<6}{mode:<8}{len(data):<10}`\n"
     padding = b"\n" * (len(data) % 2)
-    return header.encode() + data + padding
+    return header.encode(), data, padding
 
 
 def _defined_symbols(object_file: bytes) -> list[str]:

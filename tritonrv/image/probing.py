@@ -2,7 +2,7 @@
 
 A probe hands the access to a cache simulator that is appended to the kernel, and so runs on the same hart. The
 simulator counts the lines that each instruction fetches. Both are in templates/caches/. Their memory is part of the
-code, which is sent again for each run, so the caches start empty.
+code, which is sent again for each run, so the caches start empty unless the host puts their last contents back.
 """
 
 import re
@@ -20,6 +20,7 @@ from tritonrv.machine.caches import Caches, Traffic
 from tritonrv.machine.target import VLENS
 
 SITES = "tritonrv_cache_sites"
+CACHE_LINES = "tritonrv_cache_lines"  # all that the simulated caches remember
 _SITE_WORDS = 6  # a `struct site`, which starts with the lines fetched into L1 and into L2
 _SIMULATOR_ISA = "rv64gc"
 _SIMULATOR_FLAGS = ("-S", "-Qunused-arguments", "-fno-addrsig", "-fno-jump-tables", "-mno-implicit-float")
@@ -43,6 +44,8 @@ class Probing:
         self._accesses = [access for access in map(read_access, instructions) if access]
         self._line_bytes = caches.line_bytes
         self.words = _SITE_WORDS * len(self._accesses)  # how many there are at the symbol SITES
+        l1_words = caches.l1.sets(caches.line_bytes) * _l1_set_words(caches)
+        self.line_words = l1_words + caches.l2.sets(caches.line_bytes) * caches.l2.ways  # and at CACHE_LINES
         probes: defaultdict[int, str] = defaultdict(str)
         for site, access in enumerate(self._accesses):
             # Only after a fault-only-first load does `vl` say how many elements it read.
@@ -84,12 +87,16 @@ def _probe(site: int, access: Access) -> str:
     return "\n".join([*lines, f"probe_access {operands}\n"])
 
 
+def _l1_set_words(caches: Caches) -> int:
+    return 1 << (caches.l1.ways - 1).bit_length()
+
+
 def _geometry(caches: Caches) -> dict[str, object]:
     """Return the values that both templates need."""
     return {
         "caches": caches,
         "l1_sets": caches.l1.sets(caches.line_bytes),
-        "l1_set_words": 1 << (caches.l1.ways - 1).bit_length(),
+        "l1_set_words": _l1_set_words(caches),
         "l2_sets": caches.l2.sets(caches.line_bytes),
     }
 

@@ -22,8 +22,9 @@ REGISTER_TILE_OVERHEAD = 24  # the addresses, branches and `vsetvli` round one r
 ROW_ADDRESS_OVERHEAD = 4  # in each of those runs, for each row that has an address of its own
 ROWS_BEFORE_SPILLS = 8  # With more such rows, and a right operand that is not packed, scalar registers spill.
 UNROLLED_LOOP_OVERHEAD = 3  # the counter, the branch and the `vsetvli` of its loop along K
+ITERATION_OVERHEAD = 12  # the addresses and the branch for one iteration of the author's loop, in a microkernel
 RESULT_OVERHEAD = 12  # the `vsetvli` and the store round the horizontal reduction of one inner product
-INDEX_OPERATION = 1.5  # on average, as many are divisions by a constant
+INDEX_OPERATION = 2.5  # on average, as many are divisions by a constant
 BLOCK_OVERHEAD = 40  # the scalar work that starts a panel or a block
 # A microkernel waits for each line of its operands, as nothing prefetches across rows or panels. So choices are made as
 # if this share of the transfers from L2 were never hidden.
@@ -36,6 +37,7 @@ PACKED_SHARE_OF_L2 = 0.2  # for each operand
 # Break-even points.
 SHORTEST_SUM_TO_BLOCK = 32  # A shorter `tl.sum` of products, outside any loop, stays an ordinary reduction.
 MAX_PERIOD = 16  # Each phase along K is a copy of the operand's code. This many serve 2-bit weights in an i32.
+LONGEST_ITERATION = 256  # A block along K holds whole iterations of the author's loop only if they are no longer.
 MAX_FUSED_EPILOGUE_OPS = 4  # A longer epilogue would spill, or be long once written out for each row.
 
 LMUL_OF_SEGMENTS = MAX_LMUL // MAX_SEGMENT_FIELDS
@@ -76,6 +78,10 @@ class Factor:
     depth_run: int  # and one along K after this many.
     index_operations: int = 0  # in the masks and the addresses, beyond what loop bounds and strides do for nothing
     vector_mask_operations: int = 0  # those of them that work on whole vectors
+    # It can be read as scalars where it lies: it is just a load with a stride along K, wherever each row starts.
+    has_plain_rows: bool = False
+    iteration: int = 0  # If not 0, its rows are plain only within each iteration of its loop, which is this long.
+    row_stride: float = math.inf  # in bytes, if it is a constant
 
     @property
     def widest_bits(self) -> int:

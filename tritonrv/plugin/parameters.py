@@ -59,9 +59,13 @@ def parameters(source: Any) -> tuple[Parameter, ...]:
 
 
 def _parameter(name: str, spelling: str, path: tuple[int, ...], part: int | None) -> Parameter:
+    return Parameter(name, *read_type(name, spelling), spelling.startswith("*"), path, part)
+
+
+def read_type(name: str, spelling: str) -> tuple[DType, bool]:
+    """Return a scalar's type, or the type that a pointer points to, and whether it is signed."""
     element = spelling.removeprefix("*k").removeprefix("*")  # "*k" is Triton's spelling of a pointer to const
     dtype = types.PTR if element.startswith("*") else _DTYPES.get(element)
     if dtype is None:
         raise Error(f"`{name}` has the unknown type `{spelling}`; the types are {', '.join(_DTYPES)}")
-    signed, is_pointer = not element.startswith("u"), spelling.startswith("*")
-    return Parameter(name, dtype, signed, is_pointer, path, part)
+    return dtype, not element.startswith("u")

@@ -1,7 +1,8 @@
 """A kernel's TTIR from a written signature, with no launch and no device."""
 
 import ast
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction
@@ -24,6 +25,30 @@ def compile_signature(kernel: Any, signature: str) -> tuple[str, tuple[Parameter
     flat = parameters(source)
     with extended_triton():
         return KernelInMemory(source, LaunchOptions(debug=bool(function.debug))).function, flat
+
+
+class Typed(NamedTuple):
+    """Stands for an argument that is given at run time."""
+
+    spelling: str  # of its type, such as "*fp32" or "i32"
+
+
+def compile_typed(kernel: Any, arguments: Mapping[str, object], debug: bool) -> tuple[str, tuple[Parameter, ...]]:
+    """As `compile_signature`. Each argument is `Typed`, a constant, or a plain tuple of those."""
+    constants: dict[tuple[int, ...], object] = {}
+
+    def spelling_of(argument: object, path: tuple[int, ...]) -> object:
+        if isinstance(argument, Typed):
+            return argument.spelling
+        if isinstance(argument, tuple):
+            return tuple(spelling_of(each, (*path, index)) for index, each in enumerate(argument))
+        constants[path] = argument
+        return "constexpr"
+
+    types = {name: spelling_of(arguments[name], (position,)) for position, name in enumerate(kernel.arg_names)}
+    source = ASTSource(kernel, types, constants)
+    with extended_triton():
+        return KernelInMemory(source, LaunchOptions(debug=debug)).function, parameters(source)
 
 
 def _jit_function(kernel: Any) -> Any:

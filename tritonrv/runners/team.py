@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 PC, RA, SP, A0 = 0, 1, 2, 10  # indices into `Hart.x`
 IDLE, PAUSED, TRAPPED = 0, 1, 2  # values of `Hart.state`
+# Values of `Team.chunk_size` that are no sizes. With equal shares, a hart takes only the share that has its number.
+SHRINKING_CHUNKS, EQUAL_SHARES = 0, 2**64 - 1
 
 # Values of `mcause`.
 ILLEGAL_INSTRUCTION = 2
@@ -45,8 +47,8 @@ class Team:
     slots: int  # the address of the kernel's arguments
     grid: int  # the address of the grid's three lengths
     programs: int
-    chunk_size: int  # how many programs a hart takes at a time, or 0 for chunks that shrink as the grid runs out
-    next: int = 0  # how many chunks have been taken
+    chunk_size: int  # how many programs a hart takes at a time, or one of the two values above
+    next: int = 0  # how many chunks have been taken; with equal shares, a bit for each
     timings: int = 0  # if not 0, the address of a word for each program; a chunk's cycles go to its first program's
 
     @property

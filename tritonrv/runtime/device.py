@@ -2,8 +2,8 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Self, Unpack
 
 from tritonrv import forks
@@ -75,13 +75,19 @@ class Device:
             self._thread.trials = outer
 
     def launch(self, request: Request) -> Launch:
+        return self.launch_job(lambda: prepare(request, self.settings, self.disabled))
+
+    def launch_job(self, make_job: Callable[[], Job]) -> Launch:
+        """A compiled model comes in here, since it has its code already."""
         trials: Trials | None = getattr(self._thread, "trials", None)
         try:
             with forks.postponed():
-                job = prepare(request, self.settings, self.disabled)
+                job = make_job()
                 launch = self._launch(job, trial=trials is not None)
         except MemoryError:
             raise Error("this computer has too little memory for the launch's copies of its arguments") from None
+        if job.in_model:
+            launch = replace(launch, of_model=job.in_model.layer)
         (self.launches if trials is None else trials.launches).append(launch)
         return launch
 

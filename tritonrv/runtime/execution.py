@@ -11,7 +11,7 @@ from tritonrv.compiler.pipeline import ReportSite
 from tritonrv.errors import KernelTimeout, ToolError
 from tritonrv.image.counting import COUNTERS, Executed
 from tritonrv.image.loader import FINISH, LINUX_STUBS, REPORT, STUB_BYTES, Code
-from tritonrv.image.probing import SITES, Misses
+from tritonrv.image.probing import CACHE_LINES, SITES, Misses
 from tritonrv.runners.base import Connection
 from tritonrv.runners.team import A0, PAUSED, PC, RA, SP, USER_ECALL, Hart, Team
 from tritonrv.runtime.job import Job
@@ -85,6 +85,7 @@ class Execution:
         self._load_code(connection)
         for part in layout.loaded_parts():
             connection.write(layout.image_start + part.start, image[part].data)
+        self._warm_caches(connection)
         harts = [self._hart(memory) for memory in layout.harts]
         team = Team(harts, layout.slots_address, layout.grid_address, programs, self.job.chunk_size(len(harts)))
         if failure := self._run_to_end(connection, team, quiet):
@@ -97,6 +98,7 @@ class Execution:
         if COUNTERS in self.code.symbols:
             instructions, executed = self._counted(connection)
         misses = self._misses(connection) if SITES in self.code.symbols else None
+        self._keep_caches(connection)
         return Finished(layout.contents(image), instructions, max(hart.cycles for hart in harts), executed, misses)
 
     def _load_code(self, connection: Connection) -> None:
@@ -111,6 +113,20 @@ class Execution:
                 data[:STUB_BYTES] = LINUX_STUBS
             connection.write(span.physical, memoryview(data))
         connection.loaded = self.code, layout.code
+
+    def _warm_caches(self, connection: Connection) -> None:
+        """Give the simulated caches what the model's last launch left in them."""
+        if self.job.in_model and self.layout.keeps_caches:
+            for hart, lines in self.job.in_model.cache_lines.items():
+                address = self.layout.harts[hart].code.physical + self.code.symbols[CACHE_LINES]
+                connection.write(address, lines.view(np.uint8).data)
+
+    def _keep_caches(self, connection: Connection) -> None:
+        if self.job.in_model and self.layout.keeps_caches:
+            lines = self._words_of_each_hart(connection, CACHE_LINES, self.job.binary.probing.line_words)
+            self.job.in_model.cache_lines.update(enumerate(lines))
+        elif self.job.in_model and CACHE_LINES in self.code.symbols:
+            tell_once(f"{self.layout.board.name} has no Sv48, so the modelled caches start empty for each launch.")
 
     def _hart(self, memory: HartMemory) -> Hart:
         entry = memory.code.virtual + self.code.symbols[self.job.binary.symbol]

@@ -3,13 +3,17 @@
 import math
 from dataclasses import dataclass, replace
 
+from tritonrv.compiler.ir.interpreter import Array
 from tritonrv.compiler.ir.nodes import Kernel
 from tritonrv.compiler.pipeline import Options
 from tritonrv.errors import Error
 from tritonrv.image.binary import Binary
 from tritonrv.image.loader import Code
+from tritonrv.image.probing import CACHE_LINES
 from tritonrv.machine.board import Board
 from tritonrv.machine.target import Target
+from tritonrv.runners.team import EQUAL_SHARES, SHRINKING_CHUNKS
+from tritonrv.runtime.launch import Layer
 from tritonrv.runtime.memory.layout import Layout
 from tritonrv.runtime.memory.snapshot import Snapshot
 from tritonrv.runtime.program import Program, compile_for_launch, parse
@@ -21,12 +25,22 @@ MOST_PROGRAMS = 2**48
 
 
 @dataclass(frozen=True)
+class InModel:
+    """What sets a launch of a compiled model apart. It runs as it would in the model's C function."""
+
+    layer: Layer
+    # With `caches`, what each hart's caches hold, by its number. The launches of one call of the model share this.
+    cache_lines: dict[int, Array]
+
+
+@dataclass(frozen=True)
 class Job:
     program: Program
     grid: tuple[int, int, int]
     snapshot: Snapshot
     options: Options
     binary: Binary
+    in_model: InModel | None = None
 
     @property
     def kernel(self) -> Kernel:
@@ -42,11 +56,13 @@ class Job:
         return self.options.concurrent and self.program.may_wait
 
     def chunk_size(self, harts: int) -> int:
-        """Return how many programs a hart takes at a time, or 0 for chunks that shrink as the grid runs out."""
+        """Return how many programs a hart takes at a time, or else one of the ways of sharing in `runners/team.py`."""
         if harts == 1:
             return self.programs
+        if self.in_model:
+            return EQUAL_SHARES
         # A program that is waited for must not queue behind the one that waits, so each goes out alone.
-        return 1 if self.programs_wait else 0
+        return 1 if self.programs_wait else SHRINKING_CHUNKS
 
     def program_id(self, number: int) -> tuple[int, int, int]:
         x, y, _ = self.grid
@@ -62,8 +78,10 @@ class Job:
         scratch_bytes = self.binary.compiled.scratch_bytes
         try:
             _check_paging(self.program, board)
-            at_host_addresses = self.program.pointers.shows_addresses
-            return Layout(board, code, scratch_bytes, self.snapshot, self.grid, at_host_addresses)
+            # Caches can stay warm only if an array has the same address in every launch.
+            keeps_caches = self.in_model is not None and CACHE_LINES in code.symbols
+            at_host_addresses = self.program.pointers.shows_addresses or keeps_caches
+            return Layout(board, code, scratch_bytes, self.snapshot, self.grid, at_host_addresses, keeps_caches)
         except Error as error:
             raise Error(self.kernel.loc.explain(f"can't launch {self.kernel.name}: {error}")) from None
 

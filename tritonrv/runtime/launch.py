@@ -1,7 +1,7 @@
 """What one launch did."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tritonrv.compiler.pipeline import Remark
 from tritonrv.image.binary import Binary
@@ -9,6 +9,14 @@ from tritonrv.image.counting import Executed, mix_of
 from tritonrv.image.probing import Misses
 from tritonrv.machine.caches import Traffic
 from tritonrv.runtime.settings import Settings
+
+
+class Layer(NamedTuple):
+    """The part of a model that a launch computes, and the work that it can't do without."""
+
+    name: str
+    multiply_adds: int
+    tensor_bytes: int  # of all that it reads or writes
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -22,6 +30,12 @@ class Launch:
     settings: Settings = field(repr=False)
     hart_instructions: tuple[int, ...] = field(default=(), repr=False)  # what each hart retired
     misses: tuple[Misses, ...] | None = field(default=None, repr=False)  # with `caches`: by the line of `asm`
+    of_model: Layer | None = field(default=None, repr=False)
+
+    @property
+    def layer(self) -> str | None:
+        """In a compiled model: the name of the module that the launch belongs to."""
+        return self.of_model.name if self.of_model else None
 
     @property
     def mix(self) -> dict[tuple[str, str], int] | None:
@@ -96,6 +110,7 @@ class Launch:
         settings, mix = self.settings, self.mix
         return {
             "kernel": self.kernel,
+            "layer": self.layer,
             "grid": list(self.grid),
             "instructions": self.instructions,
             "hart_instructions": list(self.hart_instructions),

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
+from typing import NamedTuple
 
 from tritonrv.compiler import frontend, pipeline
 from tritonrv.compiler.ir import ops
@@ -79,6 +80,26 @@ def compile_for_launch(
         if not failed:
             return options, binary
         options = replace(options, failed_checks=tuple(sorted(failed.union(options.failed_checks))))
+
+
+class Extreme(NamedTuple):
+    """The smallest or the largest launch of a kernel in a model."""
+
+    arguments: Sequence[int]  # Only those of integer parameters are read.
+    grid: tuple[int, int, int]
+
+
+def compile_for_range(
+    program: Program, options: pipeline.Options, target: Target, tools: Tools, smallest: Extreme, largest: Extreme
+) -> tuple[pipeline.Options, Binary]:
+    """Compile code that is right for any arguments, since it checks them itself, and fast for those in this range."""
+    if forecast := _forecast(program, options, target):
+        positions = forecast.formulas.parameters
+        least, most = (
+            forecast.sizes([each.arguments[at] for at in positions], each.grid) for each in (smallest, largest)
+        )
+        options = replace(options, product_plans=forecast.plans_between(least, most, target))
+    return options, compile_program(program, options, target, tools)
 
 
 _failed_checks = functools.lru_cache(maxsize=1024)(pipeline.LaunchChecks.failures)

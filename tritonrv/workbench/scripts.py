@@ -13,12 +13,17 @@ from typing import Any
 from tritonrv.errors import Error
 
 _PACKAGE = str(Path(__file__).parent.parent) + os.sep
-_ELF_MAGIC = b"\x7fELF"
+_ELF_MAGIC, _ZIP_MAGIC = b"\x7fELF", b"PK\x03\x04"
 
 
 def is_elf(path: Path) -> bool:
     """Whether a file is an ELF. Its suffix counts too, so that a damaged ELF isn't taken for Python."""
     return _read(path, len(_ELF_MAGIC)) == _ELF_MAGIC or path.suffix == ".elf"
+
+
+def is_exported_program(path: Path) -> bool:
+    """Whether a file is meant for a model. Any archive or pickle counts, so that none is taken for Python."""
+    return _read(path, len(_ZIP_MAGIC)) == _ZIP_MAGIC or path.suffix in (".pt2", ".pt", ".pth")
 
 
 def _read(path: Path, size: int = -1) -> bytes:

@@ -17,7 +17,8 @@ import torch
 from torch._C._dynamo import eval_frame
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tritonrv.adapters.torch_compile.host import HostOp, host_ops, is_in_model
+from tritonrv.adapters.torch_compile.host import HostOp, host_ops
+from tritonrv.models.origins import is_in_model
 from tritonrv.plugin.patching import require
 from tritonrv.runtime.device import Device
 

@@ -146,6 +146,9 @@ class _BlockWriter:
         compensates = term.is_compensated and self.microkernel.adds_in_one_chain
         if compensates and usual_steps > CHAIN_LENGTH // period:
             usual_steps, slack = CHAIN_LENGTH // period, 0
+        iteration = 0 if plan.packs_left else self.survey.iterations[term, self.block.row_axis]
+        if iteration:
+            usual_steps, slack = max(usual_steps // iteration, 1) * iteration, slack // iteration * iteration
         chain = math.ceil(CHAIN_LENGTH / period / usual_steps) * usual_steps  # in steps; a whole number of blocks
         end = (depth.steps - slack).max(1)  # even with no steps, the sums must start
         grand_total = GrandTotal(self.block, total.result, is_long=end > chain) if compensates else None
@@ -155,7 +158,7 @@ class _BlockWriter:
             steps = elements = b.span(first, where(ends_term, depth.steps - first, usual_steps), usual_steps + slack)
             if period > 1:
                 elements = b.span(first * period, steps.size * period, steps.limit * period)
-            block = Steps(steps, elements, period, alignment=usual_steps * period)
+            block = Steps(steps, elements, period, usual_steps * period, iteration)
             is_first = first.eq(0) if starts_sum else None
             is_last = ends_term if plan.fuses_epilogue and term is total.terms[-1] else None
             along_k = _DepthBlock(total, term, at, block, depth.skips_zeros, is_first, is_last)

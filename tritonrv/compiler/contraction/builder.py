@@ -33,6 +33,7 @@ class Span:
     start: Num
     size: Num
     length: int | Symbol  # `size`, as the length of a tile's axis
+    first: Expr | None = None  # `start` as an index expression, where that says more than its value does
 
     @property
     def stop(self) -> Num:
@@ -151,7 +152,8 @@ class ProductBuilder(ControlBuilder):
     def coordinate(self, span: Span, axis: int, lowest: int = 0) -> Expr:
         """The span's positions as an index expression, for a tile that has them along this axis."""
         start = span.start.value
-        first = Computed(start, lowest, LARGEST_I64_INDEX).expr if start.constant is None else Expr.of(start.constant)
+        plain = Computed(start, lowest, LARGEST_I64_INDEX).expr if start.constant is None else Expr.of(start.constant)
+        first = span.first or plain
         if span.length == 1:
             return first
         return first + Computed(self.positions((span.length, span.length), axis), 0, span.limit - 1).expr

@@ -36,12 +36,11 @@ def _split_multiples(expr: Expr, factor: int) -> tuple[Expr, Expr]:
 
 
 def _common_factor(dividend: Expr, divisor: int) -> int:
-    """The largest power of two f that divides the divisor, and for which the dividend is f * a + b with 0 <= b < f."""
-    factor = divisor & -divisor
-    while factor > 1:
+    """The divisor or a power of two in it, f, for which the dividend is f * a + b with 0 <= b < f. It is the largest."""
+    powers_of_two = [1 << shift for shift in reversed(range(1, (divisor & -divisor).bit_length()))]
+    for factor in [divisor, *powers_of_two]:
         _, rest = _split_multiples(dividend, factor)
         low, high = rest.bounds
         if low >= 0 and high < factor:
-            break
-        factor //= 2
-    return factor
+            return factor
+    return 1

@@ -32,6 +32,7 @@ class Steps:
     elements: Span
     period: int
     alignment: int  # The first element is a multiple of this.
+    iteration: int = 0  # If not 0, it is whole iterations of the author's loop, of this length, to be read one by one.
 
 
 class Operand(Protocol):

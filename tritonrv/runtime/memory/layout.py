@@ -54,6 +54,7 @@ _SMALL_RAM = 32 * _IMAGE_STEP
 _LOW_WINDOW = 2**36
 _HIGH_WINDOW = 2**64 - 2**38  # for use beside host addresses, none of which is in the upper half
 _GAP_BYTES = 2**37
+_FIXED_SCRATCH, _FIXED_SCRATCH_STEP = _HIGH_WINDOW - 2**38, 2**32  # for the first hart, and from one to the next
 
 # Each gap between buffers takes its canaries from a different offset in these bytes. If two gaps held the same ones,
 # copying past the end of one buffer to past the end of another would change nothing.
@@ -89,10 +90,15 @@ class Layout:
         snapshot: Snapshot,
         grid: tuple[int, ...],
         at_host_addresses: bool,
+        keeps_caches: bool = False,
     ) -> None:
-        """`at_host_addresses` asks for each block to keep its host address. That is granted if the board has Sv48."""
+        """`at_host_addresses` asks for each block to keep its host address. That is granted if the board has Sv48.
+
+        `keeps_caches` asks, beside that, for the scratch to start at the same address in every launch.
+        """
         self.board, self.snapshot = board, snapshot
         self.at_host_addresses = at_host_addresses and board.paging and board.sv48
+        self.keeps_caches = keeps_caches and self.at_host_addresses
         self.spans: list[Span] = []
         self.end = board.ram_start + HARNESS_BYTES  # the first physical address that is still free
         self._guard_bytes = _LINUX_GUARD_BYTES if board.linux else 0
@@ -165,10 +171,14 @@ class Layout:
         needs_own_code = hart > 0 and self.code.rights & WRITE
         code = self._place(self.code.size, self.code.rights) if needs_own_code else self.code
         stack = self._place(self.board.stack_bytes, READ | WRITE)
+        stack_top = stack.virtual + self.board.stack_bytes
+        if self.keeps_caches:
+            scratch = self._place(scratch_bytes, READ | WRITE, _FIXED_SCRATCH + hart * _FIXED_SCRATCH_STEP)
+            return HartMemory(code, stack, stack_top, scratch, scratch.virtual)
         scratch = self._place(scratch_bytes, READ | WRITE)
         # The scratch ends as near to the end of its pages as its alignment allows.
         scratch_address = scratch.virtual + (scratch.size - scratch_bytes) // _CACHE_LINE * _CACHE_LINE
-        return HartMemory(code, stack, stack.virtual + self.board.stack_bytes, scratch, scratch_address)
+        return HartMemory(code, stack, stack_top, scratch, scratch_address)
 
     def _place_blocks_apart(self) -> None:
         """Give each block pages of its own. It keeps its alignment, and ends as near to their end as that allows."""

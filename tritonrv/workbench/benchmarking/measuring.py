@@ -32,11 +32,10 @@ from tritonrv.workbench.benchmarking.definitions import (
 from tritonrv.workbench.checking import as_array, mismatch
 from tritonrv.workbench.explaining.explanation import Explanation, explain
 from tritonrv.workbench.labels import describe_bandwidth, describe_memory
+from tritonrv.workbench.peaks import peak_bytes_per_cycle, peak_flops_per_cycle
 from tritonrv.workbench.scripts import users_code
 
 RUNS_ON_HARDWARE = 10
-_LARGEST_LMUL = 8
-_FLOPS_A_MULTIPLY_ADD = 2
 
 
 @dataclass(frozen=True)
@@ -257,28 +256,10 @@ def _total_mix(launches: Sequence[Launch]) -> list[tuple[str, str, int]]:
 
 
 def _fill_in_rates(result: Result, target: Target, dtype: np.dtype[Any]) -> None:
-    flops_peak, bytes_peak = _peak_flops_per_cycle(target, dtype), _peak_bytes_per_cycle(target)
+    flops_peak, bytes_peak = peak_flops_per_cycle(target, dtype), peak_bytes_per_cycle(target)
     result.peak_flops_per_cycle = flops_peak
     result.peak_bytes_per_cycle = bytes_peak
     if cost := result.cost:
         result.flops_per_cycle = result.flops / cost
         result.bytes_per_cycle = result.bytes / cost
         result.share_of_peak = max(result.flops_per_cycle / flops_peak, result.bytes_per_cycle / bytes_peak)
-
-
-def _peak_flops_per_cycle(target: Target, dtype: np.dtype[Any]) -> float:
-    """Return the rate of a loop of nothing but multiply-adds, by the cost table."""
-    bits, is_integer = min(8 * dtype.itemsize, 64), dtype.kind in "iub"
-    is_native_half = dtype == np.float16 and target.has("zvfh")
-    if not is_integer and bits < 32 and not is_native_half:
-        bits = 32  # other narrow floats are computed in fp32
-    elements = _LARGEST_LMUL * target.vlen / bits
-    cycles = target.costs.cost("vmacc.vv" if is_integer else "vfmacc.vv", f"e{bits}m{_LARGEST_LMUL}")
-    return _FLOPS_A_MULTIPLY_ADD * elements / cycles
-
-
-def _peak_bytes_per_cycle(target: Target) -> float:
-    """Return the rate of a loop of nothing but loads or nothing but stores, whichever the cost table makes faster."""
-    group_bytes = _LARGEST_LMUL * target.vlen / 8
-    cycles = min(target.costs.cost(mnemonic, f"e32m{_LARGEST_LMUL}") for mnemonic in ("vle32.v", "vse32.v"))
-    return group_bytes / cycles

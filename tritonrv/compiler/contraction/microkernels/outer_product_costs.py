@@ -5,9 +5,12 @@ from functools import cached_property
 
 from tritonrv.compiler.contraction.microkernels.microkernel import tiles_needed
 from tritonrv.compiler.product_plan import ProductPlan
+from tritonrv.compiler.schedule.register_tile import LARGEST_SHARED_STRIDE
 from tritonrv.machine.cost_model import UNROLL
 from tritonrv.machine.product_costs import (
     BLOCK_OVERHEAD,
+    INDEX_OPERATION,
+    ITERATION_OVERHEAD,
     REGISTER_TILE_OVERHEAD,
     ROW_ADDRESS_OVERHEAD,
     ROWS_BEFORE_SPILLS,
@@ -57,8 +60,9 @@ class Estimate:
         plan, work, costs = self.plan, self.work, self.costs
         row_in_a_step = costs.multiply_add(work, count) + costs.scalar("flw")
         row_in_a_block = costs.contiguous(work.total_bits, count) + costs.contiguous(work.total_bits, count, True)
-        if not plan.packs_left and work.rows > 1:  # each row has a pointer to set up, and to move
-            row_in_a_block += ROW_ADDRESS_OVERHEAD
+        if not plan.packs_left and work.left.row_stride > LARGEST_SHARED_STRIDE and work.rows > 1:
+            # Each row has a pointer to set up, and to move.
+            row_in_a_block += ROW_ADDRESS_OVERHEAD + work.left.index_operations * INDEX_OPERATION
             row_in_a_step += costs.scalar("add") / (UNROLL if work.left.is_contiguous_along_depth else 1)
             if not plan.packs_right and plan.heights[0] > ROWS_BEFORE_SPILLS:
                 row_in_a_step += costs.scalar("ld") / UNROLL
@@ -68,6 +72,8 @@ class Estimate:
             row_in_a_step *= strips
             right = strips * costs.strip_of(work.right, count, along_depth=False, stages=True) / work.right.period
         each_step = work.rows * row_in_a_step + self.tiles * (right + UNROLLED_LOOP_OVERHEAD / UNROLL)
+        if work.left.iteration and not plan.packs_left:
+            each_step += self.tiles * ITERATION_OVERHEAD / work.left.iteration
         each_block = work.rows * row_in_a_block + self.tiles * REGISTER_TILE_OVERHEAD + self.row_blocks * BLOCK_OVERHEAD
         return work.depth * each_step + self.depth_blocks * each_block
 

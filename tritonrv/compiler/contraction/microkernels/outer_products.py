@@ -9,7 +9,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tritonrv.compiler.contraction.builder import ProductBuilder, Span
+from tritonrv.compiler.analysis.ranges.bounds import LARGEST_I64_INDEX
+from tritonrv.compiler.contraction.builder import Computed, ProductBuilder, Span
 from tritonrv.compiler.contraction.microkernels.microkernel import Call, block_length
 from tritonrv.compiler.contraction.microkernels.outer_product_costs import Estimate
 from tritonrv.compiler.contraction.operands import Layout, Packed
@@ -17,7 +18,7 @@ from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.schedule import RegisterTile
 from tritonrv.compiler.product_plan import ProductPlan
-from tritonrv.compiler.schedule.register_tile import MAX_ROWS, MAX_ROWS_THAT_SHARE_ADDRESSES
+from tritonrv.compiler.schedule.register_tile import LARGEST_SHARED_STRIDE, MAX_ROWS, MAX_ROWS_THAT_SHARE_ADDRESSES
 from tritonrv.machine.cost_model import UNROLL
 from tritonrv.machine.product_costs import ProductCosts, ProductWork
 from tritonrv.machine.registers import (
@@ -52,9 +53,12 @@ class OuterProducts:
         def dot(left: Value, right: Value, sums: Value, unroll: int = 1) -> Value:
             return b.emit("dot", [left, b.permute(right, (1, 0)), sums], [sums.type], tile=tile, unroll=unroll).result
 
-        if not call.right.needs_phases:
-            left, right = call.left.whole(call.rows, call.depth), call.right.whole(call.columns, call.depth)
-            return dot(left, right, call.start, min(_unroll(call), call.depth.elements.limit))
+        def one_iteration(counter: Value, carried: list[Value]) -> list[Value]:
+            length = call.depth.iteration
+            first = Computed(counter, 0, LARGEST_I64_INDEX // length).expr * length
+            along_k = Span(b.number(counter) * length, b.number(length), length, first)
+            left, right = call.left.phase(call.rows, along_k, 0), call.right.phase(call.columns, along_k, 0)
+            return [dot(left, right, carried[0], min(_unroll(call), length))]
 
         def one_step(counter: Value, carried: list[Value]) -> list[Value]:
             step, (sums,) = Span(b.number(counter), b.number(1), 1), carried
@@ -62,8 +66,14 @@ class OuterProducts:
                 sums = dot(call.left.phase(call.rows, step, phase), call.right.phase(call.columns, step, phase), sums)
             return [sums]
 
-        steps = call.depth.steps
-        (sums,) = b.loop(steps.start.value, steps.stop.value, b.i64(1), [call.start], one_step)
+        start, stop = call.depth.steps.start, call.depth.steps.stop
+        if call.depth.iteration:
+            start, stop = (end.apply("udiv", call.depth.iteration) for end in (start, stop))
+        elif not call.right.needs_phases:
+            left, right = call.left.whole(call.rows, call.depth), call.right.whole(call.columns, call.depth)
+            return dot(left, right, call.start, min(_unroll(call), call.depth.elements.limit))
+        body = one_iteration if call.depth.iteration else one_step
+        (sums,) = b.loop(start.value, stop.value, b.i64(1), [call.start], body)
         if loop := sums.defined_by(ops.For):
             loop.lazy = True
         return sums
@@ -71,7 +81,7 @@ class OuterProducts:
     def plans(self, work: ProductWork, costs: ProductCosts) -> Iterator[tuple[ProductPlan, float]]:
         longest = min(count_at_lmul(work.total_bits, MAX_LMUL), next_power_of_two(costs.count_for(work.columns)))
         counts = [count for count in COUNTS if count <= longest]
-        may_pack_left = (False, True) if work.left.is_plain else (True,)
+        may_pack_left = (False, True) if work.left.has_plain_rows else (True,)
         for count, packs_left, packs_right in itertools.product(counts, may_pack_left, (False, True)):
             if height := min(_tallest(work, count, packs_left, packs_right), work.rows):
                 heights, panel = (
@@ -111,7 +121,8 @@ def _tallest(work: ProductWork, count: int, packs_left: bool, packs_right: bool)
     if not (packs_right or right.is_plain):
         spare = GROUPS_TO_DEQUANTISE * group(right.widest_bits, count)
     rows_that_fit = max(REGISTERS - spare, 0) // for_one_row
-    return min(rows_that_fit, MAX_ROWS_THAT_SHARE_ADDRESSES if packs_left else MAX_ROWS)
+    share_addresses = packs_left or work.left.row_stride <= LARGEST_SHARED_STRIDE
+    return min(rows_that_fit, MAX_ROWS_THAT_SHARE_ADDRESSES if share_addresses else MAX_ROWS)
 
 
 def _with_blocks_of_sums(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> Iterator[ProductPlan]:
@@ -136,12 +147,13 @@ def _with_blocks_along_k(plan: ProductPlan, work: ProductWork, costs: ProductCos
     if plan.stages_loads:
         staged_bits = plan.panel * sum(read.bits / read.group for read in work.right.reads if read.is_staged)
         limits.append(previous_power_of_two(int(bits_in_l1 / staged_bits)))
-    longest, unit = min(limits), max(UNROLL, work.right.period)
+    iteration = 0 if plan.packs_left else work.left.iteration
+    longest, unit = min(limits), iteration or max(UNROLL, work.right.period)
     for_l1 = min(bits_in_l1 // panel_bits, longest)
     reuses_panel = work.rows > plan.heights[0]
     for depth in sorted({longest, for_l1, previous_power_of_two(for_l1)} if reuses_panel else {longest}, reverse=True):
         if depth < LONGEST_DEPTH_BLOCK:
-            depth = max(block_length(work.depth, depth // unit * unit), 2 * unit)
+            depth = max(block_length(work.depth, depth // unit * unit), iteration or 2 * unit)
         has_room = not plan.packs_left and depth + depth // SLACK_SHARE <= longest
         yield replace(plan, depth_block=depth, depth_slack=depth // SLACK_SHARE if has_room else 0)
 

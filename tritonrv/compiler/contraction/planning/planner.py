@@ -53,13 +53,14 @@ class Planner:
             runs_in_ranges,
         )
 
-    def choose(self, sizes: Sizes, costs: ProductCosts) -> tuple[ProductPlan, ...]:
-        """One plan, or else several from which the kernel picks by the number of rows, if that is not known."""
-        for_any_rows = self._best(sizes, costs)
-        if sizes.rows is not None or (self.tile[ROWS] <= FEW_ROWS and not self.grows[ROWS]):
-            return (for_any_rows,)
-        for_few = [replace(self._best(sizes._replace(rows=rows), costs), most_rows=rows) for rows in (1, FEW_ROWS)]
-        return *for_few, for_any_rows
+    def choose(self, sizes: Sizes, costs: ProductCosts, least_rows: int | None = None) -> tuple[ProductPlan, ...]:
+        """One plan, or else several from which the kernel picks by the number of rows, if that may be smaller."""
+        for_most_rows = self._best(sizes, costs)
+        if self.tile[ROWS] <= FEW_ROWS and not self.grows[ROWS]:
+            return (for_most_rows,)
+        least, most = least_rows or sizes.rows or 1, math.inf if sizes.rows is None else sizes.rows
+        few = [rows for rows in (1, FEW_ROWS) if least <= rows < most]
+        return *(replace(self._best(sizes._replace(rows=rows), costs), most_rows=rows) for rows in few), for_most_rows
 
     def _best(self, sizes: Sizes, costs: ProductCosts) -> ProductPlan:
         plan, _ = min(self.proposals(sizes, costs), key=lambda proposal: proposal[1])

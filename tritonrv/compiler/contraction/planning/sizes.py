@@ -40,8 +40,14 @@ class Forecast:
 
     def plans(self, arguments: Sequence[int], grid: Sequence[int], target: Target) -> tuple[ProductPlan, ...]:
         """For one launch. `arguments` has a number for each of the formulas' parameters."""
-        sizes = Sizes(**dict(zip(self.known, self.formulas.evaluate(arguments, grid), strict=True)))
-        return self.planner.choose(sizes, ProductCosts(target))
+        return self.planner.choose(self.sizes(arguments, grid), ProductCosts(target))
+
+    def plans_between(self, smallest: Sizes, largest: Sizes, target: Target) -> tuple[ProductPlan, ...]:
+        """For the launches of a model whose sizes vary."""
+        return self.planner.choose(largest, ProductCosts(target), smallest.rows)
+
+    def sizes(self, arguments: Sequence[int], grid: Sequence[int]) -> Sizes:
+        return Sizes(**dict(zip(self.known, self.formulas.evaluate(arguments, grid), strict=True)))
 
     def plans_without_host(self, target: Target) -> tuple[ProductPlan, ...]:
         """For any launch. Only the sizes that are constants are known."""

@@ -1,5 +1,6 @@
 """Describes a product's operands and its epilogue to the cost model, from a trial of the code for them."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from tritonrv.compiler.contraction.trial import TRIAL_SHAPE, Trial, unknown
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Value
 from tritonrv.machine.cost_model import AccessPattern
-from tritonrv.machine.product_costs import MAX_FUSED_EPILOGUE_OPS, Factor, Read
+from tritonrv.machine.product_costs import LONGEST_ITERATION, MAX_FUSED_EPILOGUE_OPS, Factor, Read
 
 LONGEST_GROUP = 1024
 MAX_CASTS_OF_A_PLAIN_LOAD = 2
@@ -29,6 +30,7 @@ class Survey:
     factors: tuple[Factor, Factor]
     pitches: tuple[Expr | None, Expr | None]  # the bytes between the contiguous lines of each factor
     staged_loads: Mapping[tuple[Term, int], Mapping[Element, int]]  # by term and axis, each with its `Read.group`
+    iterations: Mapping[tuple[Term, int], int]  # by term and axis, as `Factor.iteration`
     has_light_epilogue: bool  # It can run on a microkernel's registers.
     relies_on_signs: bool  # as in `Reindexer`
     scalars: frozenset[Value]  # Among these are all the kernel's scalars that the new code uses.
@@ -52,6 +54,7 @@ def survey(product: Product) -> Survey:
         (left.factor, right.factor),
         (left.pitch, right.pitch),
         {side: description.staged_loads for side, description in described.items()},
+        {side: description.factor.iteration for side, description in described.items()},
         _has_light_epilogue(product, trial),
         any(reindexer.relies_on_signs for reindexer in reindexers),
         scalars,
@@ -69,6 +72,7 @@ def _describe(trial: Trial, term: Term, axis: int, phases: list[tuple[Reindexer,
 
     reads, pitches, staged_loads, is_regular = [], [], {}, True
     addresses_and_masks: list[Expr] = []
+    row_strides: list[float] = []
     for load, index in indexer.lazy_ops(elements, ops.Load):
         address, size = indexer.address(load, index), load.dtype.size
         strides = [each.of(address) for each in lane_strides]
@@ -80,6 +84,7 @@ def _describe(trial: Trial, term: Term, axis: int, phases: list[tuple[Reindexer,
                 staged_loads[original] = read.group
         reads.append(read)
         pitches += [stride for stride in strides if stride and stride.constant not in (0, size)]
+        row_strides.append(math.inf if (bytes_apart := address.coefficient(variables[0])) is None else abs(bytes_apart))
         guards = indexer.guards(load, index)
         addresses_and_masks += [address, *(guard.expr for guard in guards)]
         is_regular &= not guards and all(address.derivative(var) for var in variables)
@@ -88,7 +93,10 @@ def _describe(trial: Trial, term: Term, axis: int, phases: list[tuple[Reindexer,
     only_converts = (
         all(isinstance(op, ops.Cast) for op in work) and len(work) <= MAX_CASTS_OF_A_PLAIN_LOAD * term.period
     )
-    is_plain = is_regular and only_converts and len(reads) <= term.period
+    is_one_load = only_converts and len(reads) <= term.period
+    is_plain = is_regular and is_one_load
+    has_plain_rows = is_plain or (is_one_load and term.period == 1 and _has_stride_along_k(trial, tiles[0]))
+    iteration = _plain_iteration(trial, term, axis) if is_one_load and not has_plain_rows else 0
     instructions = [op for op in work if not isinstance(op, ops.Bitcast)]
     widths = tuple(max(value.dtype.bits for value in op.operands + op.results) for op in instructions)
     own_run, depth_run = (each.longest_strip for each in lane_strides)
@@ -97,8 +105,28 @@ def _describe(trial: Trial, term: Term, axis: int, phases: list[tuple[Reindexer,
     factor = Factor(
         term.dtype.bits, tuple(reads), widths, term.period, is_plain, own_run, depth_run,
         index_operations=len(indexing), vector_mask_operations=VECTOR_OPERATIONS_OF_A_TEST * len(on_vectors),
+        has_plain_rows=has_plain_rows or bool(iteration), iteration=iteration, row_stride=max(row_strides, default=math.inf),
     )  # fmt: skip
     return _Description(factor, next((pitch for pitch in pitches if not pitch.variables), None), staged_loads)
+
+
+def _has_stride_along_k(trial: Trial, tile: Value) -> bool:
+    """Whether each load behind a trial's tile has no mask, and an address that is linear along K."""
+    element = Element(trial.b.broadcast(tile, TRIAL_SHAPE))
+    indexer, _, along_k = trial.analysed()
+    loads = indexer.lazy_ops([element._replace(at=indexer.identity(TRIAL_SHAPE))], ops.Load)
+    return all(not indexer.guards(*load) and indexer.address(*load).coefficient(along_k) is not None for load in loads)
+
+
+def _plain_iteration(trial: Trial, term: Term, axis: int) -> int:
+    """As `Factor.iteration`. A loop over a convolution's taps has such iterations, and so has one over pages."""
+    at, length = trial.at_term(term, axis), term.depth.extent
+    are_all_whole = term.period == 1 and not at.known
+    if not (term.loop and are_all_whole and length <= LONGEST_ITERATION):
+        return 0
+    within_iteration = replace(at, depth=unknown() * length + trial.counting(along=1, length=length))
+    tile = Reindexer(trial.b, trial.product, within_iteration).value(term.factors[axis])
+    return length if _has_stride_along_k(trial, tile) else 0
 
 
 def _pattern(stride: Expr | None, size: int, has_contiguous_axis: bool) -> AccessPattern:

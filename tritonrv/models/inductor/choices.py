@@ -1,4 +1,4 @@
-"""Steering Inductor to one Triton kernel for each matmul and convolution.
+"""Steering Inductor to one Triton kernel for each matmul, and for each convolution of three axes.
 
 Left alone it would time a score of kernels against torch's own, and each trial here is a compilation and a simulation.
 """

@@ -1,38 +1,38 @@
-"""Ops that Inductor would leave to torch's CPU library, written in simpler ones that it makes kernels for."""
+"""Ops that Inductor would leave to torch's CPU library, written in our operators or in simpler ops."""
 
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch._inductor.decomposition import select_decomp_table
 
+from tritonrv.machine.target import Target
+from tritonrv.models.operators import sorting
+from tritonrv.models.operators.convolutions import convolution_layer, convolve
+from tritonrv.models.operators.panels import panel_width
+
 aten = torch.ops.aten
 # A mask of this `mask_type` has a row for each sequence. The other types broadcast against the scores as they are.
 _PADDING_MASK = 1
 
 
-def decompositions() -> dict[Any, Any]:
-    return {
-        **select_decomp_table(),
-        aten.convolution.default: _convolution,
-        aten._native_multi_head_attention.default: _attention,
-        aten._transformer_encoder_layer_fwd.default: _encoder_layer,
-    }
+def decompositions(target: Target) -> dict[Any, Any]:
+    """The whole table for `torch.compile`."""
+    convolution = partial(_convolution, packed_width=panel_width(target))
+    return {**select_decomp_table(), **TRANSFORMER_LAYERS, **SORTS, aten.convolution.default: convolution}
 
 
-def _convolution(
-    x: Any, weight: Any, bias: Any, stride: Any, padding: Any, dilation: Any, transposed: bool, output_padding: Any,
-    groups: int,
-) -> Any:  # fmt: skip
-    """Inductor's kernels take no bias, and need two or three spatial axes."""
-    spatial_axes = weight.dim() - 2
-    if bias is not None:
-        unbiased = aten.convolution(x, weight, None, stride, padding, dilation, transposed, output_padding, groups)
-        return unbiased + bias.reshape(-1, *[1] * spatial_axes)
-    if spatial_axes == 1:  # treat the input as an image of one row
-        geometry = [1, *stride], [0, *padding], [1, *dilation], transposed, [0, *output_padding]
-        return aten.convolution(x.unsqueeze(-2), weight.unsqueeze(-2), None, *geometry, groups).squeeze(-2)
-    return NotImplemented
+def _convolution(x: Any, weight: Any, bias: Any, *geometry: Any, packed_width: int) -> Any:
+    if layer := convolution_layer(weight, *geometry, packed_width=packed_width):
+        return convolve(layer, x, weight, bias)
+    return NotImplemented if bias is None else convolution_with_bias_apart(x, weight, bias, *geometry)
+
+
+def convolution_with_bias_apart(x: Any, weight: Any, bias: Any, *geometry: Any) -> Any:
+    """Inductor has a kernel for three spatial axes, but it takes no bias."""
+    result = aten.convolution(x, weight, None, *geometry)
+    return result if bias is None else result + bias.reshape(-1, *[1] * (weight.dim() - 2))
 
 
 def _attention(
@@ -79,3 +79,10 @@ def _encoder_layer(
         else:
             x = F.layer_norm(x + sublayer(x), x.shape[-1:], scale, shift, eps)
     return x
+
+
+TRANSFORMER_LAYERS = {
+    aten._native_multi_head_attention.default: _attention,
+    aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+}
+SORTS = {aten.sort.default: sorting.sort, aten.sort.stable: sorting.sort, aten.topk.default: sorting.topk}

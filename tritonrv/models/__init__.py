@@ -1,0 +1,39 @@
+"""Compiles what `torch.export` gives ahead of time, into one C function that needs no libc and no heap.
+
+    exported program ─▶ program/ ─▶ inductor/ ─▶ steps.py ─▶ artifacts/graph/
+                        fold, fuse  kernels for   a graph of   the memory plan,
+                        and pack    the rest      launches     and the library
+
+`compiling.py` calls those in turn, and `model.py` runs the result on a device. `operators/` has our own kernels.
+This file imports no torch.
+"""
+
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from tritonrv.errors import Error
+
+if TYPE_CHECKING:
+    from tritonrv.models.model import Model
+
+__all__ = ["compile"]
+
+
+def compile(program: "Any | str | PathLike[str]", *, weights: str | None = None) -> "Model":
+    """Compile an `ExportedProgram`, or a `.pt2` file that holds one, for the open device.
+
+    Call the result as you would the module. It also has `reset()`, and `save(folder, name=...)`.
+    """
+    from tritonrv import forks
+    from tritonrv.versions import check_torch
+
+    if weights is not None:
+        raise Error(f"`weights` is {weights!r}, but this release can only keep weights as they are. Leave it out.")
+    with forks.postponed():
+        check_torch()  # another release may lack what is imported below
+        from tritonrv.models.compiling import compile_model
+        from tritonrv.models.devices import find_device
+        from tritonrv.models.loading import exported_program
+
+    device = find_device()
+    return compile_model(exported_program(program), device, device.target, device.settings.board)

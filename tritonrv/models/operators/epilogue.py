@@ -1,0 +1,65 @@
+"""What a layer does to its sums before it stores them: `activation(sums + bias + residual)`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from tritonrv.models.operators.operator import Tensor
+
+Activation = tuple[Any, ...]  # a name that `activate` knows, and then its parameters
+NO_ACTIVATION: Activation = ("none",)
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    has_bias: bool = False
+    has_residual: bool = False
+    activation: Activation = NO_ACTIVATION
+
+    def arguments(self, extras: Sequence[Tensor]) -> dict[str, Any]:
+        """A kernel's arguments. `extras` are the bias and the residual, as far as there are any."""
+        bias, residual = extras[0] if self.has_bias else None, extras[-1] if self.has_residual else None
+        return {"bias": bias, "residual": residual, "activation": self.activation}
+
+
+@triton.jit
+def first_sums(out, bias, channels, inside, SHAPE: tl.constexpr):
+    """The sums start from the bias. They are fp32, unless the result is fp64."""
+    sums = tl.zeros(SHAPE, tl.float64 if out.dtype.element_ty == tl.float64 else tl.float32)
+    if bias is not None:
+        sums = tl.broadcast_to(tl.load(bias + channels, inside).to(sums.dtype), SHAPE)
+    return sums
+
+
+@triton.jit
+def activate(x, activation):
+    """Bounds are applied by comparing, so that a NaN stays one, as it does in torch."""
+    name: tl.constexpr = activation[0]
+    if name == "at_least":
+        x = tl.where(x < activation[1], activation[1], x)
+    elif name == "clamp":
+        x = _clamp(x, activation[1], activation[2])
+    elif name == "leaky_relu":
+        x = tl.where(x < 0, x * activation[1], x)
+    elif name == "hardsigmoid":
+        x = _clamp(x * (1 / 6) + 0.5, 0, 1)
+    elif name == "hardswish":
+        x *= _clamp(x * (1 / 6) + 0.5, 0, 1)
+    elif name == "sigmoid":
+        x = tl.sigmoid(x)
+    elif name == "silu":
+        x *= tl.sigmoid(x)
+    elif name == "gelu":
+        x *= 0.5 + 0.5 * tl.erf(x * 0.7071067811865476)
+    elif name == "gelu_tanh":  # since (1 + tanh(y)) / 2 = sigmoid(2 y)
+        x *= tl.sigmoid(x * (1.5957691216057308 + 0.07135481627260025 * x * x))
+    return x
+
+
+@triton.jit
+def _clamp(x, low, high):
+    x = tl.where(x < low, low, x)
+    return tl.where(x > high, high, x)

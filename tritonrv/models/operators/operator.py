@@ -1,0 +1,76 @@
+"""What an operator is, and the two torch ops through which all of them are called."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+import torch
+
+from tritonrv.machine.target import Target
+from tritonrv.models.calls import Call, launch_now
+from tritonrv.models.devices import find_device
+
+Tensor: TypeAlias = Any  # a real tensor, or a fake one with symbolic sizes
+Length: TypeAlias = Any  # an int or a `torch.SymInt`
+
+FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+MOST_TILE_ELEMENTS = 1 << 20  # Triton's limit
+
+
+@dataclass(frozen=True)
+class Operator(ABC):
+    needs_dense_tensors: ClassVar[bool] = False  # If so, Inductor hands it contiguous ones. Otherwise any strides do.
+
+    @abstractmethod
+    def results(self, *tensors: Tensor) -> Sequence[Tensor]:
+        """Allocate the results, and any buffer that the launches need beside them."""
+
+    @abstractmethod
+    def calls(self, target: Target, results: Sequence[Tensor], *tensors: Tensor) -> Iterator[Call]:
+        """Yield the launches that fill the results."""
+
+    def __call__(self, *tensors: Tensor) -> Tensor:
+        """Return the first result."""
+        _BY_KEY[repr(self)] = self
+        op = ON_DENSE_TENSORS if self.needs_dense_tensors else ON_ANY_TENSORS
+        return op(list(tensors), repr(self))[0]
+
+
+_BY_KEY: dict[str, Operator] = {}  # An op of torch's takes only plain arguments, so it is given an operator's text.
+OPERATORS: Mapping[str, Operator] = _BY_KEY
+
+
+def most(length: Length) -> int:
+    """The largest that a length can be."""
+    if isinstance(length, int):
+        return length
+    return int(length.node.shape_env.bound_sympy(length.node.expr).upper)
+
+
+def ceil_divide(length: Length, divisor: int) -> Length:
+    return (length + (divisor - 1)) // divisor
+
+
+def _allocate(tensors: list[Tensor], key: str) -> list[Tensor]:
+    return list(OPERATORS[key].results(*tensors))
+
+
+def _run(tensors: list[Tensor], key: str) -> list[Tensor]:
+    """Under `torch.compile`, an operator makes its launches when it is called."""
+    results, device = _allocate(tensors, key), find_device()
+    for call in OPERATORS[key].calls(device.target, results, *tensors):
+        launch_now(call, device)
+    return results
+
+
+def _define(name: str, layout: Any) -> Any:
+    _library.define(f"{name}(Tensor[] tensors, str key) -> Tensor[]", tags=[layout])
+    _library.impl(name, _run, "CPU")
+    torch.library.register_fake(f"tritonrv::{name}", _allocate, lib=_library)
+    return getattr(torch.ops.tritonrv, name).default
+
+
+_library = torch.library.Library("tritonrv", "DEF")
+ON_ANY_TENSORS = _define("on_any_tensors", torch.Tag.flexible_layout)
+ON_DENSE_TENSORS = _define("on_dense_tensors", torch.Tag.needs_contiguous_strides)

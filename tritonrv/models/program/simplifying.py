@@ -1,0 +1,92 @@
+"""Writes an exported program in fewer kinds of op, none of which changes a tensor or depends on its layout."""
+
+import warnings
+from typing import Any
+
+import torch
+from torch._decomp import _core_aten_decompositions_post_autograd
+from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+
+from tritonrv.errors import Error
+from tritonrv.models.inductor.decompositions import TRANSFORMER_LAYERS
+from tritonrv.models.operators.operator import Tensor
+from tritonrv.models.origins import refusal
+
+aten = torch.ops.aten
+
+
+def simplified(program: Any) -> Any:
+    """Return a new program. Composite ops such as `linear` and `einsum` are taken apart, and the rest are kept."""
+    table = torch.export.default_decompositions()
+    for op in _core_aten_decompositions_post_autograd():
+        if not op._can_decompose():
+            table.pop(op, None)
+    table.update(TRANSFORMER_LAYERS | _DECOMPOSITIONS)
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning), torch.no_grad():
+            program = program.run_decompositions(table)
+    except Exception as error:  # torch raises errors of many kinds
+        reason = str(error).strip().partition("\n")[0]
+        raise Error(f"torch can't take this model's ops apart: {type(error).__name__}: {reason}") from error
+    for node in list(program.graph.nodes):
+        if node.target in (aten.view.default, aten._unsafe_view.default):
+            node.target = aten.reshape.default
+        elif node.target in (aten.as_strided.default, aten.as_strided_scatter.default):
+            _keep_layout_of_operand(node)
+    return program
+
+
+def _keep_layout_of_operand(node: Any) -> None:
+    """`as_strided` reads memory, so its operand must lie as it did in torch, whatever layout we would choose."""
+    operand = node.args[0].meta["val"]
+    if not (is_non_overlapping_and_dense_or_false(operand) and statically_known_true(operand.storage_offset() == 0)):
+        raise refusal(node, f"{node.target} reads a view of another tensor", "Call .contiguous() or .clone() first.")
+    strides = operand.stride()
+
+    def in_its_layout(x: Tensor) -> Tensor:
+        return x.new_empty_strided(x.shape, strides).copy_(x)
+
+    with node.graph.inserting_before(node):
+        copy = node.graph.call_function(in_its_layout, node.args[:1])
+    copy.meta = dict(node.args[0].meta)
+    node.update_arg(0, copy)
+
+
+def _batch_norm(x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, _: float, eps: float) -> Any:
+    """As a scale and a shift that depend only on weights. Inference never uses its other two results."""
+    wide = torch.promote_types(x.dtype, torch.float32)
+    scale = torch.rsqrt(variance.to(wide) + eps) * (1 if weight is None else weight)
+    shift = (0 if bias is None else bias) - mean * scale
+    by_channel = -1, *[1] * (x.dim() - 2)
+    return (
+        x * scale.to(x.dtype).reshape(by_channel) + shift.to(x.dtype).reshape(by_channel),
+        x.new_empty(0),
+        x.new_empty(0),
+    )
+
+
+def _add_product(addend: Tensor, left: Tensor, right: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`fusion.py` puts the addition back where it can."""
+    product = left @ right if alpha == 1 else left @ right * alpha
+    return product if beta == 0 else product + (addend if beta == 1 else addend * beta)
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    """It is kept whole if our kernel can take it. Otherwise it becomes two products and a softmax."""
+    dropout = arguments[1] if len(arguments) > 1 else keywords.get("dropout_p", 0)
+    has_same_batch = sym_eq(query.shape[:-3], key.shape[:-3]) & sym_eq(key.shape[:-1], value.shape[:-1])
+    has_fixed_heads = all(isinstance(length, int) for each in (query, value) for length in each.shape[-3::2])
+    is_plain = query.dim() == key.dim() >= 3 and has_fixed_heads and query.shape[-3] % key.shape[-3] == 0
+    if is_plain and statically_known_true(has_same_batch) and not dropout and query.dtype != torch.float64:
+        return NotImplemented
+    return aten._scaled_dot_product_attention_math(query, key, value, *arguments, **keywords)[0]
+
+
+_DECOMPOSITIONS = {
+    aten._native_batch_norm_legit_no_training.default: _batch_norm,
+    aten.addmm.default: _add_product,
+    aten.baddbmm.default: _add_product,
+    aten.scaled_dot_product_attention.default: _attention,
+    aten.mv.default: lambda matrix, vector: (vector[None] @ matrix.T)[0],
+}

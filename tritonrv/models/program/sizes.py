@@ -1,0 +1,130 @@
+"""The run-time sizes of a model, and torch's symbolic expressions as formulas in them."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import sympy
+
+from tritonrv.artifacts.export.names import parameter_names
+from tritonrv.artifacts.graph.formulas import Formula, Size, apply, evaluate
+from tritonrv.artifacts.graph.graph import Condition
+from tritonrv.errors import Error
+
+_CHAINED = {"Add": "+", "Mul": "*", "Min": "min", "Max": "max", "And": "min", "Or": "max"}  # by sympy's class
+_MOST_SAMPLES = 4096
+
+
+class Sizes:
+    def __init__(self, ranges: dict[Any, Any]) -> None:
+        """`ranges` are an exported program's `range_constraints`."""
+        self._ranges = ranges
+        self._symbols: dict[Any, Formula] = {}
+        self.all: list[Size] = []
+        self.conditions: list[Condition] = []
+
+    def declare(self, length: Any, name: str, meaning: str) -> Size | None:
+        """If the length has a symbol that is not known yet, make it a size, and return that."""
+        expr = _expression(length)
+        unknown = [symbol for symbol in expr.free_symbols if symbol not in self._symbols]
+        if not unknown:
+            return None
+        symbol = unknown[0]
+        if symbol not in self._ranges or not self._ranges[symbol].upper.is_Integer:
+            raise Error(f"{meaning} has no upper bound, so its memory can't be planned. Give its Dim a `max`.")
+        least, most = max(self._ranges[symbol].lower, 1), self._ranges[symbol].upper
+        step, rest = int(expr.coeff(symbol)), int(expr.subs(symbol, 0))  # a derived Dim is linear in its root
+        (name,) = parameter_names([name], [each.name for each in self.all])
+        size = Size(name, int(step * least + rest), int(step * most + rest), meaning)
+        self.all.append(size)
+        self._symbols[symbol] = size if expr is symbol else apply("//", apply("+", size, -rest), step)
+        if step != 1:
+            self.conditions.append(
+                Condition(apply("==", self.formula(expr), size), f"{name} % {step} == {rest % step}")
+            )
+        return size
+
+    def require(self, relation: Any) -> None:
+        """Have the caller's sizes checked against one of the program's own rules."""
+        expr = _expression(relation)
+        condition = Condition(self.formula(expr), self.text(expr))
+        if condition not in self.conditions and not self._holds_throughout(condition.holds, exhaustively=True):
+            self.conditions.append(condition)
+
+    def rely_on(self, relation: Any) -> None:
+        """Check a rule that Inductor has assumed. The caller must not be surprised by it, so it must always hold."""
+        if not self._holds_throughout(self.formula(relation), exhaustively=False):
+            what = f"torch's Inductor can compile this model only for sizes with {self.text(relation)}"
+            raise Error(f"{what}. Narrow the range of its Dim.")
+        self.require(relation)
+
+    def formula(self, value: Any) -> Formula:
+        expr = _expression(value)
+        if expr.is_Integer or expr in (sympy.true, sympy.false):
+            return int(expr) if expr.is_Integer else int(bool(expr))
+        if expr in self._symbols:
+            return self._symbols[expr]
+        kind = type(expr).__name__
+        if kind in ("floor", "ceiling", "FloorToInt", "CeilToInt"):
+            return self._rounded(expr.args[0], up=kind.lower().startswith("ceil"))
+        match kind, *map(self.formula, expr.args):
+            case _, *operands if kind in _CHAINED:
+                return reduce(partial(apply, _CHAINED[kind]), operands)
+            case "Pow" | "PowByNatural", base, int(power) if power > 0:
+                return reduce(partial(apply, "*"), [base] * power)
+            case "FloorDiv" | "CleanDiv", dividend, divisor:
+                return apply("//", dividend, divisor)
+            case "Mod" | "PythonMod", dividend, divisor:
+                return apply("+", dividend, _negated(apply("*", apply("//", dividend, divisor), divisor)))
+            case "Identity", operand:
+                return operand
+            case "Not", operand:
+                return apply("==", operand, 0)
+            case "Equality" | "Unequality", left, right:
+                return apply("==", apply("==", left, right), int(kind == "Equality"))
+            case ("StrictLessThan", less, more) | ("StrictGreaterThan", more, less):
+                return apply("<", less, more)
+            case ("LessThan", less, more) | ("GreaterThan", more, less):
+                return apply("<", less, apply("+", more, 1))
+        raise Error(f"the model has a size of {self.text(expr)}, which can't be worked out with integers in C")
+
+    def text(self, value: Any) -> str:
+        """The expression, with the names that the sizes have in C."""
+        names = {symbol: sympy.Symbol(each.name) for symbol, each in self._symbols.items() if isinstance(each, Size)}
+        with sympy.evaluate(False):
+            return str(_expression(value).xreplace(names))
+
+    def _rounded(self, quotient: Any, up: bool) -> Formula:
+        is_division = type(quotient).__name__ == "IntTrueDiv"
+        dividend, divisor = map(
+            self.formula, quotient.args if is_division else sympy.together(quotient).as_numer_denom()
+        )
+        return _negated(apply("//", _negated(dividend), divisor)) if up else apply("//", dividend, divisor)
+
+    def _holds_throughout(self, holds: Formula, exhaustively: bool) -> bool:
+        """Whether it holds for all legal sizes. If there are too many, the answer is from a sample, or else is no."""
+        if isinstance(holds, int):
+            return bool(holds)
+        if exhaustively and math.prod(size.most - size.least + 1 for size in self.all) > _MOST_SAMPLES:
+            return False
+        legal = (sizes for sizes in self._samples() if all(evaluate(each.holds, sizes) for each in self.conditions))
+        return all(evaluate(holds, sizes) for sizes in legal)
+
+    def _samples(self) -> Iterator[dict[Size, int]]:
+        """Evenly spread, and with each end of each range. They are all the sizes if those are few."""
+        are_few = math.prod(size.most - size.least + 1 for size in self.all) <= _MOST_SAMPLES
+        count = _MOST_SAMPLES if are_few else max(int(_MOST_SAMPLES ** (1 / len(self.all))), 2)
+        axes = [np.unique(np.linspace(size.least, size.most, count).round().astype(int)).tolist() for size in self.all]
+        return (dict(zip(self.all, values, strict=True)) for values in itertools.product(*axes))
+
+
+def _expression(value: Any) -> Any:
+    """A number, one of torch's symbolic numbers or an expression, as sympy has it."""
+    return value.node.expr if hasattr(value, "node") else sympy.sympify(value)
+
+
+def _negated(formula: Formula) -> Formula:
+    return apply("*", formula, -1)
