@@ -6,7 +6,7 @@ from typing import Any
 
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import OPS_BY_NAME, Value
-from tritonrv.compiler.ir.types import DType
+from tritonrv.compiler.ir.types import F16, F32, F64, DType
 
 # By the name of an op, or the predicate of an `icmp`.
 _ON_SIGNED: dict[str, Callable[[int, int], int]] = {
@@ -23,6 +23,7 @@ _RIGHT_IDENTITY = {
     "mul": 1, "sdiv": 1, "udiv": 1,
 }  # fmt: skip
 _ABSORBING = {"mul": 0, "and": 0, "or": -1}
+_EXACT_IN_ANY_FLOAT = frozenset(range(-256, 257))  # such as a masked load's `other=0`
 _IDEMPOTENT = frozenset({"and", "or", "smin", "smax", "umin", "umax"})
 _REFLEXIVE_PREDICATES = frozenset({"eq", "sle", "sge", "ule", "uge"})
 
@@ -49,6 +50,9 @@ def fold(name: str, operands: Sequence[Value], dtype: DType, attrs: Mapping[str,
         return if_false if if_true is if_false else None
     if name in ("sext", "zext", "trunc", "bitcast", "fext"):
         return _fold_cast(name, operands[0], dtype)
+    if name in ("sitofp", "ftrunc") and (number := operands[0].constant) is not None and dtype in (F16, F32, F64):
+        number = number if name == "ftrunc" else _signed(operands[0])
+        return float(number) if number in _EXACT_IN_ANY_FLOAT else None
     if operands[0].dtype.is_float or len(operands) != 2:
         return None
     return _fold_integers(attrs.get("predicate", name), operands[0], operands[1])

@@ -51,15 +51,24 @@ class Depthwise(Operator):
         patch = self._patch()
         block = self._block(patch, (most(out_height), most(out_width)))
         left, _, top, _ = self.border
+        always_inside = tuple(self._always_inside(axis, x, out, block, patch) for axis in (0, 1))
         epilogue = self.epilogue.arguments(extras)
         arguments = {
             "x": x, "weights": weights, "out": out, "bias": epilogue["bias"], "activation": epilogue["activation"],
             "shape": tuple(x.shape[1:3]), "out_shape": (out_height, out_width), "corner": (-top, -left),
             "size": window.size, "stride": window.stride, "dilation": window.dilation,
-            "patch": patch, "block": block, "CHANNELS": channels,
+            "patch": patch, "block": block, "always_inside": always_inside, "CHANNELS": channels,
         }  # fmt: skip
         grid = ceil_divide(out_width, block[1]), ceil_divide(out_height, block[0]), images
         yield Call(depthwise, grid, arguments, out.numel() * window.size[0] * window.size[1])
+
+    def _always_inside(self, axis: int, x: Tensor, out: Tensor, block: Pair, patch: Pair) -> Pair:
+        """The range of a block's inputs along this axis that lie in the image for every program, and so need no test."""
+        length, result, before = x.shape[1 + axis], out.shape[1 + axis], self.border[2 - 2 * axis]
+        if not isinstance(length, int) or patch[axis] != self.window.size[axis]:
+            return 0, 0
+        start_of_last_block = (ceil_divide(result, block[axis]) - 1) * block[axis] * self.window.stride[axis] - before
+        return before, length - start_of_last_block
 
     def _patch(self) -> Pair:
         """The taps whose weights are in registers together: all of them, one line of them, or one."""
@@ -90,7 +99,7 @@ class Depthwise(Operator):
 
 @triton.jit
 def depthwise(
-    x, weights, out, bias, activation, shape, out_shape, corner, size, stride, dilation, patch, block,
+    x, weights, out, bias, activation, shape, out_shape, corner, size, stride, dilation, patch, block, always_inside,
     CHANNELS: tl.constexpr,
 ):  # fmt: skip
     """`corner` is where the first tap of the first pixel lies. The block's sums are a tuple, column by column."""
@@ -103,31 +112,34 @@ def depthwise(
     sums = (first_sums(out, bias, channels, None, (CHANNELS,)),) * (block[0] * block[1])
     TAPS: tl.constexpr = size[0] * size[1]
     if patch[0] * patch[1] == TAPS:
-        sums = _add_patch(sums, x, weights, zeros, top, left, shape, stride, patch, block, CHANNELS)
+        sums = _add_patch(sums, x, weights, zeros, top, left, shape, stride, patch, block, always_inside, CHANNELS)
     else:
         for tap in range(0, TAPS, patch[1]):
             line, column = top + tap // size[1] * dilation[0], left + tap % size[1] * dilation[1]
             own_weights = weights + tap * CHANNELS
-            sums = _add_patch(sums, x, own_weights, zeros, line, column, shape, stride, patch, block, CHANNELS)
+            sums = _add_patch(sums, x, own_weights, zeros, line, column, shape, stride, patch, block, always_inside, CHANNELS)
 
     for across in tl.static_range(block[1]):
         for down in tl.static_range(block[0]):
-            # A pixel beyond the result is not stored.
             inside = (first_line + down < out_shape[0]) & (first_column + across < out_shape[1])
-            pixel = (image * out_shape[0] + first_line + down) * out_shape[1] + first_column + across
+            pixel = (image * out_shape[0] + first_line) * out_shape[1] + first_column + down * out_shape[1] + across
             tl.store(out + pixel * CHANNELS + channels, activate(sums[across * block[0] + down], activation), inside)
 
 
 @triton.jit
-def _add_patch(sums, x, weights, zeros, top, left, shape, stride, patch, block, CHANNELS: tl.constexpr):
+def _add_patch(sums, x, weights, zeros, top, left, shape, stride, patch, block, always_inside, CHANNELS: tl.constexpr):
     """Each input is loaded once, however many of the block's pixels it counts for."""
     LINES: tl.constexpr = (block[0] - 1) * stride[0] + patch[0]
     channels, inputs, taps, new_sums = tl.arange(0, CHANNELS), (), (), ()
     for across in tl.static_range((block[1] - 1) * stride[1] + patch[1]):
         for down in tl.static_range(LINES):
             line, column = top + down, left + across
-            inside = (line >= 0) & (line < shape[0]) & (column >= 0) & (column < shape[1])
-            inputs += (tl.load(tl.where(inside, x + (line * shape[1] + column) * CHANNELS, zeros) + channels),)
+            pixel = x + (top * shape[1] + left) * CHANNELS + (down * shape[1] + across) * CHANNELS
+            if down < always_inside[0][0] or down >= always_inside[0][1]:
+                pixel = tl.where((line >= 0) & (line < shape[0]), pixel, zeros)
+            if across < always_inside[1][0] or across >= always_inside[1][1]:
+                pixel = tl.where((column >= 0) & (column < shape[1]), pixel, zeros)
+            inputs += (tl.load(pixel + channels),)
     for tap in tl.static_range(patch[0] * patch[1]):
         taps += (tl.load(weights + tap * CHANNELS + channels),)
 

@@ -36,10 +36,9 @@ def first_sums(out, bias, channels, inside, SHAPE: tl.constexpr):
 
 @triton.jit
 def activate(x, activation):
-    """Bounds are applied by comparing, so that a NaN stays one, as it does in torch."""
     name: tl.constexpr = activation[0]
     if name == "at_least":
-        x = tl.where(x < activation[1], activation[1], x)
+        x = _at_least(x, activation[1])
     elif name == "clamp":
         x = _clamp(x, activation[1], activation[2])
     elif name == "leaky_relu":
@@ -60,6 +59,19 @@ def activate(x, activation):
 
 
 @triton.jit
-def _clamp(x, low, high):
-    x = tl.where(x < low, low, x)
+def _clamp(x, low: tl.constexpr, high: tl.constexpr):
+    x = _at_least(x, low)
     return tl.where(x > high, high, x)
+
+
+@triton.jit
+def _at_least(x, low: tl.constexpr):
+    """A NaN must stay one, as it does in torch, so `tl.maximum` won't do.
+
+    Against zero, the maximum of the bits takes one instruction in place of two. It keeps any NaN that is positive, and
+    those that RISC-V's arithmetic gives all are.
+    """
+    if low == 0 and x.dtype == tl.float32:
+        return tl.maximum(x.to(tl.int32, bitcast=True), 0).to(tl.float32, bitcast=True)
+    else:  # noqa: RET505 (Triton compiles what follows a return)
+        return tl.where(x < low, low, x)

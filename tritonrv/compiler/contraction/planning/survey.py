@@ -185,4 +185,5 @@ def _has_light_epilogue(product: Product, trial: Trial) -> bool:
     for access, at in [*loads, *((store, index) for store in trial.stores)]:
         if indexer.guards(access, at) or indexer.address(access, at).coefficient(lane) != access.dtype.size:
             return False
-    return len(loads) <= 1 and len(_arithmetic(values, indexer)) <= MAX_FUSED_EPILOGUE_OPS
+    instructions = [op for op in _arithmetic(values, indexer) if not isinstance(op, ops.Bitcast)]
+    return len(loads) <= 1 and len(instructions) <= MAX_FUSED_EPILOGUE_OPS
