@@ -67,7 +67,8 @@ def _compile_graph(*args: Any, **keywords: Any) -> Any:
 
     def find_host_ops(fused_nodes: list[Any]) -> list[Any]:
         for name, origin in ops_without_kernels(fused_nodes):
-            left_on_host.append(HostOp(name, str(origin and source_of(origin) or "")))
+            source = source_of(origin) if origin else None
+            left_on_host.append(HostOp(name, str(source or "")))
         return fused_nodes
 
     with _as_cpu_backend(), torch._inductor.config.patch(_post_fusion_custom_pass=find_host_ops):

@@ -48,15 +48,14 @@ def _print_tables(
 
 
 def _layer_row(launches: Sequence["Launch"]) -> dict[str, object]:
-    """The share of peak is that of fp32 multiply-adds or of loads, whichever is greater, as for `bench`."""
+    """The peak is that of a loop of nothing but fp32 multiply-adds."""
     import numpy as np
 
-    from tritonrv.workbench.peaks import FLOPS_A_MULTIPLY_ADD, peak_bytes_per_cycle, peak_flops_per_cycle
+    from tritonrv.workbench.peaks import FLOPS_A_MULTIPLY_ADD, peak_flops_per_cycle
 
     target, layers = launches[0].settings.target, [launch.of_model for launch in launches if launch.of_model]
     flops = FLOPS_A_MULTIPLY_ADD * sum(layer.multiply_adds for layer in layers)
-    tensor_bytes = sum(layer.tensor_bytes for layer in layers)
-    least = max(flops / peak_flops_per_cycle(target, np.dtype(np.float32)), tensor_bytes / peak_bytes_per_cycle(target))
+    peak = peak_flops_per_cycle(target, np.dtype(np.float32))
     counted = sum(launch.cycles or 0 for launch in launches)
     modelled = sum(launch.estimated_cycles or 0 for launch in launches)
     cycles = counted * launches[0].settings.harts or modelled  # A counter gives the slowest hart's alone.
@@ -64,8 +63,8 @@ def _layer_row(launches: Sequence["Launch"]) -> dict[str, object]:
         ">instructions": None if cycles else sum(launch.instructions for launch in launches),
         ">cycles": counted or None,
         ">modelled cycles": modelled or None,
-        ">of peak": f"{least / cycles:.0%}" if cycles else None,
-        ">bytes": tensor_bytes,
+        ">of peak": f"{flops / peak / cycles:.0%}" if cycles and flops else None,
+        ">bytes": sum(layer.tensor_bytes for layer in layers),
         ">busiest hart": _busiest_share(launches),
     }
 

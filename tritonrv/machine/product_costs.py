@@ -164,6 +164,10 @@ class ProductCosts(CostModel):
                 count = min(count, count_at_lmul(factor.widest_bits, MAX_LMUL))
                 store = self.contiguous(factor.bits, count, writes=True) + STRIP_OVERHEAD
             strips = lines * math.ceil(length / min(strip, capacity(count, self.vlen)))
+            if along_depth and factor.iteration and length % factor.iteration:  # an iteration ends in mid-strip
+                strips += lines
+            if along_depth and factor.iteration:
+                store += ITERATION_OVERHEAD
             return strips * (self.strip_of(factor, count, along_depth, stages=as_panel) + factor.period * store)
 
         return BLOCK_OVERHEAD + min(with_vectors(False, own_length, steps), with_vectors(True, steps, own_length))

@@ -39,6 +39,7 @@ class Call:
     arguments: Mapping[str, Any]  # One may be a tuple of others.
     multiply_adds: Any = 0
     checks_asserts: bool = False
+    continues: bool = False  # It finishes what the call before it began, on the same tensors.
 
     def specialised(self) -> tuple[str, list[tuple[Parameter, Any]]]:
         """Return the TTIR, and each of its parameters with its argument."""

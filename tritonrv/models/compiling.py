@@ -10,6 +10,7 @@ from tritonrv.machine.target import Target
 from tritonrv.models.inductor.launches import launches_of
 from tritonrv.models.memory import check_fit
 from tritonrv.models.model import Model
+from tritonrv.models.program.guards import Guards
 from tritonrv.models.program.preparing import prepare
 from tritonrv.models.progress import announce
 from tritonrv.models.steps import GraphBuilder
@@ -21,20 +22,15 @@ def compile_model(program: Any, device: Device, target: Target, board: Board) ->
     """The model is for this target and board, which need not be the device's. Nothing is launched."""
     with activate(device), torch.no_grad():
         announce("folding and packing the weights")
+        guards = Guards(program)
         prepared = prepare(program, target)
         weights = {real.untyped_storage().data_ptr(): real.nbytes for _, real in prepared.constants}
         check_fit({"constants": sum(weights.values())}, board)  # before the long part
 
         announce("writing the kernels")
-        # A guard is a rule about the sizes that torch has relied on.
-        shapes = prepared.fake_mode.shape_env
-        for guard in shapes.guards:
-            prepared.sizes.require(shapes.replace(guard.expr))
-        exported_guards = len(shapes.guards)
         launches = launches_of(prepared.module, prepared.arguments, device, target)
         builder = GraphBuilder(prepared, launches, target, board, device.settings.tools)
-        for guard in shapes.guards[exported_guards:]:
-            prepared.sizes.rely_on(guard.expr)
+        guards.impose_on(prepared.sizes)
 
         plan = Plan(builder.graph())
         check_fit(plan.needs, board)

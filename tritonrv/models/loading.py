@@ -72,7 +72,8 @@ def _first_cause() -> Iterator[None]:
     causes: list[BaseException] = []
 
     def keep(record: logging.LogRecord) -> bool:
-        causes.extend(filter(None, [record.exc_info and record.exc_info[1]]))
+        if record.exc_info and record.exc_info[1]:
+            causes.append(record.exc_info[1])
         return False
 
     logger = logging.getLogger("torch.export")

@@ -82,13 +82,19 @@ class Model:
         try:
             for step in self._plan.graph.steps:
                 assert isinstance(step, ModelStep)
-                device.launch_job(partial(self._job, step, sizes, cache_lines))
-        except BaseException as error:
+                self._launch(device, step, sizes, cache_lines)
+        except BaseException:
             for buffer, contents in old_state.items():
                 self._memory.of(buffer)[:] = contents
-            if isinstance(error, KernelFault):
-                raise KernelFault(f"in the layer `{step.layer}` of the model: {error}") from None
             raise
+
+    def _launch(
+        self, device: Device, step: ModelStep, sizes: Mapping[Size, int], cache_lines: dict[int, Bytes]
+    ) -> None:
+        try:
+            device.launch_job(partial(self._job, step, sizes, cache_lines))
+        except KernelFault as fault:
+            raise KernelFault(f"in the layer `{step.layer}` of the model: {fault}") from None
 
     def _job(self, step: ModelStep, sizes: Mapping[Size, int], cache_lines: dict[int, Bytes]) -> Job:
         def value_of(argument: Address | Formula) -> tuple[int, Extent | None]:

@@ -28,6 +28,11 @@ def layer_of(node: Any) -> str:
     return next((path for path in reversed(paths) if path), TOP_LEVEL)
 
 
+def origin_of(node: Any) -> dict[str, Any]:
+    """Return the `meta` for a new node that is to count as coming from the same layer and line."""
+    return {key: node.meta[key] for key in ("stack_trace", "nn_module_stack") if key in node.meta}
+
+
 def refusal(node: Any, what: str, advice: str) -> Error:
     """Return the error for a node that can't be compiled."""
     layer, source = layer_of(node), source_of(node)

@@ -53,7 +53,7 @@ class GraphBuilder:
         self._place_constants(prepared.constants + launches.constants)
         self.arrays |= {array: self._new_buffer(fake) for fake, array in prepared.inputs}
         outputs = [leaf for leaf in prepared.interface.outputs if isinstance(leaf, Array)]
-        self.arrays |= {array: self._output(fake, array) for array, fake in zip(outputs, launches.outputs, strict=True)}
+        self.arrays |= {array: self._output(fake) for array, fake in zip(outputs, launches.outputs, strict=True)}
 
     def graph(self) -> Graph:
         """Compile the kernels. Layers that are alike have the same TTIR, and so are compiled once."""
@@ -87,17 +87,14 @@ class GraphBuilder:
             for start, (fake, _) in zip(starts, views, strict=True):
                 self._addresses[_memory_of(fake)] = Address(buffer, start - first)
 
-    def _output(self, fake: Tensor, array: Array) -> Buffer:
+    def _output(self, flat: Tensor) -> Buffer:
         """The launch that computes an output writes it for the caller, if all of its buffer is that output."""
-        in_order = fake.permute(0, 2, 3, 1) if array.is_channels_last else fake
-        fills_memory = statically_known_true(fake.untyped_storage().nbytes() == fake.numel() * fake.element_size())
-        if _memory_of(fake) not in self._addresses and fills_memory and _is_row_major(in_order):
-            return self._new_buffer(fake)
+        fills_memory = statically_known_true(flat.untyped_storage().nbytes() == flat.numel() * flat.element_size())
+        if fills_memory and _memory_of(flat) not in self._addresses:
+            return self._new_buffer(flat)
         with self.prepared.fake_mode:
-            source = in_order[(None,) * (4 - fake.dim())].flatten(0, -4)
+            source = flat[None, None, None]
             (copy,) = Copy().results(source)
-        if _memory_of(source) != _memory_of(fake):
-            raise Error(f"torch's Inductor has left the output `{array.name}` in a layout that can't be copied")
         self.calls += [(call, TOP_LEVEL) for call in Copy().calls(self.target, [copy], source)]
         return self._new_buffer(copy)
 
@@ -120,14 +117,6 @@ class GraphBuilder:
         parameters = tuple(parameter for parameter, _ in given)
         arguments = tuple(self._argument(value) for _, value in given)
         x, y, z = map(self.sizes.formula, call.grid)
-        tensor_bytes: Formula = 0
-        for tensor in (value for _, value in given if isinstance(value, torch.Tensor)):
-            viewed, held = (
-                self.sizes.formula(each)
-                for each in (tensor.numel() * tensor.element_size(), tensor.untyped_storage().nbytes())
-            )
-            tensor_bytes = apply("+", tensor_bytes, apply("min", viewed, held))
-
         program, options = parse(ttir), self._options(arguments)
         smallest, largest = (_extreme(arguments, (x, y, z), end) for end in (0, 1))
         if smallest == largest:
@@ -138,8 +127,16 @@ class GraphBuilder:
             options, binary = compile_for_launch(program, options, self.target, self.tools, numbers, largest.grid)
         else:
             options, binary = compile_for_range(program, options, self.target, self.tools, smallest, largest)
-        work = self.sizes.formula(call.multiply_adds), tensor_bytes
+        work = self.sizes.formula(call.multiply_adds), 0 if call.continues else self._bytes_in(given)
         return ModelStep(binary, (x, y, z), arguments, program, options, parameters, layer, *work)
+
+    def _bytes_in(self, given: list[tuple[KernelParameter, Any]]) -> Formula:
+        total: Formula = 0
+        for tensor in (value for _, value in given if isinstance(value, torch.Tensor)):
+            viewed = self.sizes.formula(tensor.numel() * tensor.element_size())
+            held = self.sizes.formula(tensor.untyped_storage().nbytes())  # less, if the view is a broadcast
+            total = apply("+", total, apply("min", viewed, held))
+        return total
 
     def _argument(self, value: Any) -> Address | Formula:
         if not isinstance(value, torch.Tensor):
@@ -172,10 +169,6 @@ def _extreme(arguments: tuple[Address | Formula, ...], grid: tuple[Formula, ...]
 
 def _memory_of(fake: Tensor) -> Any:
     return StorageWeakRef(fake.untyped_storage())
-
-
-def _is_row_major(fake: Tensor) -> bool:
-    return bool(torch._prims_common.is_contiguous_or_false(fake)) and statically_known_true(fake.storage_offset() == 0)
 
 
 def _bytes_of(tensor: Tensor) -> Any:

@@ -16,7 +16,7 @@ class Layer(NamedTuple):
 
     name: str
     multiply_adds: int
-    tensor_bytes: int  # of all that it reads or writes
+    tensor_bytes: int  # of all the tensors that it is given
 
 
 @dataclass(frozen=True, slots=True, eq=False)

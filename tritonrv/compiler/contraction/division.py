@@ -36,7 +36,7 @@ def _split_multiples(expr: Expr, factor: int) -> tuple[Expr, Expr]:
 
 
 def _common_factor(dividend: Expr, divisor: int) -> int:
-    """The divisor or a power of two in it, f, for which the dividend is f * a + b with 0 <= b < f. It is the largest."""
+    """The largest f, the divisor or a power of two in it, for which the dividend is f * a + b with 0 <= b < f."""
     powers_of_two = [1 << shift for shift in reversed(range(1, (divisor & -divisor).bit_length()))]
     for factor in [divisor, *powers_of_two]:
         _, rest = _split_multiples(dividend, factor)

@@ -18,6 +18,7 @@ from tritonrv.machine.target import Target
 from tritonrv.models.calls import Call, RunTime
 from tritonrv.models.inductor.backend import CONFIG, as_cpu_backend
 from tritonrv.models.inductor.host_ops import ops_without_kernels
+from tritonrv.models.inductor.repairs import repaired
 from tritonrv.models.operators.operator import ON_ANY_TENSORS, ON_DENSE_TENSORS, OPERATORS, Tensor
 from tritonrv.models.origins import TOP_LEVEL, layer_of, refusal
 from tritonrv.runtime.device import Device
@@ -58,7 +59,7 @@ def launches_of(module: Any, inputs: Sequence[Any], device: Device, target: Targ
         return fused_nodes
 
     try:
-        with as_cpu_backend(device), torch._inductor.config.patch(_post_fusion_custom_pass=study), torch.no_grad():
+        with as_cpu_backend(device), repaired(), torch._inductor.config.patch(_post_fusion_custom_pass=study):
             wrapper = compile_fx.compile_fx_aot(module, list(inputs), config_patches=dict(_CONFIG))
     except Error:
         raise
@@ -105,6 +106,9 @@ class _Reader(torch.fx.Interpreter):  # type: ignore[misc]
             written = [each for name, each in given.items() if name.startswith(("out_ptr", "in_out_ptr"))]
             self.launches.calls.append((_call_of(**keywords), self._next_layer(written or list(given.values()))))
             return None
+        if node.target is torch.as_strided:
+            source, shape, strides, offset = arguments
+            return source.as_strided(shape, strides, source.storage_offset() + offset)
         value = super().run_node(node)
         if node.op == "get_attr":
             self.launches.constants.append((torch.empty_strided(value.shape, value.stride(), dtype=value.dtype), value))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import no_type_check
 
 import triton
 import triton.language as tl
@@ -56,6 +57,7 @@ def attend(
     return operator(*with_four_axes).reshape(*shape, value.shape[-1])
 
 
+@no_type_check
 @triton.jit
 def attention(
     queries, keys, values, mask, out, query_strides, key_strides, value_strides, mask_strides, out_strides,
@@ -96,6 +98,7 @@ def attention(
     tl.store(_at(out, out_strides, batch, head, query, value_feature), numerator * share[:, None], query < query_count)
 
 
+@no_type_check
 @triton.jit
 def _at(tensor, strides, batch, head, row, column):
     return tensor + batch * strides[0] + head * strides[1] + row * strides[2] + column * strides[3]

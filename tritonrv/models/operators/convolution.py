@@ -5,7 +5,7 @@ The image has its border already, so each patch is a few contiguous runs, which 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, no_type_check
 
 import triton
 import triton.language as tl
@@ -84,9 +84,17 @@ class Convolution(Operator):
                 (ceil_divide(out_width, block), images * out_height) if by_lines else (ceil_divide(pixels, block), 1)
             )
             all_panels = self.groups * panels.number
-            yield Call(convolution, (*blocks, all_panels), arguments, pixels * depth * all_panels * panels.width)
+            multiply_adds = pixels * depth * all_panels * panels.width
+            yield Call(
+                convolution,
+                (blocks[0], blocks[1], all_panels),
+                arguments,
+                multiply_adds,
+                continues=panels.first_column > 0,
+            )
 
 
+@no_type_check
 @triton.jit
 def convolution(
     x, weights, out, bias, residual, activation, shape, out_shape, size, stride, dilation, first_filter, first_weight,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import no_type_check
 
 import triton
 import triton.language as tl
@@ -48,6 +49,7 @@ def dense(x: Tensor, border: Border = NO_BORDER) -> Tensor:
     return x if has_contiguous_channels and border == NO_BORDER else Copy(border)(x)
 
 
+@no_type_check
 @triton.jit
 def copy(x, out, height, width, channels, strides, border, BLOCK_PIXELS: tl.constexpr, BLOCK_CHANNELS: tl.constexpr):
     """A program writes one line."""
@@ -70,6 +72,7 @@ def copy(x, out, height, width, channels, strides, border, BLOCK_PIXELS: tl.cons
                 tl.store(out + (left + pixel) * channels + channel, values, inside)
 
 
+@no_type_check
 @triton.jit
 def _clear(out, length):
     for first in range(0, length, 1024):

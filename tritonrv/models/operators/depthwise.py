@@ -6,7 +6,7 @@ share their weights and most of their inputs. The image needs no border: a tap o
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, no_type_check
 
 import torch
 import triton
@@ -63,7 +63,7 @@ class Depthwise(Operator):
         yield Call(depthwise, grid, arguments, out.numel() * window.size[0] * window.size[1])
 
     def _always_inside(self, axis: int, x: Tensor, out: Tensor, block: Pair, patch: Pair) -> Pair:
-        """The range of a block's inputs along this axis that lie in the image for every program, and so need no test."""
+        """The range of a block's inputs along this axis that lie in the image for every program, and need no test."""
         length, result, before = x.shape[1 + axis], out.shape[1 + axis], self.border[2 - 2 * axis]
         if not isinstance(length, int) or patch[axis] != self.window.size[axis]:
             return 0, 0
@@ -97,6 +97,7 @@ class Depthwise(Operator):
         return min((block for block in blocks if registers(block) <= _REGISTERS_FOR_PIXELS), key=work)
 
 
+@no_type_check
 @triton.jit
 def depthwise(
     x, weights, out, bias, activation, shape, out_shape, corner, size, stride, dilation, patch, block, always_inside,
@@ -117,7 +118,9 @@ def depthwise(
         for tap in range(0, TAPS, patch[1]):
             line, column = top + tap // size[1] * dilation[0], left + tap % size[1] * dilation[1]
             own_weights = weights + tap * CHANNELS
-            sums = _add_patch(sums, x, own_weights, zeros, line, column, shape, stride, patch, block, always_inside, CHANNELS)
+            sums = _add_patch(
+                sums, x, own_weights, zeros, line, column, shape, stride, patch, block, always_inside, CHANNELS
+            )
 
     for across in tl.static_range(block[1]):
         for down in tl.static_range(block[0]):
@@ -126,6 +129,7 @@ def depthwise(
             tl.store(out + pixel * CHANNELS + channels, activate(sums[across * block[0] + down], activation), inside)
 
 
+@no_type_check
 @triton.jit
 def _add_patch(sums, x, weights, zeros, top, left, shape, stride, patch, block, always_inside, CHANNELS: tl.constexpr):
     """Each input is loaded once, however many of the block's pixels it counts for."""

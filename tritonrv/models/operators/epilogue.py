@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, no_type_check
 
 import triton
 import triton.language as tl
@@ -25,6 +25,7 @@ class Epilogue:
         return {"bias": bias, "residual": residual, "activation": self.activation}
 
 
+@no_type_check
 @triton.jit
 def first_sums(out, bias, channels, inside, SHAPE: tl.constexpr):
     """The sums start from the bias. They are fp32, unless the result is fp64."""
@@ -34,6 +35,7 @@ def first_sums(out, bias, channels, inside, SHAPE: tl.constexpr):
     return sums
 
 
+@no_type_check
 @triton.jit
 def activate(x, activation):
     name: tl.constexpr = activation[0]
@@ -58,12 +60,14 @@ def activate(x, activation):
     return x
 
 
+@no_type_check
 @triton.jit
 def _clamp(x, low: tl.constexpr, high: tl.constexpr):
     x = _at_least(x, low)
     return tl.where(x > high, high, x)
 
 
+@no_type_check
 @triton.jit
 def _at_least(x, low: tl.constexpr):
     """A NaN must stay one, as it does in torch, so `tl.maximum` won't do.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import no_type_check
 
 import triton
 import triton.language as tl
@@ -31,7 +32,7 @@ class Matmul(Operator):
 
     def results(self, *tensors: Tensor) -> Sequence[Tensor]:
         x, right, *_ = tensors
-        batch, rows, columns = *x.shape[:2], self.packed_columns if self.packed_width else right.shape[2]
+        (batch, rows, _), columns = x.shape, self.packed_columns if self.packed_width else right.shape[2]
         return [x.new_empty(batch, columns, rows).mT if self.transposes_result else x.new_empty(batch, rows, columns)]
 
     def calls(self, target: Target, results: Sequence[Tensor], *tensors: Tensor) -> Iterator[Call]:
@@ -49,7 +50,13 @@ class Matmul(Operator):
             own = {"first_column": panels.first_column, "first_weight": panels.first_weight, "PANEL": panels.width}
             grid = ceil_divide(rows, block), panels.number, batch
             multiply_adds = batch * rows * depth * columns_done
-            return Call(matmul, grid, arguments | own | {"right_strides": right_strides}, multiply_adds)
+            return Call(
+                matmul,
+                grid,
+                arguments | own | {"right_strides": right_strides},
+                multiply_adds,
+                continues=panels.first_column > 0,
+            )
 
         if self.packed_width:
             for panels in panels_of(1, depth, columns, self.packed_width):
@@ -66,6 +73,7 @@ def block_of_rows(rows: Length) -> int:
     return max(min(tiles * _ROWS_OF_A_REGISTER_TILE, most(rows), _MOST_BLOCK_ROWS), 1)
 
 
+@no_type_check
 @triton.jit
 def matmul(
     x, right, out, bias, residual, activation, rows, columns, depth, first_column, first_weight,

@@ -3,9 +3,10 @@
 Equal values keep the order of their indices, and NaN is the greatest value, as in torch's stable sort.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, no_type_check
 
 import torch
 import triton
@@ -31,7 +32,7 @@ def _first_in_order(x: Tensor, dim: int, descending: bool, count: Length | None)
     if x.dim() == 0:
         return x.clone(), torch.zeros_like(x, dtype=torch.int64)
     keys = _keys(x).transpose(dim, -1)
-    rows = (~keys if descending else keys).reshape(keys.shape[:-1].numel(), keys.shape[-1])
+    rows = (~keys if descending else keys).reshape(math.prod(keys.shape[:-1]), keys.shape[-1])
     selects = isinstance(count, int) and count <= _MOST_TO_SELECT
     order = Select(int(count or 0))(rows) if selects else MergeSort()(rows)[:, :count]
     indices = order.reshape(*keys.shape[:-1], order.shape[1]).transpose(dim, -1).contiguous()
@@ -71,6 +72,7 @@ class Select(Operator):
         yield Call(select, (rows, 1, 1), arguments)
 
 
+@no_type_check
 @triton.jit
 def select(
     keys, order, length, COUNT: tl.constexpr, LEAST: tl.constexpr, GREATEST: tl.constexpr, BLOCK: tl.constexpr
@@ -95,6 +97,7 @@ def select(
         tl.store(order + tl.program_id(0) * COUNT + rank, best_index)
 
 
+@no_type_check
 @triton.jit
 def _candidates(keys, start, length, last_key, last_index, BLOCK: tl.constexpr):
     index = start + tl.arange(0, BLOCK)
@@ -119,6 +122,7 @@ class MergeSort(Operator):
         yield Call(merge_sort, (rows, 1, 1), {"keys": keys, "order": order, "spare": spare, "length": length})
 
 
+@no_type_check
 @triton.jit
 def merge_sort(keys, order, spare, length):
     """Each round merges twice, into `spare` and back, so the runs that are in order grow fourfold."""
@@ -133,6 +137,7 @@ def merge_sort(keys, order, spare, length):
         run *= 4
 
 
+@no_type_check
 @triton.jit
 def _merge_runs(keys, source, target, length, run):
     for start in range(0, length, 2 * run):

@@ -19,6 +19,7 @@ from tritonrv.models.operators.attention import attend
 from tritonrv.models.operators.convolutions import AnyConvolutionLayer, ConvolutionLayer, convolution_layer
 from tritonrv.models.operators.matmul import Matmul
 from tritonrv.models.operators.operator import FLOATS, Tensor
+from tritonrv.models.origins import origin_of
 from tritonrv.models.program.constants import Constants
 from tritonrv.models.program.fusion import Fusion
 
@@ -27,6 +28,7 @@ aten = torch.ops.aten
 
 def use_operators(graph: Any, constants: Constants, target: Target) -> None:
     """Changes the graph in place."""
+    _unbroadcast_weights(graph, constants)
     replacer = _Replacer(graph, constants, panels.panel_width(target))
     for node in list(graph.nodes):
         if node.target in (aten.mm.default, aten.bmm.default) and node.meta["val"].dtype in FLOATS:
@@ -40,18 +42,29 @@ def use_operators(graph: Any, constants: Constants, target: Target) -> None:
     constants.drop_unused()
 
 
+def _unbroadcast_weights(graph: Any, constants: Constants) -> None:
+    """torch broadcasts a linear layer's weight over the batch if it can't join the rows of the input."""
+    for node in graph.find_nodes(op="call_function", target=aten.bmm.default):
+        weight = constants.get(node.args[1])
+        if weight is not None and weight.numel() and (weight.stride(0) == 0 or len(weight) == 1):
+            node.update_arg(1, constants.add(weight[0]))
+    constants.drop_unused()
+
+
 class _Replacer:
     def __init__(self, graph: Any, constants: Constants, packed_width: int) -> None:
         self.graph, self.constants, self.packed_width = graph, constants, packed_width
         self._tied = {node for node in constants.values if constants.is_tied(node)}
-        self._packed: dict[object, Any] = {}  # A weight that several layers use in the same way is packed once.
+        # A weight that several layers use is packed once, so no layer's scale may be folded into it.
+        self._shared = {node for node in constants.values if len(node.users) > 1}
+        self._packed: dict[object, Any] = {}
 
     def product(self, node: Any) -> None:
         """A tied weight is read where it lies, so that it is stored once."""
         x, right = node.args
         weight = self.constants.get(right)
         packs = weight is not None and weight.dim() == 2 and weight.numel() > 0 and right not in self._tied
-        fusion = Fusion([node], -1, packs and len(right.users) == 1, may_shift=True, takes_residual=True)
+        fusion = Fusion([node], -1, packs and right not in self._shared, may_shift=True, takes_residual=True)
         fusion.follow(self.constants)
         operator = Matmul(fusion.epilogue(has_bias=fusion.bias is not None))
         if packs and weight is not None:
@@ -60,7 +73,8 @@ class _Replacer:
         bias = [] if fusion.bias is None else [self.constants.add(_as_bias(fusion.bias, node))]
 
         def multiply(x: Tensor, right: Tensor, *extras: Tensor) -> Tensor:
-            x, right = x[None] if x.dim() == 2 else x, right[None] if right.dim() == 2 else right
+            x = x[None] if x.dim() == 2 else x
+            right = right.expand(x.shape[0], -1, -1) if right.dim() == 2 else right
             if operator.epilogue.has_residual:
                 extras = *extras[:-1], extras[-1].reshape(*x.shape[:2], extras[-1].shape[-1])
             return operator(x, right, *extras).reshape(shape)
@@ -76,7 +90,7 @@ class _Replacer:
             return
         x, layer = _without_padding(x, layer)
         known_weight, known_bias = self.constants.get(weight), self.constants.get(bias)
-        may_scale = known_weight is not None and len(weight.users) == 1
+        may_scale = known_weight is not None and weight not in self._shared
         fusion = Fusion([node], 1, may_scale, bias is None or known_bias is not None, layer.takes_residual, known_bias)
         fusion.follow(self.constants)
         has_bias = bias is not None or fusion.bias is not None
@@ -124,7 +138,7 @@ class _Replacer:
 
         with self.graph.inserting_before(before):
             new = self.graph.call_function(layer, tuple(operands))
-        new.meta = {key: origin.meta[key] for key in ("stack_trace", "nn_module_stack") if key in origin.meta}
+        new.meta = origin_of(origin)
         return new
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch._export.utils import _detect_fake_mode_from_gm
+from torch._prims_common import suggest_memory_format
 from torch._subclasses import FakeTensorMode
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -13,8 +14,9 @@ from tritonrv.artifacts.export.names import c_name
 from tritonrv.artifacts.graph.formulas import Size
 from tritonrv.errors import Error
 from tritonrv.machine.target import Target
+from tritonrv.models.operators.copying import dense
 from tritonrv.models.operators.operator import Tensor
-from tritonrv.models.origins import refusal
+from tritonrv.models.origins import origin_of, refusal
 from tritonrv.models.program.constants import Constants
 from tritonrv.models.program.interface import Array, Fixed, Interface, Leaf, Number
 from tritonrv.models.program.layers import use_operators
@@ -158,31 +160,37 @@ def _refuse_data_dependence(graph: Any) -> None:
 
 
 def _finish(graph: Any, specs: list[Any], by_name: dict[str, Any], sizes: Sizes) -> list[Leaf]:
-    """Make the graph return each output in the caller's layout, and then update its state. Return the outputs.
-
-    Everything is cloned first, so that no update changes a value that is still needed. Inductor drops needless clones.
-    """
+    """Make the graph return each output flat, in the caller's order, and then update its state. Return the outputs."""
     (end,) = graph.find_nodes(op="output")
-    pairs = list(zip(end.args[0], specs, strict=True))
-    returned = [(node, spec) for node, spec in pairs if spec.kind == OutputKind.USER_OUTPUT]
-    names = ["result"] if len(returned) == 1 else [f"result{number}" for number in range(len(returned))]
-    outputs = [_leaf(name, node, spec.arg, sizes) for name, (node, spec) in zip(names, returned, strict=False)]
+    returned = [
+        (node, spec) for node, spec in zip(end.args[0], specs, strict=True) if spec.kind == OutputKind.USER_OUTPUT
+    ]
+    changed = [
+        (node, spec) for node, spec in zip(end.args[0], specs, strict=True) if spec.kind != OutputKind.USER_OUTPUT
+    ]
 
-    def clone(node: Any, memory_format: Any) -> Any:
-        new = graph.call_function(aten.clone.default, (node,), {"memory_format": memory_format})
-        new.meta = {key: value for key, value in node.meta.items() if key != "val"}
+    def call_before_end(function: Any, origin: Any, *arguments: Any) -> Any:
+        with graph.inserting_before(end):
+            new = graph.call_function(function, arguments)
+        new.meta = origin_of(origin)
         return new
 
-    with graph.inserting_before(end):
-        arrays = [
-            clone(node, leaf.memory_format)
-            for leaf, (node, _) in zip(outputs, returned, strict=True)
-            if isinstance(leaf, Array)
-        ]
-        updates = [
-            (by_name[spec.target], clone(node, None)) for node, spec in pairs if spec.kind != OutputKind.USER_OUTPUT
-        ]
-        for old, new in updates:
-            graph.call_function(aten.copy_.default, (old, new)).meta.update(new.meta)
-    end.args = (tuple(arrays),)
+    outputs, flat = [], []
+    for number, (node, spec) in enumerate(returned):
+        outputs.append(leaf := _leaf("result" if len(returned) == 1 else f"result{number}", node, spec.arg, sizes))
+        if isinstance(leaf, Array):
+            flat.append(call_before_end(_flat_copy, node, node, leaf.is_channels_last))
+    # All are copied first, so that no update changes a value that is still needed. Inductor drops needless copies.
+    new_values = [call_before_end(aten.clone.default, node, node) for node, _ in changed]
+    for new, (_, spec) in zip(new_values, changed, strict=True):
+        call_before_end(aten.copy_.default, new, by_name[spec.target], new)
+    end.args = (tuple(flat),)
     return outputs
+
+
+def _flat_copy(x: Tensor, is_channels_last: bool) -> Tensor:
+    """An image that must change its layout takes our own copy, which transposes more cheaply than Inductor's."""
+    if x.dim() == 4 and not is_channels_last and suggest_memory_format(x) == torch.channels_last:
+        return dense(x.flatten(2).unsqueeze(1)).flatten()
+    in_order = x.permute(0, 2, 3, 1) if is_channels_last else x
+    return in_order.clone(memory_format=torch.contiguous_format).flatten()

@@ -10,10 +10,11 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from tritonrv.errors import Error
 from tritonrv.models.inductor.decompositions import TRANSFORMER_LAYERS
-from tritonrv.models.operators.operator import Tensor
+from tritonrv.models.operators.operator import Tensor, ceil_divide
 from tritonrv.models.origins import refusal
 
 aten = torch.ops.aten
+_LARGEST_WINDOW = 25  # of a pooling that Inductor always has a kernel for
 
 
 def simplified(program: Any) -> Any:
@@ -83,7 +84,37 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, *arguments: Any, **key
     return aten._scaled_dot_product_attention_math(query, key, value, *arguments, **keywords)[0]
 
 
+def _adaptive_average(x: Tensor, lengths: list[int]) -> Any:
+    """Inductor has no kernel for large windows of uneven sizes. Each axis can be averaged by itself."""
+    if not all(isinstance(each, int) for each in (*x.shape[-2:], *lengths)):
+        return NotImplemented
+    for axis, (old, new) in zip((-2, -1), zip(x.shape[-2:], lengths, strict=True), strict=True):
+        if old % new == 0:
+            x = x.unflatten(axis, (new, old // new)).mean(axis)
+        else:
+            windows = [(at * old // new, ceil_divide((at + 1) * old, new)) for at in range(new)]
+            x = torch.stack([x.narrow(axis, start, end - start).mean(axis) for start, end in windows], axis)
+    return x
+
+
+def _average(
+    x: Tensor, size: list[int], stride: Any = (), padding: Any = (0,), ceil_mode: bool = False,
+    count_include_pad: bool = True, divisor_override: int | None = None,
+) -> Any:  # fmt: skip
+    """Inductor has no kernel for large windows that overlap, and visits all of one that is larger than the image."""
+    height, width = size[0], size[-1]
+    covers_image = statically_known_true(x.shape[-2] <= height) and statically_known_true(x.shape[-1] <= width)
+    if covers_image and not any(padding) and not divisor_override:
+        return x.mean((-2, -1), keepdim=True)
+    if height * width <= _LARGEST_WINDOW or ceil_mode or (any(padding) and not count_include_pad):
+        return NotImplemented
+    weight = x.new_full((x.shape[-3], 1, height, width), 1 / (divisor_override or height * width))
+    return torch.nn.functional.conv2d(x, weight, None, stride or size, padding, groups=x.shape[-3])
+
+
 _DECOMPOSITIONS = {
+    aten._adaptive_avg_pool2d.default: _adaptive_average,
+    aten.avg_pool2d.default: _average,
     aten._native_batch_norm_legit_no_training.default: _batch_norm,
     aten.addmm.default: _add_product,
     aten.baddbmm.default: _add_product,

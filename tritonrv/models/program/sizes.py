@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import Any
 
@@ -14,7 +14,37 @@ from tritonrv.artifacts.graph.formulas import Formula, Size, apply, evaluate
 from tritonrv.artifacts.graph.graph import Condition
 from tritonrv.errors import Error
 
-_CHAINED = {"Add": "+", "Mul": "*", "Min": "min", "Max": "max", "And": "min", "Or": "max"}  # by sympy's class
+
+def _negated(formula: Formula) -> Formula:
+    return apply("*", formula, -1)
+
+
+def _remainder(dividend: Formula, divisor: Formula) -> Formula:
+    return apply("+", dividend, _negated(apply("*", apply("//", dividend, divisor), divisor)))
+
+
+def _power(base: Formula, power: Formula) -> Formula | None:
+    return reduce(partial(apply, "*"), [base] * power) if isinstance(power, int) and power > 0 else None
+
+
+# These two go by the name of sympy's class. The first has the operations that take any number of operands.
+_CHAINED = {"Add": "+", "Mul": "*", "Min": "min", "Max": "max", "And": "min", "Or": "max"}
+_OTHERS: dict[str, Callable[..., Formula | None]] = {
+    "FloorDiv": partial(apply, "//"),
+    "CleanDiv": partial(apply, "//"),
+    "Mod": _remainder,
+    "PythonMod": _remainder,
+    "Pow": _power,
+    "PowByNatural": _power,
+    "Identity": lambda operand: operand,
+    "Not": lambda operand: apply("==", operand, 0),
+    "Equality": partial(apply, "=="),
+    "Unequality": lambda left, right: apply("==", apply("==", left, right), 0),
+    "StrictLessThan": partial(apply, "<"),
+    "StrictGreaterThan": lambda more, less: apply("<", less, more),
+    "LessThan": lambda less, more: apply("<", less, apply("+", more, 1)),
+    "GreaterThan": lambda more, less: apply("<", less, apply("+", more, 1)),
+}
 _MOST_SAMPLES = 4096
 
 
@@ -23,6 +53,7 @@ class Sizes:
         """`ranges` are an exported program's `range_constraints`."""
         self._ranges = ranges
         self._symbols: dict[Any, Formula] = {}
+        self._in_names: dict[Any, Any] = {}  # each symbol as an expression in the name of its size
         self.all: list[Size] = []
         self.conditions: list[Condition] = []
 
@@ -32,15 +63,15 @@ class Sizes:
         unknown = [symbol for symbol in expr.free_symbols if symbol not in self._symbols]
         if not unknown:
             return None
-        symbol = unknown[0]
-        if symbol not in self._ranges or not self._ranges[symbol].upper.is_Integer:
+        symbol, limits = unknown[0], self._ranges.get(expr)
+        if limits is None or not limits.upper.is_Integer:
             raise Error(f"{meaning} has no upper bound, so its memory can't be planned. Give its Dim a `max`.")
-        least, most = max(self._ranges[symbol].lower, 1), self._ranges[symbol].upper
         step, rest = int(expr.coeff(symbol)), int(expr.subs(symbol, 0))  # a derived Dim is linear in its root
         (name,) = parameter_names([name], [each.name for each in self.all])
-        size = Size(name, int(step * least + rest), int(step * most + rest), meaning)
+        size = Size(name, max(int(limits.lower), 1), int(limits.upper), meaning)
         self.all.append(size)
         self._symbols[symbol] = size if expr is symbol else apply("//", apply("+", size, -rest), step)
+        self._in_names[symbol] = (sympy.Symbol(name, integer=True) - rest) / step
         if step != 1:
             self.conditions.append(
                 Condition(apply("==", self.formula(expr), size), f"{name} % {step} == {rest % step}")
@@ -70,32 +101,16 @@ class Sizes:
         kind = type(expr).__name__
         if kind in ("floor", "ceiling", "FloorToInt", "CeilToInt"):
             return self._rounded(expr.args[0], up=kind.lower().startswith("ceil"))
-        match kind, *map(self.formula, expr.args):
-            case _, *operands if kind in _CHAINED:
-                return reduce(partial(apply, _CHAINED[kind]), operands)
-            case "Pow" | "PowByNatural", base, int(power) if power > 0:
-                return reduce(partial(apply, "*"), [base] * power)
-            case "FloorDiv" | "CleanDiv", dividend, divisor:
-                return apply("//", dividend, divisor)
-            case "Mod" | "PythonMod", dividend, divisor:
-                return apply("+", dividend, _negated(apply("*", apply("//", dividend, divisor), divisor)))
-            case "Identity", operand:
-                return operand
-            case "Not", operand:
-                return apply("==", operand, 0)
-            case "Equality" | "Unequality", left, right:
-                return apply("==", apply("==", left, right), int(kind == "Equality"))
-            case ("StrictLessThan", less, more) | ("StrictGreaterThan", more, less):
-                return apply("<", less, more)
-            case ("LessThan", less, more) | ("GreaterThan", more, less):
-                return apply("<", less, apply("+", more, 1))
+        operands = [self.formula(each) for each in expr.args]
+        if kind in _CHAINED:
+            return reduce(partial(apply, _CHAINED[kind]), operands)
+        if kind in _OTHERS and (formula := _OTHERS[kind](*operands)) is not None:
+            return formula
         raise Error(f"the model has a size of {self.text(expr)}, which can't be worked out with integers in C")
 
     def text(self, value: Any) -> str:
         """The expression, with the names that the sizes have in C."""
-        names = {symbol: sympy.Symbol(each.name) for symbol, each in self._symbols.items() if isinstance(each, Size)}
-        with sympy.evaluate(False):
-            return str(_expression(value).xreplace(names))
+        return str(_expression(value).xreplace(self._in_names))
 
     def _rounded(self, quotient: Any, up: bool) -> Formula:
         is_division = type(quotient).__name__ == "IntTrueDiv"
@@ -124,7 +139,3 @@ class Sizes:
 def _expression(value: Any) -> Any:
     """A number, one of torch's symbolic numbers or an expression, as sympy has it."""
     return value.node.expr if hasattr(value, "node") else sympy.sympify(value)
-
-
-def _negated(formula: Formula) -> Formula:
-    return apply("*", formula, -1)

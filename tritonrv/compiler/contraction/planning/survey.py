@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tritonrv.compiler.analysis.expressions import Expr, Opaque
+from tritonrv.compiler.analysis.expressions import ZERO, Expr, Opaque
 from tritonrv.compiler.analysis.indexing import Indexer
 from tritonrv.compiler.analysis.strides import LaneStrides
 from tritonrv.compiler.analysis.tile_graph import Element
@@ -70,12 +70,10 @@ def _describe(trial: Trial, term: Term, axis: int, phases: list[tuple[Reindexer,
     elements = [Element(tile, indexer.identity(TRIAL_SHAPE)) for tile in tiles]
     lane_strides = [LaneStrides(indexer, var, may_run=lambda _: True) for var in variables]
 
-    reads, pitches, staged_loads, is_regular = [], [], {}, True
-    addresses_and_masks: list[Expr] = []
-    row_strides: list[float] = []
-    for load, index in indexer.lazy_ops(elements, ops.Load):
-        address, size = indexer.address(load, index), load.dtype.size
-        strides = [each.of(address) for each in lane_strides]
+    loads = indexer.lazy_ops(elements, ops.Load)
+    reads, pitches, staged_loads = [], [], {}
+    for load, index in loads:
+        strides, size = [each.of(indexer.address(load, index)) for each in lane_strides], load.dtype.size
         along_own_axis, along_depth = (_pattern(stride, size, Expr.of(size) in strides) for stride in strides)
         read = Read(8 * size, along_own_axis, along_depth)
         if read.is_slow and (original := originals.get(load.result)):
@@ -83,31 +81,32 @@ def _describe(trial: Trial, term: Term, axis: int, phases: list[tuple[Reindexer,
             if read.is_staged:
                 staged_loads[original] = read.group
         reads.append(read)
-        pitches += [stride for stride in strides if stride and stride.constant not in (0, size)]
-        row_strides.append(math.inf if (bytes_apart := address.coefficient(variables[0])) is None else abs(bytes_apart))
-        guards = indexer.guards(load, index)
-        addresses_and_masks += [address, *(guard.expr for guard in guards)]
-        is_regular &= not guards and all(address.derivative(var) for var in variables)
+        pitches += [each for each in strides if each and each.constant not in (0, size) and not each.variables]
+    addresses = [indexer.address(*load) for load in loads]
+    masks = [guard.expr for load in loads for guard in indexer.guards(*load)]
+    row_strides = [address.coefficient(variables[0]) for address in addresses]
 
     work = _arithmetic(elements, indexer)
-    only_converts = (
-        all(isinstance(op, ops.Cast) for op in work) and len(work) <= MAX_CASTS_OF_A_PLAIN_LOAD * term.period
-    )
-    is_one_load = only_converts and len(reads) <= term.period
-    is_plain = is_regular and is_one_load
+    only_converts = all(isinstance(op, ops.Cast) for op in work)
+    is_one_load = only_converts and len(work) <= MAX_CASTS_OF_A_PLAIN_LOAD * term.period and len(reads) <= term.period
+    is_plain = is_one_load and not masks and all(each.derivative(var) for each in addresses for var in variables)
     has_plain_rows = is_plain or (is_one_load and term.period == 1 and _has_stride_along_k(trial, tiles[0]))
     iteration = _plain_iteration(trial, term, axis) if is_one_load and not has_plain_rows else 0
+    if not is_plain and (has_plain_rows or iteration):
+        pitches.append(ZERO)  # Rows that are not evenly spaced are taken to spread over the sets of a cache.
+
     instructions = [op for op in work if not isinstance(op, ops.Bitcast)]
     widths = tuple(max(value.dtype.bits for value in op.operands + op.results) for op in instructions)
     own_run, depth_run = (each.longest_strip for each in lane_strides)
-    indexing = _index_arithmetic(addresses_and_masks, indexer)
+    indexing = _index_arithmetic(addresses + masks, indexer)
     on_vectors = [op for op in indexing if isinstance(op, (ops.ICmp, ops.And)) and 1 not in op.result.shape]
     factor = Factor(
         term.dtype.bits, tuple(reads), widths, term.period, is_plain, own_run, depth_run,
         index_operations=len(indexing), vector_mask_operations=VECTOR_OPERATIONS_OF_A_TEST * len(on_vectors),
-        has_plain_rows=has_plain_rows or bool(iteration), iteration=iteration, row_stride=max(row_strides, default=math.inf),
+        has_plain_rows=has_plain_rows or bool(iteration), iteration=iteration,
+        row_stride=max((math.inf if stride is None else abs(stride) for stride in row_strides), default=math.inf),
     )  # fmt: skip
-    return _Description(factor, next((pitch for pitch in pitches if not pitch.variables), None), staged_loads)
+    return _Description(factor, next(iter(pitches), None), staged_loads)
 
 
 def _has_stride_along_k(trial: Trial, tile: Value) -> bool:
