@@ -72,6 +72,7 @@ class ProductOperands(ProductGrids):
         self.has_non_finite = self.chance(0.1)
         self.first_k = "0"  # where the K loop starts
         self.in_k_loop = False
+        self.reads_patches = self.chance(0.2)  # Each iteration along K is whole, and starts at a tap of its own.
 
     def data(self, dtype, elements):
         """Return a pointer to about this many small whole numbers, or for bytes perhaps to any."""
@@ -104,7 +105,7 @@ class ProductOperands(ProductGrids):
         k, axes = self.k, self.pick((outer, self.k), (self.k, outer))
         index, is_masked = self._outer_edge(outer)
         masked = [outer] if is_masked else []
-        if not (self.delicate() or (k.fits and self.chance(0.6))):
+        if not (self.reads_patches or self.delicate() or (k.fits and self.chance(0.6))):
             masked.append(k)
         other = self.pick(1, -2) if self.delicate() else 0
         if not (may_be_quantised and self.chance(0.4)):
@@ -134,6 +135,7 @@ class ProductOperands(ProductGrids):
         if len(tile_axes(axes)) == 2 and self.chance(0.15):
             return self.assign("tile", f"tl.trans({self.load(operand, axes[::-1])})")
         is_plain = operand.outer_index == operand.outer.index and not operand.packed and not self.wide_indices
+        is_plain &= not self.reads_patches
         is_interleaved = operand.packed.get(axes[1]) == 2 and axes[1].block % 2 == 0 and self.chance(0.6)
         if is_interleaved:
             tile = self._load_interleaved(operand, axes)
@@ -179,7 +181,10 @@ class ProductOperands(ProductGrids):
             indices |= {axis: f"({indices[axis]} // {count})" for axis, count in operand.packed.items()}
             return matrix.addresses(axes, indices)
 
-        if self.in_k_loop and self.chance(0.5):
+        if self.in_k_loop and self.reads_patches and self.chance(0.85):
+            tap = self.assign("tap", f"{k.origin} // {k.step}")
+            pointers = addresses(k.from_origin(f"({tap} // 2 * {3 * k.step + 1} + {tap} % 2 * {k.step})"))
+        elif self.in_k_loop and self.chance(0.5):
             with self.before_block():
                 pointers = self.assign("at", addresses(k.from_origin(self.first_k)))
             bump = max(k.step // operand.packed.get(k, 1), 1)
@@ -191,7 +196,8 @@ class ProductOperands(ProductGrids):
         conditions = self.edge_conditions(operand.masked, axes)
         if self.delicate():
             conditions.append(self.diagonal_condition(axes))
-        other = f", other={float(operand.other)}" if conditions and (operand.other or self.chance(0.8)) else ""
+        number = operand.other if "float8" not in matrix.dtype and self.chance(0.3) else float(operand.other)
+        other = f", other={number}" if conditions and (operand.other or self.chance(0.8)) else ""
         return self.assign("tile", f"tl.load({pointers}{masked_by(conditions)}{other})")
 
     def _load_by_block_pointer(self, operand, axes):

@@ -1,5 +1,6 @@
 """The steps from an exported program to a model that can be called or saved."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -20,7 +21,8 @@ from tritonrv.runtime.device import Device
 
 def compile_model(program: Any, device: Device, target: Target, board: Board) -> Model:
     """The model is for this target and board, which need not be the device's. Nothing is launched."""
-    with activate(device), torch.no_grad():
+    # torch warns of its own internals, about which the user can do nothing.
+    with activate(device), torch.no_grad(), warnings.catch_warnings(action="ignore", category=FutureWarning):
         announce("folding and packing the weights")
         guards = Guards(program)
         prepared = prepare(program, target)

@@ -29,6 +29,8 @@ def exported_program(given: object) -> Any:
     _check_archive(path)
     try:
         return _load(path)
+    except ModuleNotFoundError as error:
+        raise Error(f"{path} uses classes from `{error.name}`, which is not installed") from None
     except Exception as error:  # torch raises errors of many kinds
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise Error(

@@ -1,6 +1,5 @@
 """Writes an exported program in fewer kinds of op, none of which changes a tensor or depends on its layout."""
 
-import warnings
 from typing import Any
 
 import torch
@@ -25,8 +24,7 @@ def simplified(program: Any) -> Any:
             table.pop(op, None)
     table.update(TRANSFORMER_LAYERS | _DECOMPOSITIONS)
     try:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning), torch.no_grad():
-            program = program.run_decompositions(table)
+        program = program.run_decompositions(table)
     except Exception as error:  # torch raises errors of many kinds
         reason = str(error).strip().partition("\n")[0]
         raise Error(f"torch can't take this model's ops apart: {type(error).__name__}: {reason}") from error

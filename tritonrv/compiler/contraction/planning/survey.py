@@ -114,7 +114,8 @@ def _has_stride_along_k(trial: Trial, tile: Value) -> bool:
     element = Element(trial.b.broadcast(tile, TRIAL_SHAPE))
     indexer, _, along_k = trial.analysed()
     loads = indexer.lazy_ops([element._replace(at=indexer.identity(TRIAL_SHAPE))], ops.Load)
-    return all(not indexer.guards(*load) and indexer.address(*load).coefficient(along_k) is not None for load in loads)
+    strides = [None if indexer.guards(*load) else indexer.address(*load).derivative(along_k) for load in loads]
+    return all(stride and not stride.variables for stride in strides)
 
 
 def _plain_iteration(trial: Trial, term: Term, axis: int) -> int:
