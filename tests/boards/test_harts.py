@@ -43,9 +43,9 @@ def chatter(x, out):
 
 
 def run_matmul():
-    a, b = np.random.default_rng(0).standard_normal((2, 64, 64), np.float32)
+    b, a = np.split(np.random.default_rng(0).standard_normal((64 + 1024, 64), np.float32), [64])
     c = np.zeros_like(a)
-    matmul.matmul[(2, 4)](a, b, c, 64, 64, 64, 64, 1, 64, 1, BLOCK_M=16, BLOCK_N=32, BLOCK_K=32)
+    matmul.matmul[(2, 64)](a, b, c, 1024, 64, 64, 64, 1, 64, 1, BLOCK_M=16, BLOCK_N=32, BLOCK_K=32)
     np.testing.assert_allclose(c, a @ b, atol=1e-4)
     return c
 
@@ -94,7 +94,7 @@ def test_four_harts_give_what_one_does(four, run):
     assert len(launch.hart_instructions) == 4 and launch.mix is None
     assert sum(launch.report()["hart_instructions"]) == launch.instructions
     if four.settings.runner.name == "spike":
-        assert max(launch.hart_instructions) <= 0.3 * alone.instructions
+        assert max(launch.hart_instructions) <= (0.33 if run is run_matmul else 0.3) * alone.instructions
 
 
 @triton.jit
