@@ -58,6 +58,12 @@ def test_run_checks_the_example_and_profiles_each_layer(tritonrv, module):
     assert report["passed"] and report["launches"][0]["layer"] == "project"
 
 
+def test_a_model_may_be_named_as_one_of_its_own_parts(tritonrv, module):
+    tritonrv("compile", "net.pt2", "--name", "constants", "-o", "out")
+    compiles_as_cxx("out/constants.h")
+    assert b"constants_run" in Path("out/libconstants.a").read_bytes()
+
+
 def test_a_model_that_outgrows_the_board_is_refused(tritonrv):
     torch.export.save(exported(nn.ReLU(), randn(2, 1024), sizes=({0: tokens(1 << 16)},)), "large.pt2")
     error = tritonrv("compile", "large.pt2", "--board", "xiaohui", "-o", "out", fails=True).err

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from models.support import Function, agrees, batch_norm, kernels, tokens
+from models.support import Function, agrees, batch_norm, compiled, kernels, tokens
 from torch import nn, randn
 
 from tritonrv.adapters import host_ops
@@ -77,6 +77,18 @@ def test_other_floats(device, dtype, tolerance):
     agrees(nn.Sequential(*layers).to(dtype), (randn(2, 3, 6, 6).to(dtype),), tolerance=tolerance)
 
 
+@pytest.mark.parametrize(("size", "weight", "scale"), [(1000, 0.02, 1e-6), (0.01, 10, 1e4)])
+def test_a_scale_that_would_take_fp16_weights_out_of_range(device, size, weight, scale):
+    module = Function(lambda m, x: (x @ m.weight) * scale, weight=(weight * (1 + torch.rand(8, 3))).half())
+    x = (size * torch.rand(2, 8)).half()
+    torch.testing.assert_close(compiled(module, x)(x), module(x), atol=0, rtol=4e-3)
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(0, 4), (3, 0)])
+def test_an_empty_product(device, depth, columns):
+    agrees(Function(lambda _, x, y: x @ y), (randn(2, depth), randn(depth, columns)))
+
+
 def test_products_of_activations_and_of_transposed_inputs(device):
     def products(m, x, y):
         return (
@@ -107,6 +119,11 @@ def test_attention_with_a_mask_that_hides_everything_from_one_query(device, is_b
     agrees(module, (randn(3, 5, 6), mask))
 
 
+def test_a_boolean_mask_in_attention_that_is_left_to_inductor(device):
+    module = Function(lambda _, x, y: F.scaled_dot_product_attention(x, x, x, y))
+    agrees(module, (randn(1, 2, 5, 4).double(), torch.ones(5, 5).tril().bool()))
+
+
 def with_ties_and_specials(*shape):
     x = (3 * randn(shape)).round()
     x.view(-1)[[1, 4, 6, 7, 9]] = torch.tensor([torch.nan, torch.inf, -torch.inf, -0.0, -torch.nan])
@@ -123,6 +140,11 @@ def test_sort_is_stable_along_any_axis(device):
 
     calls = [(with_ties_and_specials(rows, 37),) for rows in (5, 1)]
     agrees(Function(sorts), *calls, sizes=({0: tokens()},))
+
+
+def test_sort_of_unsigned_numbers(device):
+    x = torch.tensor([1, 2**31 + 5, 7, 2**32 - 1], dtype=torch.uint32)
+    assert compiled(Function(lambda _, x: x.argsort()), x)(x).tolist() == [0, 2, 1, 3]
 
 
 @pytest.mark.parametrize(("length", "k"), [(20, 20), (9000, 5), (300, 200)])

@@ -40,6 +40,10 @@ def test_buffers_that_take_each_others_old_values(device):
     agrees(module, *[(randn(4),)] * 3)
 
 
+def test_a_buffer_may_have_the_name_of_an_input(device):
+    agrees(Function(lambda m, x: m.x.add_(x) * 2, x=randn(4)), (randn(4),), (randn(4),))
+
+
 def test_an_input_may_be_updated(device):
     agrees(Function(lambda _, x, y: x.add_(y).relu_() * 2), (randn(4, 5), randn(5)))
 
@@ -63,6 +67,63 @@ def test_as_strided_sees_torchs_layout(device):
 def test_one_build_of_an_encoder_takes_any_length(device):
     layer = nn.TransformerEncoderLayer(32, 4, 48, batch_first=True)
     agrees(layer, *[(randn(2, count, 32),) for count in (5, 1, 16)], sizes=({1: tokens()},))
+
+
+def test_a_size_starts_at_2_if_torch_has_relied_on_that(device):
+    module = Function(lambda _, x: x[-2:].mean(0))
+    model = agrees(module, (randn(5, 3),), (randn(2, 3),), sizes=({0: tokens()},))
+    with pytest.raises(tritonrv.Error, match="compiled for 2 to 16"):
+        model(randn(1, 3))
+
+
+def test_a_file_keeps_the_rules_about_its_sizes(device, tmp_path):
+    module = Function(lambda _, x: x * 2 if x.shape[0] % 2 == 0 else x * 3)
+    program = exported(module, randn(4), sizes=({0: torch.export.Dim.DYNAMIC(min=2, max=16)},))
+    torch.export.save(program, tmp_path / "even.pt2")
+    model = models.compile(tmp_path / "even.pt2")
+    assert model(torch.ones(6)).tolist() == [2] * 6
+    with pytest.raises(tritonrv.Error, match="% 2"):
+        model(torch.ones(5))
+
+
+def test_a_file_may_have_only_a_derived_size(device, tmp_path):
+    program = exported(Function(lambda _, x: x.view(-1, 2).sum(1)), randn(8), sizes=({0: 2 * tokens(8, 2)},))
+    torch.export.save(program, tmp_path / "pairs.pt2")
+    assert models.compile(tmp_path / "pairs.pt2")(torch.ones(6)).tolist() == [2] * 3
+
+
+def test_sizes_that_derive_from_one_in_different_ways(device):
+    half = tokens(8, 2)
+    module = Function(lambda _, x, y: x.view(-1, 2).sum(1) + y[1:])
+    agrees(module, (randn(8), randn(5)), (randn(16), randn(9)), sizes=({0: 2 * half}, {0: half + 1}))
+
+
+def test_arithmetic_on_sizes_does_not_wrap(device):
+    calls = [(torch.ones(length, dtype=torch.int64),) for length in (3, 2000)]
+    agrees(Function(lambda _, x: x + x.shape[0] ** 3), *calls, sizes=({0: tokens(2000)},))
+
+
+def test_an_int_input_may_be_zero(device):
+    def look_up(m, x, place):
+        torch._check(place >= 0)
+        torch._check(place <= 7)
+        return m.table[place] + x
+
+    calls = [(randn(3), place) for place in (3, 0, 7)]
+    agrees(Function(look_up, table=randn(8, 3)), *calls, sizes=(None, torch.export.Dim.DYNAMIC))
+
+
+def test_a_long_running_sum_of_varying_length(device):
+    calls = [(torch.randint(9, (length,)).float(),) for length in (70000, 2)]
+    agrees(Function(lambda _, x: x.cumsum(0)), *calls, sizes=({0: tokens(70000)},))
+
+
+def test_the_callers_autocast_does_not_reach_the_model(device):
+    module, x = nn.Sequential(nn.Conv2d(2, 3, 3), nn.Flatten(), nn.Linear(12, 2)), randn(1, 2, 4, 4)
+    program = exported(module, x)
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        model = models.compile(program)
+    torch.testing.assert_close(model(x), module(x))
 
 
 @pytest.fixture(scope="module")

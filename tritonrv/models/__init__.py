@@ -4,8 +4,8 @@
                         fold, fuse  kernels for   a graph of   the memory plan,
                         and pack    the rest      launches     and the library
 
-`compiling.py` calls those in turn, and `model.py` runs the result on a device. `operators/` has our own kernels.
-This file imports no torch.
+`compiling.py` calls those in turn, and `model.py` runs the result on a device. `operators/` has our own kernels. They
+and Inductor's both come as the `Call`s of `calls.py`, whose tensors `buffers.py` places. This file imports no torch.
 """
 
 from os import PathLike

@@ -5,35 +5,54 @@ from typing import Any
 
 import torch
 
+from tritonrv.artifacts.graph.graph import Graph, Step
 from tritonrv.artifacts.graph.plan import Plan
 from tritonrv.machine.board import Board
 from tritonrv.machine.target import Target
+from tritonrv.models.buffers import Buffers
 from tritonrv.models.inductor.launches import launches_of
 from tritonrv.models.memory import check_fit
 from tritonrv.models.model import Model
+from tritonrv.models.origins import TOP_LEVEL
 from tritonrv.models.program.guards import Guards
-from tritonrv.models.program.preparing import prepare
-from tritonrv.models.progress import announce
-from tritonrv.models.steps import GraphBuilder
+from tritonrv.models.program.preparing import Prepared, prepare
+from tritonrv.models.program.refusals import refuse_odd_tensors
+from tritonrv.models.program.simplifying import simplified
+from tritonrv.models.progress import announce, with_progress
+from tritonrv.models.steps import compile_step
 from tritonrv.plugin.activation import activate
 from tritonrv.runtime.device import Device
 
 
 def compile_model(program: Any, device: Device, target: Target, board: Board) -> Model:
     """The model is for this target and board, which need not be the device's. Nothing is launched."""
-    # torch warns of its own internals, about which the user can do nothing.
-    with activate(device), torch.no_grad(), warnings.catch_warnings(action="ignore", category=FutureWarning):
+    without_warnings = warnings.catch_warnings(action="ignore", category=FutureWarning)  # of torch's own internals
+    with activate(device), torch.no_grad(), torch.autocast("cpu", enabled=False), without_warnings:
         announce("folding and packing the weights")
-        guards = Guards(program)
-        prepared = prepare(program, target)
-        weights = {real.untyped_storage().data_ptr(): real.nbytes for _, real in prepared.constants}
-        check_fit({"constants": sum(weights.values())}, board)  # before the long part
+        refuse_odd_tensors(program)
+        prepared = prepare(simplified(program), target)
+        guards = Guards(prepared.fake_mode.shape_env, prepared.sizes)
+        check_fit({"constants": _weight_bytes(prepared)}, board)  # before the long part
 
         announce("writing the kernels")
         launches = launches_of(prepared.module, prepared.arguments, device, target)
-        builder = GraphBuilder(prepared, launches, target, board, device.settings.tools)
-        guards.impose_on(prepared.sizes)
+        buffers, sizes, tools = Buffers(prepared, launches, target), prepared.sizes, device.settings.tools
+        guards.refuse_new_ones()
 
-        plan = Plan(builder.graph())
-        check_fit(plan.needs, board)
-        return Model(plan, prepared.interface, builder.arrays, prepared.updated_inputs)
+        calls = launches.calls + [(call, TOP_LEVEL) for call in buffers.last_calls]
+        in_turn = with_progress(calls, f"compiling the kernels of {len(calls):,} launches")
+        steps: list[Step] = [compile_step(call, layer, buffers, board, tools) for call, layer in in_turn]
+
+    graph = Graph(
+        target, board, tools, steps, buffers.parameters(),
+        buffers.state, takes_state_block=True, sizes=sizes.all, conditions=sizes.conditions,
+    )  # fmt: skip
+    plan = Plan(graph)
+    check_fit(plan.needs, board)
+    return Model(plan, prepared.interface, buffers.arrays, prepared.updated_inputs)
+
+
+def _weight_bytes(prepared: Prepared) -> int:
+    """At least this many. Views of one memory may overlap, so only one of them counts."""
+    memories = [(real.untyped_storage(), real) for _, real in prepared.constants]
+    return sum({memory.data_ptr(): min(real.nbytes, memory.nbytes()) for memory, real in memories}.values())

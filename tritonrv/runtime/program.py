@@ -55,49 +55,51 @@ def _specialisation(program: Program, options: pipeline.Options, target: Target)
     return cache.sources_digest(), program.ttir, features, chosen
 
 
+class Numbers(NamedTuple):
+    """What compiling needs to know of a launch."""
+
+    arguments: Sequence[float]  # Only those of integer parameters are read.
+    grid: tuple[int, int, int]
+
+    def given_to(self, formulas: pipeline.HostFormulas) -> tuple[int, ...]:
+        return tuple(int(self.arguments[position]) for position in formulas.parameters)
+
+
 def compile_for_launch(
     program: Program, options: pipeline.Options, target: Target, tools: Tools, arguments: Sequence[Argument],
     grid: tuple[int, int, int],
 ) -> tuple[pipeline.Options, Binary]:  # fmt: skip
-    """Compile code that is right for these arguments. Return it with the options that made it.
+    return compile_for_numbers(program, options, target, tools, Numbers([each.value for each in arguments], grid))
+
+
+def compile_for_numbers(
+    program: Program, options: pipeline.Options, target: Target, tools: Tools, launch: Numbers
+) -> tuple[pipeline.Options, Binary]:
+    """Compile code that is right for this launch. Return it with the options that made it.
 
     The compiler assumes that indices don't overflow, and says how to check that. An op that fails its check is
     compiled again without the assumption. A matrix product is compiled for the plan that suits these sizes best.
     """
-
-    def numbers_for(formulas: pipeline.HostFormulas) -> tuple[int, ...]:
-        return tuple(int(arguments[position].value) for position in formulas.parameters)
-
     options = replace(options, host_checks="host_checks" not in options.disabled)
     while True:
         options = replace(options, product_plans=())
         if options.host_checks and (forecast := _forecast(program, options, target)):
-            plans = _plan_product(forecast, numbers_for(forecast.formulas), grid, target)
+            plans = _plan_product(forecast, launch.given_to(forecast.formulas), launch.grid, target)
             options = replace(options, product_plans=plans)
         binary = compile_program(program, options, target, tools)
         checks = binary.compiled.launch_checks
-        failed = _failed_checks(checks, numbers_for(checks.formulas), grid)
+        failed = _failed_checks(checks, launch.given_to(checks.formulas), launch.grid)
         if not failed:
             return options, binary
         options = replace(options, failed_checks=tuple(sorted(failed.union(options.failed_checks))))
 
 
-class Extreme(NamedTuple):
-    """The smallest or the largest launch of a kernel in a model."""
-
-    arguments: Sequence[int]  # Only those of integer parameters are read.
-    grid: tuple[int, int, int]
-
-
 def compile_for_range(
-    program: Program, options: pipeline.Options, target: Target, tools: Tools, smallest: Extreme, largest: Extreme
+    program: Program, options: pipeline.Options, target: Target, tools: Tools, smallest: Numbers, largest: Numbers
 ) -> tuple[pipeline.Options, Binary]:
     """Compile code that is right for any arguments, since it checks them itself, and fast for those in this range."""
     if forecast := _forecast(program, options, target):
-        positions = forecast.formulas.parameters
-        least, most = (
-            forecast.sizes([each.arguments[at] for at in positions], each.grid) for each in (smallest, largest)
-        )
+        least, most = (forecast.sizes(each.given_to(forecast.formulas), each.grid) for each in (smallest, largest))
         options = replace(options, product_plans=forecast.plans_between(least, most, target))
     return options, compile_program(program, options, target, tools)
 

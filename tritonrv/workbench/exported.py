@@ -16,6 +16,7 @@ from tritonrv.errors import Error
 from tritonrv.machine.board import Board
 from tritonrv.models.compiling import compile_model
 from tritonrv.models.loading import exported_program
+from tritonrv.models.program.interface import result_names
 from tritonrv.plugin.activation import activate
 from tritonrv.runtime.device import Device
 from tritonrv.runtime.settings import Choices, settings_for_build
@@ -42,8 +43,7 @@ def run_example(path: Path, device: Device) -> str | None:
     arguments, keywords = program.example_inputs
     with torch.no_grad():
         wanted = tree_leaves(program.module()(*arguments, **keywords))
-    names = ["result"] if len(got) == 1 else [f"result{number}" for number in range(len(got))]
-    return next(filter(None, map(_difference, names, got, wanted)), None)
+    return next(filter(None, map(_difference, result_names(len(got)), got, wanted)), None)
 
 
 def _difference(name: str, got: Any, wanted: Any) -> str | None:

@@ -35,7 +35,7 @@ class Step:
         return list(dict.fromkeys(each.buffer for each in self.arguments if isinstance(each, Address)))
 
 
-class Copy(NamedTuple):
+class FinalCopy(NamedTuple):
     to: Address
     source: Address
     size: int
@@ -72,4 +72,4 @@ class Graph:
     takes_state_block: bool = False
     sizes: list[Size] = field(default_factory=list)
     conditions: list[Condition] = field(default_factory=list)
-    final_copies: list[Copy] = field(default_factory=list)  # They are made after the last launch.
+    final_copies: list[FinalCopy] = field(default_factory=list)  # They are made after the last launch.

@@ -47,10 +47,12 @@ def build_library(plan: Plan, name: str) -> Library:
         **tables.values,
     }
     header, source = render("graph/library.h.j2", **values), render("graph/library.c.j2", **values)
-    code = {f"{name}.o": tools.compile_c(source, _ISA)} | {f"kernel{n}.o": each for n, each in enumerate(objects)}
+    code = {f"{name}.o": tools.compile_c(source, _ISA)} | {
+        f"{name}_kernel{n}.o": each for n, each in enumerate(objects)
+    }
     constants = _with_constants(tools, render("graph/constants.S.j2", **values), plan)
     needs = {"code": loaded_bytes(code.values()), **plan.needs, "stack": stack_bytes * graph.board.harts}
-    archive = static_library(code | {"constants.o": constants})
+    archive = static_library(code | {f"{name}_constants.o": constants})
     files = {f"lib{name}.a": archive, f"{name}.h": header.encode(), f"{name}.c": source.encode(), **cmake_file(name)}
     return Library(name, files, tables.summary, needs)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tritonrv.artifacts.export.library import warn_if_too_large
 from tritonrv.artifacts.export.names import c_type
 from tritonrv.artifacts.graph.formulas import Formula
-from tritonrv.artifacts.graph.graph import Address, Buffer, Copy, Graph, Parameter, Step
+from tritonrv.artifacts.graph.graph import Address, Buffer, FinalCopy, Graph, Parameter, Step
 from tritonrv.artifacts.graph.library import build_library
 from tritonrv.artifacts.graph.plan import Plan
 from tritonrv.artifacts.whole.model import Model
@@ -53,7 +53,7 @@ def graph_of(model: Model, inputs: Sequence[Allocation]) -> Graph:
     state = [each for each in model.state if each.array in inputs]
     # Where the module put a new tensor in the place of an old one, the old one's memory gets its contents.
     replacements = [
-        Copy(address_of(each.label.address), address_of(each.successor.address), each.label.dense_bytes)
+        FinalCopy(address_of(each.label.address), address_of(each.successor.address), each.label.dense_bytes)
         for each in state
         if each.successor and each.label.dense_bytes  # `check_successor` has made sure of the size
     ]

@@ -64,6 +64,8 @@ def as_cpu_backend(device: Device) -> Iterator[None]:
             replace(undo, benchmarking.Benchmarker, "benchmark_cpu", lambda _, function, **__: do_bench(function))
             choices.prefer_triton(undo)
             replace(undo, ir.ComputedBuffer, "simplify_and_reorder", _reorder_where_sound)
+            # Inductor would share a long scan among programs that wait for each other, which it can't do for a CPU.
+            replace(undo, ir.Scan, "num_splits", classmethod(lambda *_, **__: (ir.ReductionHint.DEFAULT, 1)))
         yield
 
 

@@ -9,7 +9,7 @@ from torch._inductor.decomposition import select_decomp_table
 
 from tritonrv.machine.target import Target
 from tritonrv.models.operators import sorting
-from tritonrv.models.operators.convolutions import convolution_layer, convolve
+from tritonrv.models.operators.convolution_layers import convolution_layer, convolve
 from tritonrv.models.operators.panels import panel_width
 
 aten = torch.ops.aten

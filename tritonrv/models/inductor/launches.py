@@ -31,6 +31,7 @@ _CONFIG = CONFIG | {
     "inplace_buffers": False,
     "scalar_asserts": False,  # the caller's sizes are checked before the first launch
     "alignment_asserts": False,  # an FX wrapper can't hold them
+    "joint_graph_constant_folding": False,  # that is done by now, and Inductor would take `x * 0` for 0
 }
 _LONGEST_REASON = 400
 _NO_HOST = "A compiled model has no host to run it on. Write it with other ops, or do it outside the model."
@@ -84,6 +85,7 @@ def _layer_of_kernel(fused: Any) -> str:
 def _no_kernels(found: list[tuple[str, Any]]) -> Error:
     (name, origin), others = found[0], list(dict.fromkeys(name for name, _ in found))[1:]
     advice = _NO_HOST + (f" Nor is there one for {', '.join(others)}." if others else "")
+    advice += " If that is dropout, call .eval() before you export." if "rand" in name else ""
     what = f"there is no kernel for {name}"
     return refusal(origin, what, advice) if origin else Error(f"{what}. {advice}")
 
@@ -127,8 +129,10 @@ def _call_of(kernel_idx: int, constant_args_idx: int, grid: Any, kwargs: dict[st
     arguments = {**kwargs, **kernel_side_table.get_constant_args(constant_args_idx)}
     for parameter in kernel.params:
         value = arguments.setdefault(parameter.name, parameter.default)
-        if not parameter.is_constexpr and type(value) is int:
-            arguments[parameter.name] = RunTime(value, "i32" if abs(value) < 2**31 else "i64")
+        if not parameter.is_constexpr and type(value) in (int, torch.SymInt):
+            # A kernel may do any arithmetic on a size, which it calls ks0, ks1 and so on.
+            is_wide = parameter.name.startswith("ks") or (isinstance(value, int) and abs(value) >= 2**31)
+            arguments[parameter.name] = RunTime(value, "i64" if is_wide else "i32")
     (lengths,) = grid
     x, y, z = (*lengths, 1, 1)[:3]
     return Call(kernel, (x, y, z), arguments, checks_asserts=True)

@@ -9,7 +9,7 @@ import triton.language as tl
 
 from tritonrv.machine.target import Target
 from tritonrv.models.calls import Call
-from tritonrv.models.operators.operator import Operator, Tensor, ceil_divide, most
+from tritonrv.models.operators.operator import Operator, Tensor, block_length, ceil_divide
 
 _MOST_QUERIES, _MOST_KEYS = 64, 64  # in a block
 
@@ -33,14 +33,14 @@ class Attention(Operator):
     def calls(self, target: Target, results: Sequence[Tensor], *tensors: Tensor) -> Iterator[Call]:
         (queries, keys, values, *masks), (out,) = tensors, results
         (batch, heads, query_count, width), (_, _, key_count, value_width) = queries.shape, values.shape
-        block = min(most(query_count), _MOST_QUERIES)
+        block = block_length(query_count, _MOST_QUERIES)
         arguments = {
             "queries": queries, "keys": keys, "values": values, "mask": masks[0] if masks else None, "out": out,
             "query_strides": queries.stride(), "key_strides": keys.stride(), "value_strides": values.stride(),
             "mask_strides": masks[0].stride() if masks else None, "out_strides": out.stride(),
             "query_count": query_count, "key_count": key_count, "heads_a_key": heads // keys.shape[1],
             "SCALE": self.scale, "IS_CAUSAL": self.is_causal, "WIDTH": width, "VALUE_WIDTH": value_width,
-            "BLOCK_QUERIES": block, "BLOCK_KEYS": min(most(key_count), _MOST_KEYS),
+            "BLOCK_QUERIES": block, "BLOCK_KEYS": block_length(key_count, _MOST_KEYS),
         }  # fmt: skip
         multiply_adds = batch * heads * query_count * key_count * (width + value_width) // (2 if self.is_causal else 1)
         yield Call(attention, (ceil_divide(query_count, block), heads, batch), arguments, multiply_adds)

@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tritonrv.machine.target import Target
 from tritonrv.models.calls import Call
-from tritonrv.models.operators.operator import MOST_TILE_ELEMENTS, Operator, Tensor, most
+from tritonrv.models.operators.operator import MOST_TILE_ELEMENTS, Operator, Tensor, block_length
 
 Border = tuple[int, int, int, int]  # the zeros to the left, the right, the top and the bottom, as for `F.pad`
 NO_BORDER: Border = (0, 0, 0, 0)
@@ -32,16 +32,17 @@ class Copy(Operator):
     def calls(self, target: Target, results: Sequence[Tensor], *tensors: Tensor) -> Iterator[Call]:
         (x,), (out,) = tensors, results
         images, height, width, channels = x.shape
-        block_channels = min(most(channels), MOST_TILE_ELEMENTS // min(most(width), _LONGEST_BLOCK))
+        block_pixels = block_length(width, _LONGEST_BLOCK)
+        block_channels = block_length(channels, MOST_TILE_ELEMENTS // block_pixels)
         arguments = {
             "x": x, "out": out, "height": height, "width": width, "channels": channels, "strides": x.stride(),
-            "border": self.border, "BLOCK_PIXELS": min(most(width), _LONGEST_BLOCK), "BLOCK_CHANNELS": block_channels,
+            "border": self.border, "BLOCK_PIXELS": block_pixels, "BLOCK_CHANNELS": block_channels,
         }  # fmt: skip
         yield Call(copy, (out.shape[1], images, 1), arguments)
 
 
 def dense(x: Tensor, border: Border = NO_BORDER) -> Tensor:
-    """A contiguous tensor with this border. A real tensor is a constant, and is copied now."""
+    """The tensor with this border, and contiguous along its last axis. A real one is a constant, and is copied now."""
     if not is_fake(x):
         assert border == NO_BORDER
         return x.contiguous()

@@ -10,7 +10,7 @@ import triton.language as tl
 from tritonrv.machine.target import Target
 from tritonrv.models.calls import Call
 from tritonrv.models.operators.epilogue import Epilogue, activate, first_sums
-from tritonrv.models.operators.operator import Length, Operator, Tensor, ceil_divide, most
+from tritonrv.models.operators.operator import Length, Operator, Tensor, block_length, ceil_divide, most
 from tritonrv.models.operators.panels import Panels, panel_width, panels_of
 
 _ROWS_OF_A_REGISTER_TILE = 7
@@ -62,7 +62,7 @@ class Matmul(Operator):
             for panels in panels_of(1, depth, columns, self.packed_width):
                 yield call(panels, (0, depth * panels.width, panels.width, 1), panels.number * panels.width)
         else:
-            width = min(panel_width(target), most(columns))
+            width = block_length(columns, panel_width(target))
             along_batch, along_depth, along_columns = right.stride()
             strides = along_batch, width * along_columns, along_depth, along_columns
             yield call(Panels(0, width, ceil_divide(columns, width), 0), strides, columns)

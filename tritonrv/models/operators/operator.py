@@ -48,6 +48,11 @@ def most(length: Length) -> int:
     return int(length.node.shape_env.bound_sympy(length.node.expr).upper)
 
 
+def block_length(length: Length, longest: int) -> int:
+    """A block that holds this length, if it can."""
+    return max(min(most(length), longest), 1)
+
+
 def ceil_divide(length: Length, divisor: int) -> Length:
     return (length + (divisor - 1)) // divisor
 

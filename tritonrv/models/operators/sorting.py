@@ -14,7 +14,7 @@ import triton.language as tl
 
 from tritonrv.machine.target import Target
 from tritonrv.models.calls import Call
-from tritonrv.models.operators.operator import Length, Operator, Tensor, most
+from tritonrv.models.operators.operator import Length, Operator, Tensor, block_length
 
 _MOST_TO_SELECT = 128  # Each takes a pass of vector code over the row. For more, the scalar merge sort is cheaper.
 _LONGEST_BLOCK = 4096
@@ -41,7 +41,9 @@ def _first_in_order(x: Tensor, dim: int, descending: bool, count: Length | None)
 
 def _keys(x: Tensor) -> Tensor:
     """Integers that are in the order of the values. A float's are its bits, with sign and magnitude made one number."""
-    integer = torch.int64 if x.element_size() == 8 else torch.int32
+    integer = torch.int64 if x.element_size() == 8 or x.dtype == torch.uint32 else torch.int32
+    if x.dtype == torch.uint64:
+        return x.to(integer) ^ torch.iinfo(integer).min
     if not x.is_floating_point():
         return x.to(integer)
     greatest = torch.iinfo(integer).max
@@ -67,7 +69,7 @@ class Select(Operator):
         limits = torch.iinfo(keys.dtype)
         arguments = {
             "keys": keys, "order": order, "length": length, "COUNT": self.count,
-            "LEAST": limits.min, "GREATEST": limits.max, "BLOCK": max(min(most(length), _LONGEST_BLOCK), 1),
+            "LEAST": limits.min, "GREATEST": limits.max, "BLOCK": block_length(length, _LONGEST_BLOCK),
         }  # fmt: skip
         yield Call(select, (rows, 1, 1), arguments)
 

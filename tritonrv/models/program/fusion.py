@@ -18,6 +18,7 @@ from tritonrv.models.operators.operator import Tensor
 from tritonrv.models.program.constants import Constants
 
 aten = torch.ops.aten
+_ROOM_FOR_SMALL_WEIGHTS = 16  # Those down to this far below the largest keep all their bits.
 _PLAIN_ACTIVATIONS = {
     aten.relu.default: ("at_least", 0.0),
     aten.hardsigmoid.default: ("hardsigmoid",),
@@ -33,7 +34,7 @@ class Fusion:
 
     nodes: list[Any]
     channel_axis: int
-    may_scale: bool  # The weights are constants, and are this layer's alone.
+    own_weight: Tensor | None  # if it is a constant that no other layer uses, and so may be scaled
     may_shift: bool  # Any bias is a constant.
     takes_residual: bool
     bias: Tensor | None = None
@@ -52,7 +53,8 @@ class Fusion:
             result = user.meta.get("val")
             if not isinstance(result, torch.Tensor) or result.dtype != self.last.meta["val"].dtype:
                 break
-            if not (self._passes(user) or self._folds(user, constants) or self._adds(user) or self._activates(user)):
+            is_folded = self._try_copy(user) or self._try_scale_or_shift(user, constants)
+            if not (is_folded or self._try_residual(user) or self._try_activation(user)):
                 break
             self.nodes.append(user)
         return self
@@ -60,13 +62,13 @@ class Fusion:
     def epilogue(self, has_bias: bool) -> Epilogue:
         return Epilogue(has_bias, self.residual is not None, self.activation)
 
-    def _passes(self, user: Any) -> bool:
+    def _try_copy(self, user: Any) -> bool:
         """A copy changes nothing, and nor does a reshape of a product's rows."""
         if user.target is aten.reshape.default and self.channel_axis == -1:
             return _are_equal(user.meta["val"].shape[-1:], self.last.meta["val"].shape[-1:])
         return user.target in (aten.clone.default, aten.alias.default, aten.detach.default)
 
-    def _folds(self, user: Any, constants: Constants) -> bool:
+    def _try_scale_or_shift(self, user: Any, constants: Constants) -> bool:
         if user.target not in (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor) or user.kwargs:
             return False
         left, right = user.args
@@ -81,9 +83,10 @@ class Fusion:
             self.bias = shift if self.bias is None else self.bias + shift
             return True
         factor = values if commutes else 1 / values
-        if not (self.may_scale and factor.isfinite().all()):
+        scale = factor if self.scale is None else self.scale * factor
+        if self.own_weight is None or not _stays_in_range(self.own_weight, scale):
             return False
-        self.scale = factor if self.scale is None else self.scale * factor
+        self.scale = scale
         self.bias = None if self.bias is None else self.bias * factor
         return True
 
@@ -104,7 +107,7 @@ class Fusion:
             return None
         return with_all_axes.flatten().double().expand(shape[self.channel_axis])
 
-    def _adds(self, user: Any) -> bool:
+    def _try_residual(self, user: Any) -> bool:
         if user.target is not aten.add.Tensor or user.kwargs or not self.takes_residual or self.residual is not None:
             return False
         others = [each for each in user.all_input_nodes if each is not self.last]
@@ -114,9 +117,16 @@ class Fusion:
         self.residual = others[0]
         return True
 
-    def _activates(self, user: Any) -> bool:
+    def _try_activation(self, user: Any) -> bool:
         self.activation = _activation(user) if user.all_input_nodes == [self.last] else NO_ACTIVATION
         return self.activation != NO_ACTIVATION
+
+
+def _stays_in_range(weight: Tensor, scale: Tensor) -> bool:
+    """Whether scaled weights neither overflow nor sink among the subnormals, as they easily may in fp16."""
+    limits, magnitudes = torch.finfo(weight.dtype), scale.abs() * float(torch.linalg.vector_norm(weight, torch.inf))
+    is_large_enough = (magnitudes >= limits.smallest_normal * _ROOM_FOR_SMALL_WEIGHTS) | (magnitudes == 0)
+    return bool(((magnitudes <= limits.max) & is_large_enough).all())
 
 
 def _activation(node: Any) -> Activation:

@@ -1,32 +1,46 @@
-"""The *guards* of a program: rules about its sizes that torch has relied on, in exporting it or in compiling it."""
+"""The *guards* of a program: rules about its sizes that torch has relied on.
+
+torch keeps them in one list, and adds to it whenever it traces the program. A program from a file starts with none of
+those of its export, which come back when it is first traced again.
+"""
 
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import sympy
-from torch._export.utils import _detect_fake_mode_from_gm
-from torch.utils._sympy.functions import Max
+from torch.utils._sympy.functions import Max, Mod, PythonMod
 
+from tritonrv.errors import Error
 from tritonrv.models.program.sizes import Sizes
-
-# How many guards each program had before it was first compiled. torch adds to the program's own list.
-_exported_counts: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 
 
 class Guards:
-    def __init__(self, program: Any) -> None:
-        """Make this before the program is compiled."""
-        fake_mode = _detect_fake_mode_from_gm(program.graph_module)
-        self._shapes = fake_mode and fake_mode.shape_env
-        if self._shapes:
-            _exported_counts.setdefault(self._shapes, len(self._shapes.guards))
+    def __init__(self, shapes: Any, sizes: Sizes) -> None:
+        """`shapes` is the program's `ShapeEnv`. The caller must keep to the guards that it has by now."""
+        self._shapes, self._sizes = shapes, sizes
+        self._seen = 0
+        for guard in self._new_limits():
+            sizes.require(guard)
 
-    def impose_on(self, sizes: Sizes) -> None:
-        """The caller must keep to the guards of the export. Those that compiling has added must always hold."""
-        for number, guard in enumerate(self._shapes.guards if self._shapes else []):
-            if number < _exported_counts[self._shapes]:
-                sizes.require(self._shapes.replace(guard.expr))
-            elif not (isinstance(guard.expr, sympy.Ne) and guard.expr.rhs == 1):
-                # torch asks if a length is 1 only to drop or broadcast an axis, and its code for any length suits 1
-                # too. For the same reason it takes each size for 2 or more.
-                sizes.rely_on(guard.expr.xreplace({each: Max(each, 2) for each in guard.expr.free_symbols}))
+    def refuse_new_ones(self) -> None:
+        """A guard that Inductor has added would surprise the caller."""
+        for guard in self._new_limits(simplify=False):
+            what = f"torch's Inductor can compile this model only for sizes with {self._sizes.text(guard)}"
+            raise Error(f"{what}. Give the Dim a range or a step for which that holds, or keep that size fixed.")
+
+    def _new_limits(self, simplify: bool = True) -> list[Any]:
+        """The guards since the last call that rule out some legal sizes.
+
+        torch takes each size for 2 or more, which `shortest.py` checks. It also asks whether other lengths are 1, but
+        only to drop or broadcast an axis, and its code for any length suits 1 too.
+        """
+        new, self._seen = self._shapes.guards[self._seen :], len(self._shapes.guards)
+        limits = []
+        for guard in (self._shapes.replace(each.expr) if simplify else each.expr for each in new):
+            if isinstance(guard, sympy.Ne) and guard.rhs == 1 and not guard.has(Mod, PythonMod):
+                continue
+            from_two = guard.xreplace({each: Max(each, 2) for each in guard.free_symbols})
+            if self._sizes.seems_to_hold(from_two):
+                self._sizes.require(from_two)  # This adds a check only if the sizes were too many to try.
+            else:
+                limits.append(guard)
+        return limits

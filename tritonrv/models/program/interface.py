@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch._prims_common import suggest_memory_format
+from torch.export.graph_signature import ConstantArgument
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tritonrv.artifacts.graph.formulas import Formula, Size, evaluate
@@ -57,6 +58,18 @@ class Fixed:
 
 
 Leaf = Array | Number | Fixed
+
+
+def leaf_of(name: str, node: Any, argument: Any, sizes: Sizes) -> Leaf:
+    """`argument` is what the exported program's signature says of the node."""
+    if isinstance(argument, ConstantArgument):
+        return Fixed(name, argument.value)
+    value = node.meta["val"]
+    return Array.of(name, value, sizes) if isinstance(value, torch.Tensor) else Number(name, sizes.formula(value))
+
+
+def result_names(count: int) -> list[str]:
+    return ["result"] if count == 1 else [f"result{number}" for number in range(count)]
 
 
 @dataclass(frozen=True)

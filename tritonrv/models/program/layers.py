@@ -16,7 +16,7 @@ from tritonrv.machine.target import Target
 from tritonrv.models.inductor.decompositions import SORTS, convolution_with_bias_apart
 from tritonrv.models.operators import panels
 from tritonrv.models.operators.attention import attend
-from tritonrv.models.operators.convolutions import AnyConvolutionLayer, ConvolutionLayer, convolution_layer
+from tritonrv.models.operators.convolution_layers import AnyConvolutionLayer, ConvolutionLayer, convolution_layer
 from tritonrv.models.operators.matmul import Matmul
 from tritonrv.models.operators.operator import FLOATS, Tensor
 from tritonrv.models.origins import origin_of
@@ -64,13 +64,15 @@ class _Replacer:
         x, right = node.args
         weight = self.constants.get(right)
         packs = weight is not None and weight.dim() == 2 and weight.numel() > 0 and right not in self._tied
-        fusion = Fusion([node], -1, packs and right not in self._shared, may_shift=True, takes_residual=True)
+        own_weight = weight if packs and right not in self._shared else None
+        fusion = Fusion([node], channel_axis=-1, own_weight=own_weight, may_shift=True, takes_residual=True)
         fusion.follow(self.constants)
         operator = Matmul(fusion.epilogue(has_bias=fusion.bias is not None))
         if packs and weight is not None:
             operator = replace(operator, packed_width=self.packed_width, packed_columns=weight.shape[1])
             right = self._pack(right, "product", lambda: self._pack_matrix(_scaled(weight, fusion.scale)))
         bias = [] if fusion.bias is None else [self.constants.add(_as_bias(fusion.bias, node))]
+        shape = fusion.last.meta["val"].shape
 
         def multiply(x: Tensor, right: Tensor, *extras: Tensor) -> Tensor:
             x = x[None] if x.dim() == 2 else x
@@ -79,7 +81,6 @@ class _Replacer:
                 extras = *extras[:-1], extras[-1].reshape(*x.shape[:2], extras[-1].shape[-1])
             return operator(x, right, *extras).reshape(shape)
 
-        shape = fusion.last.meta["val"].shape
         self._replace(node, fusion, multiply, [x, right, *bias])
 
     def convolution(self, node: Any) -> None:
@@ -90,8 +91,10 @@ class _Replacer:
             return
         x, layer = _without_padding(x, layer)
         known_weight, known_bias = self.constants.get(weight), self.constants.get(bias)
-        may_scale = known_weight is not None and weight not in self._shared
-        fusion = Fusion([node], 1, may_scale, bias is None or known_bias is not None, layer.takes_residual, known_bias)
+        fusion = Fusion(
+            [node], channel_axis=1, own_weight=None if weight in self._shared else known_weight,
+            may_shift=bias is None or known_bias is not None, takes_residual=layer.takes_residual, bias=known_bias,
+        )  # fmt: skip
         fusion.follow(self.constants)
         has_bias = bias is not None or fusion.bias is not None
         layer = replace(layer, epilogue=fusion.epilogue(has_bias), channels_first=_leaves_channels_first(fusion.last))

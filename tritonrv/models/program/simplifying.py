@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import sympy
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd
+from torch._export.utils import _detect_fake_mode_from_gm
 from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
@@ -23,17 +25,28 @@ def simplified(program: Any) -> Any:
         if not op._can_decompose():
             table.pop(op, None)
     table.update(TRANSFORMER_LAYERS | _DECOMPOSITIONS)
+    _forget_derived_ranges(program)
     try:
         program = program.run_decompositions(table)
     except Exception as error:  # torch raises errors of many kinds
         reason = str(error).strip().partition("\n")[0]
-        raise Error(f"torch can't take this model's ops apart: {type(error).__name__}: {reason}") from error
+        advice = "If a buffer that it changes has two names, or is also a plain attribute, export it with strict=True."
+        raise Error(f"torch can't take this model's ops apart: {type(error).__name__}: {reason}\n{advice}") from error
     for node in list(program.graph.nodes):
         if node.target in (aten.view.default, aten._unsafe_view.default):
             node.target = aten.reshape.default
         elif node.target in (aten.as_strided.default, aten.as_strided_scatter.default):
             _keep_layout_of_operand(node)
     return program
+
+
+def _forget_derived_ranges(program: Any) -> None:
+    """Loading a program files the range of a derived Dim among those of the symbols, where torch then trips on it."""
+    fake_mode = _detect_fake_mode_from_gm(program.graph_module)
+    if fake_mode and fake_mode.shape_env:
+        ranges = fake_mode.shape_env.var_to_range
+        for derived in [key for key in ranges if not isinstance(key, sympy.Symbol)]:
+            del ranges[derived]
 
 
 def _keep_layout_of_operand(node: Any) -> None:
@@ -71,15 +84,19 @@ def _add_product(addend: Tensor, left: Tensor, right: Tensor, *, beta: float = 1
     return product if beta == 0 else product + (addend if beta == 1 else addend * beta)
 
 
-def _attention(query: Tensor, key: Tensor, value: Tensor, *arguments: Any, **keywords: Any) -> Any:
-    """It is kept whole if our kernel can take it. Otherwise it becomes two products and a softmax."""
-    dropout = arguments[1] if len(arguments) > 1 else keywords.get("dropout_p", 0)
+def _attention_in_parts(
+    query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor = None, dropout_p: float = 0, is_causal: bool = False,
+    **keywords: Any,
+) -> Any:  # fmt: skip
+    """Attention is kept whole if our kernel can take it. Otherwise it becomes two products and a softmax."""
     has_same_batch = sym_eq(query.shape[:-3], key.shape[:-3]) & sym_eq(key.shape[:-1], value.shape[:-1])
     has_fixed_heads = all(isinstance(length, int) for each in (query, value) for length in each.shape[-3::2])
     is_plain = query.dim() == key.dim() >= 3 and has_fixed_heads and query.shape[-3] % key.shape[-3] == 0
-    if is_plain and statically_known_true(has_same_batch) and not dropout and query.dtype != torch.float64:
+    if is_plain and statically_known_true(has_same_batch) and not dropout_p and query.dtype != torch.float64:
         return NotImplemented
-    return aten._scaled_dot_product_attention_math(query, key, value, *arguments, **keywords)[0]
+    if attn_mask is not None and attn_mask.dtype == torch.bool:  # the op below only adds its mask
+        attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).masked_fill(~attn_mask, -torch.inf)
+    return aten._scaled_dot_product_attention_math(query, key, value, attn_mask, dropout_p, is_causal, **keywords)[0]
 
 
 def _adaptive_average(x: Tensor, lengths: list[int]) -> Any:
@@ -116,6 +133,6 @@ _DECOMPOSITIONS = {
     aten._native_batch_norm_legit_no_training.default: _batch_norm,
     aten.addmm.default: _add_product,
     aten.baddbmm.default: _add_product,
-    aten.scaled_dot_product_attention.default: _attention,
+    aten.scaled_dot_product_attention.default: _attention_in_parts,
     aten.mv.default: lambda matrix, vector: (vector[None] @ matrix.T)[0],
 }

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 import sympy
+from sympy.printing.precedence import PRECEDENCE
+from sympy.printing.str import StrPrinter
 
 from tritonrv.artifacts.export.names import parameter_names
 from tritonrv.artifacts.graph.formulas import Formula, Size, apply, evaluate
@@ -46,6 +48,19 @@ _OTHERS: dict[str, Callable[..., Formula | None]] = {
     "GreaterThan": lambda more, less: apply("<", less, apply("+", more, 1)),
 }
 _MOST_SAMPLES = 4096
+_FINEST_FRACTION = 1024
+
+
+class _Printer(StrPrinter):  # type: ignore[misc]
+    """Writes an expression as Python would."""
+
+    def _print_Relational(self, expr: Any) -> str:
+        return f"{self._print(expr.lhs)} {expr.rel_op} {self._print(expr.rhs)}"
+
+    def _print_Mod(self, expr: Any) -> str:
+        return " % ".join(self.parenthesize(each, PRECEDENCE["Mul"]) for each in expr.args)
+
+    _print_PythonMod = _print_Mod
 
 
 class Sizes:
@@ -57,8 +72,8 @@ class Sizes:
         self.all: list[Size] = []
         self.conditions: list[Condition] = []
 
-    def declare(self, length: Any, name: str, meaning: str) -> Size | None:
-        """If the length has a symbol that is not known yet, make it a size, and return that."""
+    def declare(self, length: Any, name: str, meaning: str, is_length: bool) -> Size | None:
+        """If the length has a symbol that is not known yet, make it a size, and return that. A length is never 0."""
         expr = _expression(length)
         unknown = [symbol for symbol in expr.free_symbols if symbol not in self._symbols]
         if not unknown:
@@ -68,7 +83,7 @@ class Sizes:
             raise Error(f"{meaning} has no upper bound, so its memory can't be planned. Give its Dim a `max`.")
         step, rest = int(expr.coeff(symbol)), int(expr.subs(symbol, 0))  # a derived Dim is linear in its root
         (name,) = parameter_names([name], [each.name for each in self.all])
-        size = Size(name, max(int(limits.lower), 1), int(limits.upper), meaning)
+        size = Size(name, int(max(limits.lower, 1 if is_length else 0)), int(limits.upper), meaning)
         self.all.append(size)
         self._symbols[symbol] = size if expr is symbol else apply("//", apply("+", size, -rest), step)
         self._in_names[symbol] = (sympy.Symbol(name, integer=True) - rest) / step
@@ -85,12 +100,9 @@ class Sizes:
         if condition not in self.conditions and not self._holds_throughout(condition.holds, exhaustively=True):
             self.conditions.append(condition)
 
-    def rely_on(self, relation: Any) -> None:
-        """Check a rule that Inductor has assumed. The caller must not be surprised by it, so it must always hold."""
-        if not self._holds_throughout(self.formula(relation), exhaustively=False):
-            what = f"torch's Inductor can compile this model only for sizes with {self.text(relation)}"
-            raise Error(f"{what}. Narrow the range of its Dim.")
-        self.require(relation)
+    def seems_to_hold(self, relation: Any) -> bool:
+        """Whether it holds for all legal sizes, or for a sample of them if they are many."""
+        return self._holds_throughout(self.formula(relation), exhaustively=False)
 
     def formula(self, value: Any) -> Formula:
         expr = _expression(value)
@@ -99,7 +111,9 @@ class Sizes:
         if expr in self._symbols:
             return self._symbols[expr]
         kind = type(expr).__name__
-        if kind in ("floor", "ceiling", "FloorToInt", "CeilToInt"):
+        if expr.is_Relational:
+            expr = _with_whole_coefficients(expr)
+        if kind in ("floor", "ceiling", "FloorToInt", "CeilToInt", "TruncToInt"):  # No size is negative.
             return self._rounded(expr.args[0], up=kind.lower().startswith("ceil"))
         operands = [self.formula(each) for each in expr.args]
         if kind in _CHAINED:
@@ -110,9 +124,10 @@ class Sizes:
 
     def text(self, value: Any) -> str:
         """The expression, with the names that the sizes have in C."""
-        return str(_expression(value).xreplace(self._in_names))
+        return str(_Printer().doprint(_expression(value).xreplace(self._in_names)))
 
     def _rounded(self, quotient: Any, up: bool) -> Formula:
+        quotient = _without_floats(quotient)
         is_division = type(quotient).__name__ == "IntTrueDiv"
         dividend, divisor = map(
             self.formula, quotient.args if is_division else sympy.together(quotient).as_numer_denom()
@@ -134,6 +149,21 @@ class Sizes:
         count = _MOST_SAMPLES if are_few else max(int(_MOST_SAMPLES ** (1 / len(self.all))), 2)
         axes = [np.unique(np.linspace(size.least, size.most, count).round().astype(int)).tolist() for size in self.all]
         return (dict(zip(self.all, values, strict=True)) for values in itertools.product(*axes))
+
+
+def _without_floats(expr: Any) -> Any:
+    """A float such as 1.5 becomes a fraction. Products with any other may be rounded, so it is left to be refused."""
+    expr = expr.replace(lambda each: type(each).__name__ == "ToFloat", lambda each: each.args[0])
+    fractions = {each: sympy.Rational(each) for each in expr.atoms(sympy.Float)}
+    return expr.xreplace({each: exact for each, exact in fractions.items() if exact.q <= _FINEST_FRACTION})
+
+
+def _with_whole_coefficients(relation: Any) -> Any:
+    """Multiply both sides by one factor, so that `0.5 * a < b` becomes `a < 2 * b`."""
+    sides = [_without_floats(side) for side in relation.args]
+    terms = [term for side in sides for term in sympy.Add.make_args(side)]
+    factor = math.lcm(*(term.as_coeff_Mul(rational=True)[0].q for term in terms))
+    return relation.func(*(side * factor for side in sides), evaluate=False)
 
 
 def _expression(value: Any) -> Any:
