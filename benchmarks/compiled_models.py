@@ -95,9 +95,10 @@ def run(name, model, module, inputs, device):
         "cycles": device.target.name == "c908x" and multiple > MOST_CYCLES.get(name, multiple),
         "busiest hart": busiest > MOST_OF_BUSIEST_HART.get((name, harts), 1),
     }
-    with_memory = f"{(cycles + stall) / 1e6:.1f} million" if stall else ""
-    figures = f"{cycles / 1e6:.1f} million | {multiple:.2f} | {with_memory} | {busiest:.1%} | {error:.0e}"
-    return figures, [limit for limit, is_passed in limits.items() if is_passed]
+    figures = [f"{cycles / 1e6:.1f} million", f"{multiple:.2f}"]
+    figures += [f"{(cycles + stall) / 1e6:.1f} million"] if stall else []
+    figures += [f"{busiest:.1%}"] if harts > 1 else []
+    return " | ".join([*figures, f"{error:.0e}"]), [limit for limit, is_passed in limits.items() if is_passed]
 
 
 def main():
@@ -109,10 +110,11 @@ def main():
     settings = vars(parser.parse_args())
     names = settings.pop("names") or MODELS
 
-    headings = (
-        "Modelled cycles | Over the multiply-adds | With memory | Busiest hart | Error | Weights | Compile | Peak"
-    )
-    print(f"| Model | {headings} |\n|{'---|' * 9}", flush=True)
+    headings = ["Model", "Modelled cycles", "Over the multiply-adds"]
+    headings += ["With memory"] if settings["caches"] else []
+    headings += ["Busiest hart"] if settings["harts"] > 1 else []
+    headings += ["Error", "Weights", "Compile", "Peak memory"]
+    print(f"| {' | '.join(headings)} |\n|{'---|' * len(headings)}", flush=True)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         passed = [limit for name in names for limit in pool.submit(measure, name, settings).result()]
     sys.exit(f"over the limit: {', '.join(passed)}" if passed else 0)
