@@ -16,7 +16,7 @@ from tritonrv.errors import Error
 if TYPE_CHECKING:
     from tritonrv.models.model import Model
 
-__all__ = ["compile"]
+__all__ = ["compile", "export_decoder"]
 
 
 def compile(program: "Any | str | PathLike[str]", *, weights: str | None = None) -> "Model":
@@ -37,3 +37,23 @@ def compile(program: "Any | str | PathLike[str]", *, weights: str | None = None)
 
     device = find_device()
     return compile_model(exported_program(program), device, device.target, device.settings.board)
+
+
+def export_decoder(module: Any, *, context: int = 512, most_tokens: int = 32) -> Any:
+    """Export a causal language model of the `transformers` library in fp32, with its keys and values as state.
+
+    The program takes `tokens`, of the shape [1, n], and `position`, the number of tokens before them. `n` is at most
+    `most_tokens`, and `position + n` at most `context`. It returns the logits of the last token, as [1, vocabulary].
+    """
+    from importlib.util import find_spec
+
+    from tritonrv import forks
+    from tritonrv.versions import check_torch
+
+    with forks.postponed():
+        check_torch()
+        if not find_spec("transformers"):
+            raise Error('exporting a decoder needs the transformers library: pip install "transformers>=5"')
+        from tritonrv.models import decoders
+
+    return decoders.export_decoder(module, context=context, most_tokens=most_tokens)
