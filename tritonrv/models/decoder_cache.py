@@ -40,7 +40,7 @@ class _Layer(CacheLayerMixin):  # type: ignore[misc]
 
     def __init__(self, state: LayerState, length: Length) -> None:
         super().__init__()
-        self.keys, self.values, self.is_initialized = state.keys.mT, state.values, True
+        self.keys, self.values, self.is_initialized = state.keys, state.values, True
         self._length = length
 
     def lazy_initialization(self, key_states: Tensor, value_states: Tensor) -> None:
@@ -49,9 +49,10 @@ class _Layer(CacheLayerMixin):  # type: ignore[misc]
     def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         """Append the new tokens, and return the keys and values of all tokens so far."""
         start, end = self._length, self._length + key_states.shape[2]
-        self.keys[:, :, start:end], self.values[:, :, start:end] = key_states, value_states
+        self.keys[..., start:end] = key_states.mT
+        self.values[:, :, start:end] = value_states
         self._length = end
-        return self.keys[:, :, :end], self.values[:, :, :end]
+        return self.keys[..., :end].mT, self.values[:, :, :end]
 
     def get_mask_sizes(self, query_length: Length) -> tuple[Length, int]:
         """Return how many keys the mask must cover, and the position of the first."""
@@ -61,4 +62,4 @@ class _Layer(CacheLayerMixin):  # type: ignore[misc]
         return self._length
 
     def get_max_length(self) -> int:
-        return int(self.keys.shape[2]) - _SPARE_TOKENS
+        return int(self.values.shape[2]) - _SPARE_TOKENS

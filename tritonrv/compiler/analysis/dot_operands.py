@@ -58,6 +58,8 @@ def _zero_outside(factor: Element, indexer: Indexer) -> tuple[Condition, ...]:
     """The conditions of which each must hold for the factor not to be zero."""
     while op := factor.value.defined_by(ops.View, ops.FExt, ops.SExt):
         (factor,) = indexer.inputs(op, factor.at)
+    if (select := factor.value.defined_by(ops.Select)) and select.if_false.constant == 0:
+        return indexer.guards(select, factor.at)
     load = factor.value.defined_by(ops.Load)
     return indexer.guards(load, factor.at) if load and load.other.constant == 0 else ()
 

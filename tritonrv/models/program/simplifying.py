@@ -13,6 +13,7 @@ from tritonrv.errors import Error
 from tritonrv.models.inductor.decompositions import TRANSFORMER_LAYERS
 from tritonrv.models.operators.operator import Tensor, ceil_divide
 from tritonrv.models.origins import refusal
+from tritonrv.models.program.shared_keys import share_keys
 
 aten = torch.ops.aten
 _LARGEST_WINDOW = 25  # of a pooling that Inductor always has a kernel for
@@ -37,6 +38,7 @@ def simplified(program: Any) -> Any:
             node.target = aten.reshape.default
         elif node.target in (aten.as_strided.default, aten.as_strided_scatter.default):
             _keep_layout_of_operand(node)
+    share_keys(program.graph)
     return program
 
 
