@@ -136,6 +136,10 @@ class Instructions:
         mnemonic = f"{intrinsic}.v{_form_letter(left)}"
         return self.emit(intrinsic, mnemonic, operands, self.vector_type(total.dtype), right.dtype.bits, "total").result
 
+    def widening_add(self, wide: Value, narrow: Value) -> Value:
+        operands = [self.undefined(wide.dtype), wide, narrow, self.vl]
+        return self.emit("vwadd.w", "vwadd.wv", operands, wide.type, narrow.dtype.bits, "tail").result
+
     def compare(self, intrinsic: str, left: Value, right: Value) -> Value:
         priced_as = "vmfeq" if left.dtype.is_float else "vmseq"  # Some of the others are pseudo-instructions.
         mnemonic = f"{priced_as}.v{_form_letter(right)}"

@@ -57,17 +57,27 @@ def fuse_multiply_add(rvv: Instructions, op: ops.Add, uses: Uses) -> Value | Non
         narrow_left, narrow_right = _at_half_width(product.left), _at_half_width(product.right)
         if narrow_left and narrow_right:
             return rvv.multiply_add("vwmacc", rvv.new(total), rvv.new(narrow_left), rvv.new(narrow_right))
-        if product.right.constant is None:  # A product with a constant may become a shift.
+        if not _is_power_of_two(product.right.constant):  # That product becomes a shift.
             return rvv.multiply_add("vmacc", rvv.new(total), rvv.new(product.left), rvv.new(product.right))
     return None
 
 
-def widening_multiply(rvv: Instructions, op: ops.Mul) -> Value | None:
-    """Makes one instruction of a product of two vectors that were both sign-extended from half their width."""
-    left, right = _at_half_width(op.left), _at_half_width(op.right)
-    if left and right and left.is_vector and right.is_vector:
-        return rvv.compute("vwmul", rvv.new(left), rvv.new(right), dtype=op.result.dtype)
+def widening_add(rvv: Instructions, op: ops.Add, uses: Uses) -> Value | None:
+    """Makes one instruction of a sum of two vectors, of which one was sign-extended from half its width for this."""
+    for term, total in ((op.left, op.right), (op.right, op.left)):
+        narrow = _at_half_width(term)
+        if narrow and narrow.is_vector and total.is_vector and uses.count(term) == 1:
+            return rvv.widening_add(rvv.new(total), rvv.new(narrow))
     return None
+
+
+def widening_multiply(rvv: Instructions, op: ops.Mul) -> Value | None:
+    """Makes one instruction of a product whose factors were both sign-extended from half their width."""
+    left, right = _at_half_width(op.left), _at_half_width(op.right)
+    if not (left and right):
+        return None
+    vector, other = (left, right) if left.is_vector else (right, left)
+    return rvv.compute("vwmul", rvv.splat(rvv.new(vector)), rvv.new(other), dtype=op.result.dtype)
 
 
 def truncate(rvv: Instructions, op: ops.Trunc, uses: Uses) -> Value:
@@ -86,6 +96,10 @@ def _at_half_width(value: Value) -> Value | None:
     return extension.source if extension and 2 * extension.source.dtype.bits == value.dtype.bits else None
 
 
+def _is_power_of_two(number: int | None) -> bool:
+    return number is not None and number > 0 and number.bit_count() == 1
+
+
 def binary(rvv: Instructions, target: Target, kind: Kind, left: Value, right: Value) -> Value:
     if left.dtype is I1:
         return _binary_on_masks(rvv, target, kind, left, right)
@@ -93,7 +107,7 @@ def binary(rvv: Instructions, target: Target, kind: Kind, left: Value, right: Va
         return rvv.compute("vrsub", right, left)
     number = right.constant
     if number is not None and number > 1:
-        is_power_of_two = number.bit_count() == 1
+        is_power_of_two = _is_power_of_two(number)
         if kind is ops.Mul and is_power_of_two:
             return rvv.compute("vsll", left, rvv.i64(number.bit_length() - 1))
         can_multiply_high = left.dtype is not I64 or target.fp64_vectors  # Zve64f has no 64-bit `vmulh`.

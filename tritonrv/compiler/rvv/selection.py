@@ -81,6 +81,8 @@ class _Selector:
                 return self.floats.arithmetic(rvv, op, sources)
             case ops.Add() if fused := integers.fuse_multiply_add(rvv, op, self.uses):
                 return fused
+            case ops.Add() if fused := integers.widening_add(rvv, op, self.uses):
+                return fused
             case ops.Mul() if fused := integers.widening_multiply(rvv, op):
                 return fused
             case ops.IntegerBinary():

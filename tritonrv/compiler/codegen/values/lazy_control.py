@@ -10,6 +10,9 @@ from tritonrv.compiler.codegen.scope import Evaluation, Request, Scope
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Block, Value
 
+# The rows of a taller register tile share a loop's overhead well enough, so unrolling it would only make more code.
+MAX_UNROLLED_ROWS = 4
+
 
 class _Registers:
     """Maps the values that an op hands on to registers: one for a scalar, and one for each row of a tile.
@@ -91,7 +94,7 @@ def _write_loop(
 
     start, stop, step = loop_bounds
     inits = registers.read(scope, loop.inits)
-    may_unroll = loop.unroll > 1 and not is_scalar and scope.position.rows == 1
+    may_unroll = loop.unroll > 1 and not is_scalar and scope.position.rows <= MAX_UNROLLED_ROWS
     if may_unroll and scope.facts.undecided(indexer.guards_under(indexer.inputs(loop, index))) == []:
         return b.unrolled(start, stop, step.constant, loop.unroll, inits, body)
     return b.loop(start, stop, step, inits, body)
