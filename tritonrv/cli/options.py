@@ -5,9 +5,12 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from tritonrv.models.weights.precision import Precision
 
 ScriptArguments = Annotated[
     list[str] | None, Argument(metavar="-- ARGS", help="Arguments for the script.", show_default=False)
@@ -25,6 +28,13 @@ Inputs = Annotated[
 ]
 Outputs = Annotated[
     list[str] | None, Option("--result", metavar="NAME", help="With --whole: an array that is an output. May repeat.")
+]
+Weights = Annotated[
+    str | None, Option(metavar="TYPE", help="A model's linear layers and embeddings in fp16, int8 or int4.")
+]
+Keep = Annotated[
+    list[str] | None,
+    Option(metavar="LAYER[=TYPE]", help="Keep this layer's weights as they are, or in that type. May repeat."),
 ]
 Json = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the results as JSON.")]
 Csv = Annotated[Path | None, Option("--csv", metavar="FILE", help="Write the results as CSV.")]
@@ -72,6 +82,13 @@ def with_settings(*left_out: str) -> Callable[[Command], Command]:
         return with_choices
 
     return decorate
+
+
+def parse_precision(weights: str | None, keep: list[str] | None) -> "Precision":
+    from tritonrv.models.weights.precision import Precision
+
+    kept = (each.partition("=") for each in keep or ())
+    return Precision(weights, {name: type_name if has_type else None for name, has_type, type_name in kept})
 
 
 def parse_value(text: str) -> object:

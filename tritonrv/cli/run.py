@@ -13,6 +13,7 @@ from tritonrv.errors import Error
 
 if TYPE_CHECKING:
     from tritonrv.artifacts.standalone import Verdict
+    from tritonrv.models.weights.precision import Precision
     from tritonrv.runtime.device import Device
     from tritonrv.runtime.launch import Launch
     from tritonrv.runtime.settings import Choices
@@ -28,6 +29,8 @@ def run(
     ],
     arguments: options.ScriptArguments = None,
     json: options.Json = None,
+    weights: options.Weights = None,
+    keep: options.Keep = None,
     *,
     choices: "Choices",
 ) -> None:
@@ -42,10 +45,12 @@ def run(
     from tritonrv.workbench.scripts import is_elf, is_exported_program
 
     json = output.destination(json)
-    if is_elf(file):
+    if is_exported_program(file):
+        _run_model(file, arguments or [], json, choices, options.parse_precision(weights, keep))
+    elif weights or keep:
+        raise Error(f"--weights and --keep are for a .pt2 model, and {file} is none")
+    elif is_elf(file):
         _run_elf(file, arguments or [], json, choices)
-    elif is_exported_program(file):
-        _run_model(file, arguments or [], json, choices)
     else:
         _run_script(file, arguments or [], json, choices)
 
@@ -74,21 +79,25 @@ def _run_script(script: Path, arguments: list[str], json: Path | None, choices: 
         output.print_table(["left on the host by torch.compile", ">calls", "source"], rows)
 
 
-def _run_model(file: Path, arguments: list[str], json: Path | None, choices: "Choices") -> None:
+def _run_model(file: Path, arguments: list[str], json: Path | None, choices: "Choices", precision: "Precision") -> None:
     from tritonrv.runtime.device import Device
     from tritonrv.workbench.exported import run_example
 
     if arguments:
         raise Error(f"{file} holds its own inputs, and takes no arguments")
     with Device(**choices) as device:
-        difference = run_example(file, device)
+        difference, rounding_error = run_example(file, device, precision)
     if json:
         output.save({json: output.as_json(_report(device.launches, device) | {"passed": not difference})})
     if device.launches:
         print_launches(device.launches)
     if difference:
         raise Error(f"{file} does not match torch: {difference}")
-    print("PASS: the result matches torch's")
+    if rounding_error is None:
+        print("PASS: the result matches torch's")
+    else:
+        print("PASS: the result matches torch's, with the same rounding")
+        print(f"It is {rounding_error:.2%} away from the result of the model as it was exported.")
 
 
 def _report(launches: Sequence["Launch"], device: "Device") -> dict[str, object]:

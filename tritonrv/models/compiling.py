@@ -20,17 +20,21 @@ from tritonrv.models.program.refusals import refuse_odd_tensors
 from tritonrv.models.program.simplifying import simplified
 from tritonrv.models.progress import announce, with_progress
 from tritonrv.models.steps import compile_step
+from tritonrv.models.weights.choosing import quantise_layers
+from tritonrv.models.weights.precision import Precision
 from tritonrv.plugin.activation import activate
 from tritonrv.runtime.device import Device
 
 
-def compile_model(program: Any, device: Device, target: Target, board: Board) -> Model:
+def compile_model(program: Any, device: Device, target: Target, board: Board, precision: Precision) -> Model:
     """The model is for this target and board, which need not be the device's. Nothing is launched."""
     without_warnings = warnings.catch_warnings(action="ignore", category=FutureWarning)  # of torch's own internals
     with activate(device), torch.no_grad(), torch.autocast("cpu", enabled=False), without_warnings:
         announce("folding and packing the weights")
         refuse_odd_tensors(program)
-        prepared = prepare(simplified(program), target)
+        program = simplified(program)
+        quantise_layers(program, precision)
+        prepared = prepare(program, target)
         guards = Guards(prepared.fake_mode.shape_env, prepared.sizes)
         check_fit({"constants": _weight_bytes(prepared)}, board)  # before the long part
 

@@ -45,5 +45,5 @@ def check_fit(needs: Mapping[str, int], board: Board) -> None:
         parts = ", ".join(f"{size:,} of {part}" for part, size in needs.items() if size)
         raise Error(
             f"the model needs at least {total:,} bytes, but the board {board.name} has {board.ram_size:,} of RAM. "
-            f"It needs {parts}. Lower the bounds of its sizes, export it in fp16, or correct the board's `ram`."
+            f"It needs {parts}. Lower the bounds of its sizes, quantise its weights, or correct the board's `ram`."
         )

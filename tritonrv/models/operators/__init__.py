@@ -12,6 +12,7 @@ and which launches compute them. To torch it is one opaque op.
     convolution_layers.py  torch's convolution in terms of those three
     copying.py             a change of layout, with a border of zeros
     attention.py           scaled dot-product attention
+    quantised/             linear layers and embeddings with weights in fewer bits
     sorting.py             `sort` and `topk`
 
 Images are channels last, so that vectors run along the channels. The kernels' block sizes matter little, since

@@ -22,7 +22,7 @@ _MOST_BLOCK_ROWS = 896
 class Matmul(Operator):
     """Takes x of [batch, rows, depth], then the right operand, then what the epilogue needs.
 
-    The right operand is [batch, depth, columns], or else flat if it is packed.
+    The right operand is [batch, depth, columns], or else flat if it is packed. It may have a narrower type than x.
     """
 
     epilogue: Epilogue = field(default_factory=Epilogue)
@@ -95,7 +95,7 @@ def matmul(
         k = start + tl.arange(0, 32)
         left_block = tl.load(x + k[None, :] * x_strides[2], (row < rows) & (k[None, :] < depth), other=0)
         right_block = tl.load(right + k[:, None] * right_strides[2], (k[:, None] < depth) & (column < columns), other=0)
-        sums = tl.dot(left_block, right_block, sums, out_dtype=sums.dtype)
+        sums = tl.dot(left_block, right_block.to(left_block.dtype), sums, out_dtype=sums.dtype)
 
     inside = (row < rows) & (column < columns)
     if residual is not None:

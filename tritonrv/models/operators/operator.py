@@ -32,9 +32,12 @@ class Operator(ABC):
 
     def __call__(self, *tensors: Tensor) -> Tensor:
         """Return the first result."""
+        return self.all_results(*tensors)[0]
+
+    def all_results(self, *tensors: Tensor) -> Sequence[Tensor]:
         _BY_KEY[repr(self)] = self
         op = ON_DENSE_TENSORS if self.needs_dense_tensors else ON_ANY_TENSORS
-        return op(list(tensors), repr(self))[0]
+        return list(op(list(tensors), repr(self)))
 
 
 _BY_KEY: dict[str, Operator] = {}  # An op of torch's takes only plain arguments, so it is given an operator's text.

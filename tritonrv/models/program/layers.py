@@ -5,7 +5,7 @@ Inductor's own kernels keep the layout that they are given. So an image changes 
 graph and where it leaves, and not even there if that layer is pointwise.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -19,9 +19,9 @@ from tritonrv.models.operators.attention import attend
 from tritonrv.models.operators.convolution_layers import AnyConvolutionLayer, ConvolutionLayer, convolution_layer
 from tritonrv.models.operators.matmul import Matmul
 from tritonrv.models.operators.operator import FLOATS, Tensor
-from tritonrv.models.origins import origin_of
 from tritonrv.models.program.constants import Constants
 from tritonrv.models.program.fusion import Fusion
+from tritonrv.models.program.replacing import call_before, replace_fused
 
 aten = torch.ops.aten
 
@@ -81,7 +81,7 @@ class _Replacer:
                 extras = *extras[:-1], extras[-1].reshape(*x.shape[:2], extras[-1].shape[-1])
             return operator(x, right, *extras).reshape(shape)
 
-        self._replace(node, fusion, multiply, [x, right, *bias])
+        replace_fused(fusion, multiply, [x, right, *bias])
 
     def convolution(self, node: Any) -> None:
         x, weight, bias, *geometry = node.args
@@ -103,12 +103,12 @@ class _Replacer:
             how = type(layer), layer.window, layer.groups
             weight = self._pack(weight, how, lambda: layer.pack(_scaled_filters(layer, known_weight, fusion.scale)))
         else:
-            weight = self._call(node, node, layer.pack, [weight])
+            weight = call_before(node, node, layer.pack, [weight])
         if fusion.bias is not None:
             bias = self.constants.add(layer.pack_bias(_as_bias(fusion.bias, node)))
         elif bias is not None:
-            bias = self._call(node, node, layer.pack_bias, [bias])
-        self._replace(node, fusion, layer.apply, [x, weight] + ([bias] if has_bias else []))
+            bias = call_before(node, node, layer.pack_bias, [bias])
+        replace_fused(fusion, layer.apply, [x, weight] + ([bias] if has_bias else []))
 
     def attention(self, node: Any) -> None:
         """`preparing.py` has left only the attention that our kernel can take."""
@@ -123,26 +123,6 @@ class _Replacer:
         if (weight, how) not in self._packed:
             self._packed[weight, how] = self.constants.add(pack())
         return self._packed[weight, how]
-
-    def _replace(self, node: Any, fusion: Fusion, function: Callable[..., Tensor], operands: Sequence[Any]) -> None:
-        residual = [] if fusion.residual is None else [fusion.residual]
-        new = self._call(fusion.last, node, function, [*operands, *residual])
-        new.meta["val"] = fusion.last.meta["val"]
-        fusion.last.replace_all_uses_with(new)
-        # The old nodes go at once, so that their operands have no more users than before.
-        for old in reversed(fusion.nodes):
-            self.graph.erase_node(old)
-
-    def _call(self, before: Any, origin: Any, function: Callable[..., Tensor], operands: Sequence[Any]) -> Any:
-        """A new node, which counts as coming from the same layer and source line as `origin`."""
-
-        def layer(*tensors: Tensor) -> Tensor:  # FX needs a plain function
-            return function(*tensors)
-
-        with self.graph.inserting_before(before):
-            new = self.graph.call_function(layer, tuple(operands))
-        new.meta = origin_of(origin)
-        return new
 
 
 def _scaled(weight: Tensor, scale: Tensor | None) -> Tensor:

@@ -17,6 +17,7 @@ from tritonrv.models.program.constants import Constants
 from tritonrv.models.program.interface import Array, Fixed, Interface, leaf_of
 from tritonrv.models.program.layers import use_operators
 from tritonrv.models.program.outputs import changed_placeholders, finish_graph
+from tritonrv.models.program.quantised_layers import use_quantised_operators
 from tritonrv.models.program.refusals import refuse_data_dependence, refuse_shared_state
 from tritonrv.models.program.shortest import ranges_that_hold
 from tritonrv.models.program.sizes import Sizes
@@ -56,6 +57,7 @@ def prepare(program: Any, target: Target) -> Prepared:
     _take_out_checks(graph, sizes)
 
     constants.fold()
+    use_quantised_operators(graph, constants, target)
     use_operators(graph, constants, target)
     outputs = finish_graph(graph, signature.output_specs, changed, sizes)
 
