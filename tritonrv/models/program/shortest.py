@@ -4,6 +4,7 @@ torch takes each size for 2 or more while it exports, so it makes `x[-2:]` two r
 Such a program would read outside `x`. Running it on fake tensors of that size shows whether any shape comes out wrong.
 """
 
+import inspect
 from typing import Any
 
 import torch
@@ -45,7 +46,8 @@ def _first_wrong_node(module: Any, sizes: dict[Any, Any]) -> Any:
     with FakeTensorMode():
         for node in module.graph.nodes:
             value = node.meta.get("val")
-            if node.op == "placeholder" and torch.is_tensor(value):
+            # A Python function is one of our own layers. It may hold real weights, and is right for any size.
+            if (node.op == "placeholder" or inspect.isfunction(node.target)) and torch.is_tensor(value):
                 interpreter.env[node] = torch.empty(*shapes(value), dtype=value.dtype)
             elif node.op == "placeholder":
                 interpreter.env[node] = number(value)
