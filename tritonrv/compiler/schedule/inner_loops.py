@@ -25,4 +25,4 @@ def schedule_inner_loops(kernel: Kernel, masks_as_bounds: bool) -> None:
 def _is_tiny(loop: ops.For) -> bool:
     if any(op.regions for op in loop.body.ops):
         return False
-    return sum(op.result.dtype.is_float for op in loop.body.ops) <= TINY_BODY
+    return sum(op.result.dtype.is_float for op in loop.body.ops if not isinstance(op, ops.View)) <= TINY_BODY

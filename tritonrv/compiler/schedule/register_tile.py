@@ -5,9 +5,12 @@ more rows have their sums in registers, the more often each loaded vector is use
 such as a direct convolution, gains in the same way. So does a transposing store, whose rows can go out as segments.
 """
 
+from collections.abc import Sequence
+
 from tritonrv.compiler.analysis.expressions import ZERO, Expr, Var, variables_of
 from tritonrv.compiler.analysis.strides import LaneStrides
 from tritonrv.compiler.ir import ops
+from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.schedule import RegisterTile
 from tritonrv.compiler.schedule.nest_analysis import NestAnalysis
 from tritonrv.machine.cost_model import MAX_SEGMENT_FIELDS, CostModel, OuterProducts
@@ -47,26 +50,29 @@ def choose_register_tile(nest: NestAnalysis, rows: Var | None, columns: int, cos
     dots = [dot for dot, _ in indexer.lazy_ops(nest.inputs, ops.Dot)]
     tiles = [value for value, _ in indexer.reach(nest.inputs) if value.shape]
     in_vectors = [tile for tile in tiles if tile.dtype.is_float or tile.defined_by(ops.Dot, ops.Control)]
-    widest = max(8 * tile.dtype.size for tile in in_vectors)  # a mask is priced as bytes
-    total_bits = dots[0].result.dtype.bits if dots else widest
+    widest = _widest(in_vectors)
+    total_bits = dots[0].result.dtype.bits if dots else _widest(_in_innermost_loops(nest, in_vectors) or in_vectors)
     operand_bits = dots[0].right.dtype.bits if dots else total_bits
     work = OuterProducts(rows.extent if rows else 1, columns, operand_bits, total_bits, is_dot=bool(dots))
-    totals_in_a_row = max(_count_totals(nest, dots), 1)
-    count, height = cheapest_tile(work, costs, widest, totals_in_a_row, _max_rows(nest, dots, rows))
+    totals = [total_bits if dots else max(_widest([total]), total_bits) for total in _totals(nest, dots)]
+    count, height = cheapest_tile(work, costs, widest, totals, _max_rows(nest, dots, rows))
     if rows is None:
         return RegisterTile(None, (1,), count)
     return RegisterTile(nest.axis_of(rows), _block_heights(height, rows), count)
 
 
 def cheapest_tile(
-    work: OuterProducts, costs: CostModel, widest_bits: int = 0, totals_in_a_row: int = 1, max_rows: int = MAX_ROWS
+    work: OuterProducts, costs: CostModel, widest_bits: int = 0, totals: Sequence[int] = (), max_rows: int = MAX_ROWS
 ) -> tuple[int, int]:
-    """The count and the height. `widest_bits` is given if the nest has vectors of wider elements than its totals."""
+    """The count and the height. `widest_bits` is given if the nest has vectors of wider elements than its totals.
+
+    If a row holds several totals, `totals` has the bits of each one's elements.
+    """
     longest = count_at_lmul(max(widest_bits, work.total_bits), MAX_LMUL)
     choices = []
     for count in [count for count in COUNTS if count <= longest]:
         registers_for_rows = REGISTERS - _spare_registers(work, count)
-        rows_that_fit = registers_for_rows // (group(work.total_bits, count) * totals_in_a_row)
+        rows_that_fit = registers_for_rows // sum(group(bits, count) for bits in totals or [work.total_bits])
         for height in range(1, max(min(rows_that_fit, max_rows, work.rows), 1) + 1):
             # Of equal costs, the shortest vector wins, then a height that leaves no rows over, then the tallest.
             preference = costs.register_tile(work, count, height), count, work.rows % height > 0, -height
@@ -99,12 +105,24 @@ def _block_heights(tallest: int, rows: Var) -> tuple[int, ...]:
     return tuple(sorted({tallest, smaller, 1}, reverse=True))
 
 
-def _count_totals(nest: NestAnalysis, dots: list[ops.Dot]) -> int:
+def _widest(tiles: Sequence[Value]) -> int:
+    return max(8 * tile.dtype.size for tile in tiles)  # a mask is priced as bytes
+
+
+def _in_innermost_loops(nest: NestAnalysis, tiles: Sequence[Value]) -> list[Value]:
+    """The tiles that those loops compute or carry. A quantised product, say, sums in 16 bits there and in 32 around."""
+    loops = [loop for loop, index in nest.indexer.lazy_ops(nest.inputs, ops.For) if index]
+    innermost = [loop for loop in loops if not loop.body.find(ops.For)]
+    carried = [value for loop in innermost for value in loop.body.yields if value.shape]
+    return carried + [tile for tile in tiles if any(nest.indexer.is_inside(tile, loop) for loop in innermost)]
+
+
+def _totals(nest: NestAnalysis, dots: list[ops.Dot]) -> list[Value]:
     """The vectors that each row holds. A dot that adds to another, and a loop that carries one, use the same."""
     loops = [loop for loop, index in nest.indexer.lazy_ops(nest.inputs, ops.For) if index]
     carried = [value for loop in loops for value in loop.body.yields if value.shape]
-    first_dots = [dot for dot in dots if not dot.addend.defined_by(ops.Dot)]
-    return len(first_dots) + sum(not tile.defined_by(ops.Dot, ops.For) for tile in carried)
+    first_dots = [dot.result for dot in dots if not dot.addend.defined_by(ops.Dot)]
+    return first_dots + [tile for tile in carried if not tile.defined_by(ops.Dot, ops.For)]
 
 
 def _spare_registers(work: OuterProducts, count: int) -> int:
