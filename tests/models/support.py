@@ -32,8 +32,8 @@ def exported(module, *inputs, sizes=None):
     return torch.export.export(module.eval(), copy.deepcopy(inputs), dynamic_shapes=sizes)
 
 
-def compiled(module, *inputs, sizes=None):
-    return models.compile(exported(module, *inputs, sizes=sizes))
+def compiled(module, *inputs, sizes=None, **precision):
+    return models.compile(exported(module, *inputs, sizes=sizes), **precision)
 
 
 def agrees(module, *calls, sizes=None, tolerance=2e-5):
@@ -44,6 +44,15 @@ def agrees(module, *calls, sizes=None, tolerance=2e-5):
         got, wanted = (model(*ours), ours), (module(*torchs), torchs)
         torch.testing.assert_close(got, wanted, atol=tolerance, rtol=tolerance, equal_nan=True)
     return model
+
+
+def distance(got, wanted):
+    assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+    return float((got.double() - wanted.double()).norm() / wanted.double().norm())
+
+
+def constant_bytes(model):
+    return model.library("net").needs["constants"]
 
 
 def batch_norm(channels):

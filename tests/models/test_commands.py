@@ -94,3 +94,11 @@ def test_a_bad_file_is_named_and_nothing_is_written(tritonrv, module, damage, wo
     assert re.search(words, tritonrv("compile", "bad.pt2", "-o", "out", fails=True).err)
     assert re.search(words, tritonrv("run", "bad.pt2", fails=True).err)
     assert not Path("out").exists()
+
+
+def test_both_commands_take_a_precision(tritonrv):
+    module = nn.Sequential(nn.Linear(64, 256, bias=False), nn.Linear(256, 64, bias=False))
+    torch.export.save(exported(module, randn(1, 64)), "net.pt2")
+    flags = "--weights", "int4", "--keep", "1=int8"
+    assert re.search(rf"constants +{64 * 256 * 13 // 8:,}", tritonrv("compile", "net.pt2", *flags).out)
+    assert re.search(r"PASS.*\nIt is [4-7]\.\d\d% away", tritonrv("run", "net.pt2", *flags).out)

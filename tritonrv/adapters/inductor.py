@@ -22,6 +22,7 @@ from torch.utils._triton import has_triton
 from tritonrv.adapters.gpu.cuda_tensors import mark_on_gpu, on_gpu
 from tritonrv.adapters.torch_compile.graph_breaks import unwatched, watched
 from tritonrv.adapters.torch_compile.host import HostOp, host_ops
+from tritonrv.adapters.torch_compile.torchao import use_quantised_kernels
 from tritonrv.adapters.whole.recording import note_model_call
 from tritonrv.errors import Error
 from tritonrv.models.devices import find_device
@@ -61,8 +62,9 @@ def _input_name(node: Any, value: object) -> str | None:
     return re.sub(r"^[lg]_(kwargs_)?", "", node.name).strip("_")
 
 
-def _compile_graph(*args: Any, **keywords: Any) -> Any:
+def _compile_graph(module: Any, *args: Any, **keywords: Any) -> Any:
     """Inductor calls this for the forward graph, and for the backward graph when that is first needed."""
+    use_quantised_kernels(module)
     left_on_host: list[HostOp] = []
 
     def find_host_ops(fused_nodes: list[Any]) -> list[Any]:
@@ -72,7 +74,7 @@ def _compile_graph(*args: Any, **keywords: Any) -> Any:
         return fused_nodes
 
     with _as_cpu_backend(), torch._inductor.config.patch(_post_fusion_custom_pass=find_host_ops):
-        graph = compile_fx.compile_fx_inner(*args, **keywords)
+        graph = compile_fx.compile_fx_inner(module, *args, **keywords)
     for op in dict.fromkeys(left_on_host):
         print(f"tritonrv: {op} stays on the host", file=sys.stderr)
     if call := getattr(graph, "current_callable", None):  # a graph that computes nothing has none

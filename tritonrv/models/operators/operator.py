@@ -35,9 +35,13 @@ class Operator(ABC):
         return self.all_results(*tensors)[0]
 
     def all_results(self, *tensors: Tensor) -> Sequence[Tensor]:
+        op, key = self.as_op()
+        return list(op(list(tensors), key))
+
+    def as_op(self) -> tuple[Any, str]:
+        """Return torch's op, and the key that it must be given after the tensors."""
         _BY_KEY[repr(self)] = self
-        op = ON_DENSE_TENSORS if self.needs_dense_tensors else ON_ANY_TENSORS
-        return list(op(list(tensors), repr(self)))
+        return ON_DENSE_TENSORS if self.needs_dense_tensors else ON_ANY_TENSORS, repr(self)
 
 
 _BY_KEY: dict[str, Operator] = {}  # An op of torch's takes only plain arguments, so it is given an operator's text.
@@ -58,6 +62,11 @@ def block_length(length: Length, longest: int) -> int:
 
 def ceil_divide(length: Length, divisor: int) -> Length:
     return (length + (divisor - 1)) // divisor
+
+
+def view_of(tensor: Tensor) -> object:
+    """A key that is equal for real tensors that show the same memory in the same way."""
+    return tensor.data_ptr(), tensor.dtype, tuple(tensor.shape), tensor.stride()
 
 
 def _allocate(tensors: list[Tensor], key: str) -> list[Tensor]:

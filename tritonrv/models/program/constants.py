@@ -6,7 +6,7 @@ import torch
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
-from tritonrv.models.operators.operator import Tensor
+from tritonrv.models.operators.operator import Tensor, view_of
 
 # A result that is larger than its operands would cost memory, so it is folded only up to this many elements. A table
 # of positions is worth that, and a tensor of one value is not.
@@ -26,7 +26,7 @@ class Constants:
 
     def add(self, tensor: Tensor) -> Any:
         """Return the placeholder for a tensor. Equal views of the same memory share one."""
-        key = _view_of(tensor)
+        key = view_of(tensor)
         if key not in self._nodes:
             with self.graph.inserting_before(None):
                 node = self.graph.placeholder("constant")
@@ -49,7 +49,7 @@ class Constants:
     def drop_unused(self) -> None:
         self.graph.eliminate_dead_code()
         for node in [node for node in self.values if not node.users]:
-            del self._nodes[_view_of(self.values.pop(node))], node.meta["val"]
+            del self._nodes[view_of(self.values.pop(node))], node.meta["val"]
             self.graph.erase_node(node)
 
     def is_tied(self, node: Any) -> bool:
@@ -60,10 +60,6 @@ class Constants:
             len({(user.target, user.args.index(node) if node in user.args else None) for user in node.users}) > 1
         )
         return has_other_uses or sum(view.nbytes for view in views) > storage.nbytes()
-
-
-def _view_of(tensor: Tensor) -> object:
-    return tensor.data_ptr(), tensor.dtype, tuple(tensor.shape), tensor.stride()
 
 
 def _is_worth_folding(node: Any, known: dict[Any, Any]) -> bool:

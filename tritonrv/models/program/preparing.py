@@ -128,5 +128,4 @@ def _take_out_checks(graph: Any, sizes: Sizes) -> None:
         if node.target is aten._assert_scalar.default:
             (holds, _) = node.args
             sizes.require(holds.meta["val"] if isinstance(holds, torch.fx.Node) else holds)
-        if node.target in (aten._assert_scalar.default, aten._assert_tensor_metadata.default):
             graph.erase_node(node)

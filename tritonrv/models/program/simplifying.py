@@ -36,6 +36,8 @@ def simplified(program: Any) -> Any:
     for node in list(program.graph.nodes):
         if node.target in (aten.view.default, aten._unsafe_view.default):
             node.target = aten.reshape.default
+        elif node.target is aten._assert_tensor_metadata.default:  # It held when the program was traced.
+            program.graph.erase_node(node)
         elif node.target in (aten.as_strided.default, aten.as_strided_scatter.default):
             _keep_layout_of_operand(node)
     share_keys(program.graph)

@@ -17,7 +17,7 @@ from torch.export.graph_signature import InputKind
 from torch.fx.node import map_arg
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from tritonrv.models.operators.operator import FLOATS, Tensor
+from tritonrv.models.operators.operator import FLOATS, Tensor, view_of
 from tritonrv.models.operators.quantised.matrix import Quantised, from_integers, quantise, rounded_activations
 from tritonrv.models.origins import layer_of, refusal
 from tritonrv.models.weights import torchao
@@ -35,7 +35,7 @@ def quantise_layers(program: Any, precision: Precision) -> None:
     layers = [node for node in program.graph.nodes if node.target in (*_PRODUCTS, aten.embedding.default)]
     layers = [node for node in layers if _weight_of(node) in stored.made_of_parameters]
     precision.check_names(sorted({layer_of(node) for node in layers}))
-    chosen = {node: matrix for node in layers if (matrix := _from_torchao(node, stored))}
+    chosen = _from_torchao(layers, stored)
     chosen |= _rounded_by_us([node for node in layers if node not in chosen], stored, precision)
     for node, matrix in chosen.items():
         _put_in(node, matrix)
@@ -90,12 +90,20 @@ def _dimensions(node: Any) -> int:
     return int(node.meta["val"].dim())
 
 
-def _from_torchao(layer: Any, stored: _Stored) -> Quantised | None:
-    if layer.target is aten._int_mm.default and not torchao.only_becomes_float(layer):
-        return None
-    find = torchao.parts_of_table if layer.target is aten.embedding.default else torchao.parts_of_right_operand
-    parts = find(_weight_of(layer), stored.of_torchao)
-    return from_integers(*(part and stored.value_of(part) for part in parts)) if parts else None
+def _from_torchao(layers: list[Any], stored: _Stored) -> dict[Any, Quantised]:
+    """Layers that share torchao's tensors share one matrix."""
+    chosen, matrices = {}, {}
+    for layer in layers:
+        if layer.target is aten.embedding.default:
+            parts = torchao.parts_of_table(layer.args[0], stored.of_torchao)
+        else:
+            parts = torchao.parts_of_product(layer, stored.of_torchao)
+        if parts:
+            tensors = [stored.value_of(part) for part in parts if part]
+            if (views := tuple(map(view_of, tensors))) not in matrices:
+                matrices[views] = from_integers(*tensors)
+            chosen[layer] = matrices[views]
+    return chosen
 
 
 def _rounded_by_us(layers: list[Any], stored: _Stored, precision: Precision) -> dict[Any, Quantised]:
@@ -106,7 +114,7 @@ def _rounded_by_us(layers: list[Any], stored: _Stored, precision: Precision) -> 
     for layer in layers:
         weight = stored.value_of(_weight_of(layer))
         by_output = weight if layer.target is aten.embedding.default else weight.T
-        view = by_output.data_ptr(), by_output.dtype, by_output.shape, by_output.stride()
+        view = view_of(by_output)
         if by_output.dtype in FLOATS and by_output.numel():
             matrices[view] = by_output
             users[view].append(layer)
@@ -135,7 +143,8 @@ def _put_in(layer: Any, matrix: Quantised) -> None:
         return F.embedding(indices, in_float()).to(dtype)
 
     def multiply(x: Tensor) -> Tensor:
-        return F.linear(rounded_activations(x, matrix.block) if matrix.bits == 4 else x.float(), in_float()).to(dtype)
+        activations = rounded_activations(x, matrix.block) if matrix.bits == 4 else x.float()
+        return F.linear(activations, in_float()).to(dtype)
 
     if layer.target is aten.embedding.default:
         layer.target, layer.args, layer.meta[EMBEDDING] = look_up, layer.args[1:2], matrix

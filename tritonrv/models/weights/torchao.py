@@ -47,16 +47,18 @@ def parts_of_table(table: Any, stored: Collection[Any]) -> Parts | None:
     return parts if are_stored and _are_integers(parts.integers, shape, stored) else None
 
 
-def parts_of_right_operand(right: Any, stored: Collection[Any]) -> Parts | None:
+def parts_of_product(product: Any, stored: Collection[Any]) -> Parts | None:
     """The right operand of a product has a column for each output, and may be broadcast over a batch."""
-    node = right
+    if product.target is aten._int_mm.default and not _only_becomes_float(product):
+        return None
+    node = product.args[-1]
     while (_keeps_order(node) or node.target is aten.expand.default) and _shape(node)[-2:] == _shape(node.args[0])[-2:]:
         node = node.args[0]
     is_transpose = node.target is aten.t.default or (node.target is aten.permute.default and node.args[1] == [1, 0])
     return parts_of_table(node.args[0], stored) if is_transpose and len(_shape(node)) == 2 else None
 
 
-def only_becomes_float(node: Any) -> bool:
+def _only_becomes_float(node: Any) -> bool:
     """Whether all users of an integer product convert it, so that it may as well be a float from the start."""
     return all(user.target in _CASTS and user.meta["val"].is_floating_point() for user in node.users)
 

@@ -5,5 +5,6 @@ layout.py       how it is packed
 activations.py  rounds a layer's input, block by block
 linear.py       the operator for a linear layer with integer weights
 blockwise.py    its kernel, which sums each block in 16 bits
+packing.py      the same layer for `torch.compile`, whose weights aren't known beforehand
 embedding.py    looks rows up in the same layout, so that a tied matrix is stored once
 """

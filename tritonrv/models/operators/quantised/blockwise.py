@@ -96,7 +96,7 @@ def _scaled(sums, x_scale, x_sum, scales, zeros, group):
     if zeros is not None:
         sums -= x_sum.to(tl.float32) * tl.load(zeros + group).to(tl.float32)
     if scales is not None:
-        x_scale = x_scale * tl.load(scales + group).to(tl.float32)
+        sums *= tl.load(scales + group).to(tl.float32)
     return sums * x_scale
 
 

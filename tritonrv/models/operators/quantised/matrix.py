@@ -14,6 +14,7 @@ from tritonrv.models.operators.operator import Tensor, ceil_divide
 BLOCK = 32
 LARGEST_INT8 = 127  # Activations never take -128, so two of their products with int8 weights fit in 16 bits.
 LEAST_INT4, LARGEST_INT4 = -8, 7
+SMALLEST_EXTREME = 2.0**-112  # of a block of activations, so that 127 can still be divided by it
 
 # The integers that the largest weight of a block is tried as. Q4_0 takes the first. Beyond it that weight is clipped,
 # which makes the steps finer for the other 31.
@@ -64,7 +65,7 @@ def quantise(weights: Tensor, bits: int) -> Quantised:
     return Quantised(values, bits, scales)
 
 
-def from_integers(integers: Tensor, scales: Tensor | None, zeros: Tensor | None) -> Quantised:
+def from_integers(integers: Tensor, scales: Tensor | None = None, zeros: Tensor | None = None) -> Quantised:
     """A matrix that someone else has rounded. Integers that all fit in 4 bits are stored in 4."""
     outputs, depth = integers.shape
     least, largest = integers.aminmax()
@@ -82,8 +83,10 @@ def from_integers(integers: Tensor, scales: Tensor | None, zeros: Tensor | None)
 def rounded_activations(x: Tensor, block: int) -> Tensor:
     """What a layer with 4-bit weights makes of its input: int8, with a scale for each block of its last axis."""
     blocks = _in_blocks(x, block)
-    scale = blocks.abs().amax(-1, keepdim=True) / LARGEST_INT8
-    return (_integers(blocks, scale, bits=8) * scale).flatten(-2)[..., : x.shape[-1]]
+    extreme = blocks.abs().amax(-1, keepdim=True).clamp(min=SMALLEST_EXTREME)
+    factor = torch.full_like(extreme, LARGEST_INT8) / extreme
+    integers = (blocks.double() * factor).round().float()  # The kernel rounds the exact product, and ties are common.
+    return (integers * (extreme / LARGEST_INT8)).flatten(-2)[..., : x.shape[-1]]
 
 
 def _in_blocks(x: Tensor, block: int) -> Tensor:
