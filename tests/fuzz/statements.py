@@ -5,7 +5,13 @@ from contextlib import contextmanager, nullcontext
 from fuzz.addresses import Pointer, along
 from fuzz.long_sums import LongSums
 from fuzz.values import POINTWISE, WEIGHTS, Values, masked, replaced
-from fuzz.writer import STORAGE_ONLY, Loop, Variable
+from fuzz.writer import FLOATS, STORAGE_ONLY, Loop, Variable
+
+# The types of the factors in memory, of a block's sum and of the total.
+NARROW_SUMS = [
+    ("int8", "int16", "int32"), ("uint8", "int16", "int32"), ("int16", "int32", "int64"), ("int8", "float16", "float32"),
+]  # fmt: skip
+NARROW_STEPS = ["{0} += {1} * {2}", "{0} += {1} * {2} + {2} * {3}", "{0} += {2} + {1}", "{0} -= {2} * {1}"]
 
 
 def write_kernel(seed):
@@ -16,6 +22,8 @@ def write_kernel(seed):
         writer.merged_extremes()
     elif writer.chance(0.08):
         writer.row_wise()
+    elif writer.chance(0.04):
+        writer.narrow_sums()
     else:
         writer.program_body()
     writer.case.lines = writer.scopes[0].lines
@@ -30,6 +38,29 @@ class Statements(Values, LongSums):
             self.sweep()
         else:
             self.store(4)
+
+    def narrow_sums(self):
+        """Sums each block of products in a narrow type and adds that to a wide total, as a quantised layer does."""
+        stored, narrow, wide = self.pick(*NARROW_SUMS)
+        shape = rows, columns = self.pick(1, 2, 4, 8), self.pick(4, 16, 64)
+        block, blocks = self.pick(2, 8, 12, 32), self.between(1, 3)
+        self.case.grid = (self.between(1, 3),)
+        row = self.assign("i", f"tl.program_id(0) * {rows} + tl.arange(0, {rows})[:, None]")
+        column = self.assign("j", f"tl.arange(0, {columns})[None, :]")
+        small = " % 5" if narrow in FLOATS else ""
+
+        def factor(offsets):
+            return self.assign("v", f"(tl.load({self.buffer(stored)} + {offsets}){small}).to(tl.{narrow})")
+
+        total = self.define(f"tl.zeros({shape}, tl.{wide})", wide, shape, prefix="c")
+        with self.block(f"for start in range(0, {self.number(block * blocks)}, {block}):"):
+            sums = self.assign("c", f"tl.zeros({shape}, tl.{narrow})")
+            with self.block(f"for k in range({block}):"):
+                left = factor(f"{row} * {block * blocks} + start + k")
+                right = factor(f"(start + k) * {columns} + {column}")
+                self.emit(self.pick(*NARROW_STEPS).format(sums, left, right, self.literal(narrow)))
+            self.emit(f"{total} += {sums}.to(tl.{wide}){self.pick('', '', f' * {self.literal(wide)}')}")
+        self.show(total)
 
     def merged_extremes(self):
         """A kernel so plain that its programs or its loop will be merged, but whose integers are near their limits."""

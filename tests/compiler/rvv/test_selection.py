@@ -59,3 +59,26 @@ def test_the_articles_row_sum_takes_under_forty_instructions_a_row(c908x):
 def test_a_register_tile_keeps_its_sums_in_place(c908x):
     matmul.main(16, 128, 32, transposed=True)
     assert "vfmacc.vf" in c908x.launches[0].asm and "vfmadd" not in c908x.launches[0].asm
+
+
+@triton.jit
+def sums_of_pairs(x, weights, out):
+    lane = tl.arange(0, 64)
+    sums = tl.zeros((64,), tl.int32)
+    for k in range(0, 8, 2):
+        first = tl.load(x + k).to(tl.int16) * tl.load(weights + k * 64 + lane)
+        second = tl.load(x + k + 1).to(tl.int16) * tl.load(weights + k * 64 + 64 + lane)
+        sums += first + second
+    tl.store(out + lane, sums + tl.load(out + lane) * -16)
+
+
+@pytest.mark.parametrize("toolchain", ["clang", "bundled"])
+def test_narrow_integers_are_widened_by_the_instructions_that_use_them(toolchain):
+    rng = np.random.default_rng(0)
+    x, weights = rng.integers(-127, 128, 8, np.int8), rng.integers(-128, 128, (8, 64), np.int8)
+    out = np.arange(64, dtype=np.int32)
+    with tritonrv.device(target="rv64gcv", runner="qemu", toolchain=toolchain) as device:
+        sums_of_pairs[(1,)](x, weights, out)
+    assert (out == x.astype(np.int32) @ weights - 16 * np.arange(64)).all()
+    asm = device.launches[0].asm
+    assert all(each in asm for each in ("vwmul.vx", "vwmacc.vx", "vwadd.wv", "vmacc.vx")) and "vsext" not in asm

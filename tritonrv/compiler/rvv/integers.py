@@ -63,7 +63,10 @@ def fuse_multiply_add(rvv: Instructions, op: ops.Add, uses: Uses) -> Value | Non
 
 
 def widening_add(rvv: Instructions, op: ops.Add, uses: Uses) -> Value | None:
-    """Makes one instruction of a sum of two vectors, of which one was sign-extended from half its width for this."""
+    """Makes one instruction of a sum of two vectors, of which one was sign-extended from half its width for this.
+
+    The instruction extends that operand itself, so the result has the same bits.
+    """
     for term, total in ((op.left, op.right), (op.right, op.left)):
         narrow = _at_half_width(term)
         if narrow and narrow.is_vector and total.is_vector and uses.count(term) == 1:
