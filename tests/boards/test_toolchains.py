@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from compiler.rvv.test_selection import check_sums_of_pairs
 from runtime.samples import add, built
 
 from tritonrv import device
@@ -50,6 +51,11 @@ def test_each_example_matches_numpy(toolchain, example):
         for sizes in SMALL.get(example, [{}]):
             importlib.import_module(example).main(**sizes)
     assert toolchain[1] in opened.launches[0].tools["compiler"]
+
+
+def test_widening_integer_instructions(toolchain):
+    with device(toolchain=toolchain[0], runner="qemu"):
+        check_sums_of_pairs()
 
 
 def test_doctor_and_a_stand_alone_elf(toolchain, tritonrv, tmp_path):

@@ -72,13 +72,15 @@ def sums_of_pairs(x, weights, out):
     tl.store(out + lane, sums + tl.load(out + lane) * -16)
 
 
-@pytest.mark.parametrize("toolchain", ["clang", "bundled"])
-def test_narrow_integers_are_widened_by_the_instructions_that_use_them(toolchain):
+def check_sums_of_pairs():
     rng = np.random.default_rng(0)
     x, weights = rng.integers(-127, 128, 8, np.int8), rng.integers(-128, 128, (8, 64), np.int8)
     out = np.arange(64, dtype=np.int32)
-    with tritonrv.device(target="rv64gcv", runner="qemu", toolchain=toolchain) as device:
-        sums_of_pairs[(1,)](x, weights, out)
+    sums_of_pairs[(1,)](x, weights, out)
     assert (out == x.astype(np.int32) @ weights - 16 * np.arange(64)).all()
-    asm = device.launches[0].asm
+
+
+def test_narrow_integers_are_widened_by_the_instructions_that_use_them(c908x):
+    check_sums_of_pairs()
+    asm = c908x.launches[0].asm
     assert all(each in asm for each in ("vwmul.vx", "vwmacc.vx", "vwadd.wv", "vmacc.vx")) and "vsext" not in asm
