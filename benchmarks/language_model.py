@@ -2,9 +2,9 @@
 
     python benchmarks/language_model.py [TYPE ...] [--target x60]
 
-It needs `pip install ".[models]"`, and downloads the model (270 MB) from the Hugging Face hub. One build, with a context
-of 512 tokens, takes two prompts of 32 tokens and then one token at position 64. The modelled caches start empty in each
-call, and the weights are far larger than they are.
+It needs `pip install ".[models]"`, and downloads the model (270 MB) from the Hugging Face hub. One build, with a
+context of 512 tokens, takes two prompts of 32 tokens and then one token at position 64. The modelled caches start
+empty in each call, and the weights are far larger than they are.
 """
 
 import argparse

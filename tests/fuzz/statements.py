@@ -9,8 +9,11 @@ from fuzz.writer import FLOATS, STORAGE_ONLY, Loop, Variable
 
 # The types of the factors in memory, of a block's sum and of the total.
 NARROW_SUMS = [
-    ("int8", "int16", "int32"), ("uint8", "int16", "int32"), ("int16", "int32", "int64"), ("int8", "float16", "float32"),
-]  # fmt: skip
+    ("int8", "int16", "int32"),
+    ("uint8", "int16", "int32"),
+    ("int16", "int32", "int64"),
+    ("int8", "float16", "float32"),
+]
 NARROW_STEPS = ["{0} += {1} * {2}", "{0} += {1} * {2} + {2} * {3}", "{0} += {2} + {1}", "{0} -= {2} * {1}"]
 
 
