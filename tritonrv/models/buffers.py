@@ -31,7 +31,8 @@ class Buffers:
         self._place_constants(prepared.constants + launches.constants)
         self.arrays = {array: self._new_buffer(fake) for fake, array in prepared.inputs}  # the caller's
         outputs = [leaf for leaf in prepared.interface.outputs if isinstance(leaf, Array)]
-        self.arrays |= {array: self._output(fake) for array, fake in zip(outputs, launches.outputs, strict=True)}
+        returned = launches.outputs[: len(outputs)]  # The rest is state that was written in place.
+        self.arrays |= {array: self._output(fake) for array, fake in zip(outputs, returned, strict=True)}
 
     def address_of(self, fake: Tensor) -> Address:
         if _memory_of(fake) not in self._addresses:

@@ -100,8 +100,9 @@ class _Reader(torch.fx.Interpreter):  # type: ignore[misc]
         arguments, keywords = self.fetch_args_kwargs_from_env(node)
         if node.target in (ON_ANY_TENSORS, ON_DENSE_TENSORS):
             tensors, key = arguments
-            results, layer = OPERATORS[key].results(*tensors), self._next_layer([node])
-            self.launches.calls += [(call, layer) for call in OPERATORS[key].calls(self.target, results, *tensors)]
+            operator, layer = OPERATORS[key], self._next_layer([node])
+            results = tensors[:1] if operator.is_in_place else operator.results(*tensors)
+            self.launches.calls += [(call, layer) for call in operator.calls(self.target, results, *tensors)]
             return results
         if node.target is triton_kernel_wrapper_mutation:
             given = node.kwargs["kwargs"]

@@ -11,6 +11,8 @@ and which launches compute them. To torch it is one opaque op.
     depthwise.py           convolutions that keep their channels apart
     convolution_layers.py  torch's convolution in terms of those three
     copying.py             a change of layout, with a border of zeros
+    overwriting.py         new values for a slice of the state
+    rotation.py            rotary position embedding
     attention.py           scaled dot-product attention
     quantised/             linear layers and embeddings with weights in fewer bits
     sorting.py             `sort` and `topk`

@@ -21,6 +21,7 @@ MOST_TILE_ELEMENTS = 1 << 20  # Triton's limit
 @dataclass(frozen=True)
 class Operator(ABC):
     needs_dense_tensors: ClassVar[bool] = False  # If so, Inductor hands it contiguous ones. Otherwise any strides do.
+    is_in_place: ClassVar[bool] = False  # If so, its one result takes the memory of its first tensor.
 
     @abstractmethod
     def results(self, *tensors: Tensor) -> Sequence[Tensor]:

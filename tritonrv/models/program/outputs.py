@@ -10,6 +10,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from tritonrv.models.operators.copying import dense
 from tritonrv.models.operators.operator import Tensor
 from tritonrv.models.origins import origin_of
+from tritonrv.models.program.in_place import try_in_place
 from tritonrv.models.program.interface import Array, Leaf, leaf_of, result_names
 from tritonrv.models.program.sizes import Sizes
 
@@ -27,7 +28,8 @@ def changed_placeholders(inputs: Mapping[Any, Any], outputs: Sequence[Any]) -> l
 def finish_graph(graph: Any, specs: Sequence[Any], placeholders: Sequence[Any], sizes: Sizes) -> list[Leaf]:
     """Make the graph return each tensor flat, in the caller's order. Return the outputs.
 
-    An exported graph also returns the new value of whatever the model changes. Those go to `placeholders`.
+    An exported graph also returns the new value of whatever the model changes. Those go to `placeholders`. One
+    that is written in place is returned after the outputs, so that Inductor neither drops it nor reuses its memory.
     """
     (end,) = graph.find_nodes(op="output")
     results = list(zip(end.args[0], specs, strict=True))
@@ -45,11 +47,16 @@ def finish_graph(graph: Any, specs: Sequence[Any], placeholders: Sequence[Any], 
         outputs.append(leaf := leaf_of(name, node, argument, sizes))
         if isinstance(leaf, Array):
             flat.append(append(_flat_copy, node, node, leaf.is_channels_last))
+    updates = dict(zip(placeholders, changed, strict=True))
+    in_place = [
+        updates.pop(placeholder) for placeholder in placeholders if try_in_place(updates[placeholder], placeholder)
+    ]
     # All are copied first, so that no update changes a value that is still needed. Inductor drops needless copies.
-    copies = [append(aten.clone.default, node, node) for node in changed]
-    for new, placeholder in zip(copies, placeholders, strict=True):
+    copies = [append(aten.clone.default, node, node) for node in updates.values()]
+    for new, placeholder in zip(copies, updates, strict=True):
         append(aten.copy_.default, new, placeholder, new)
-    end.args = (tuple(flat),)
+    end.args = ((*flat, *in_place),)
+    graph.eliminate_dead_code()
     return outputs
 
 

@@ -19,6 +19,7 @@ from tritonrv.models.program.layers import use_operators
 from tritonrv.models.program.outputs import changed_placeholders, finish_graph
 from tritonrv.models.program.quantised_layers import use_quantised_operators
 from tritonrv.models.program.refusals import refuse_data_dependence, refuse_shared_state
+from tritonrv.models.program.rotations import use_rotations
 from tritonrv.models.program.shortest import ranges_that_hold
 from tritonrv.models.program.sizes import Sizes
 
@@ -32,7 +33,7 @@ class Prepared:
 
     interface: Interface
     sizes: Sizes
-    module: Any  # It returns the `Array`s among the interface's outputs.
+    module: Any  # It returns the `Array`s among the interface's outputs, and then any state written in place.
     fake_mode: Any
     arguments: list[Any]
     inputs: list[tuple[Tensor, Array]]
@@ -59,6 +60,7 @@ def prepare(program: Any, target: Target) -> Prepared:
     constants.fold()
     use_quantised_operators(graph, constants, target)
     use_operators(graph, constants, target)
+    use_rotations(graph)
     outputs = finish_graph(graph, signature.output_specs, changed, sizes)
 
     # Each tensor gets a new fake, which starts its memory and is laid out as the caller or the constant has it.
