@@ -20,12 +20,14 @@ from tritonrv.models.program.refusals import refuse_odd_tensors
 from tritonrv.models.program.simplifying import simplified
 from tritonrv.models.progress import announce, with_progress
 from tritonrv.models.steps import compile_step
+from tritonrv.models.tracing import fast_tracing
 from tritonrv.models.weights.choosing import quantise_layers
 from tritonrv.models.weights.precision import Precision
 from tritonrv.plugin.activation import activate
 from tritonrv.runtime.device import Device
 
 
+@fast_tracing()
 def compile_model(program: Any, device: Device, target: Target, board: Board, precision: Precision) -> Model:
     """The model is for this target and board, which need not be the device's. Nothing is launched."""
     without_warnings = warnings.catch_warnings(action="ignore", category=FutureWarning)  # of torch's own internals

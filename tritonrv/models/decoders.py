@@ -16,6 +16,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from tritonrv.errors import Error
 from tritonrv.models.decoder_cache import LayerState, cache_at
 from tritonrv.models.operators.operator import Length, Tensor
+from tritonrv.models.tracing import fast_tracing
 
 _EXAMPLE_LENGTH = 2  # torch fixes any size that is 0 or 1 in the example
 _SHORTEST_CONTEXT = 2 * _EXAMPLE_LENGTH
@@ -26,7 +27,7 @@ def export_decoder(module: Any, *, context: int = 512, most_tokens: int = 32) ->
     """Return an `ExportedProgram` from `(tokens, position)` to the logits of the last token."""
     _check_module(module)
     _check_lengths(module.config.get_text_config(), context, most_tokens)
-    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+    with torch.no_grad(), torch.autocast("cpu", enabled=False), fast_tracing():
         try:
             return _export(_checked_decoder(_copy_in_fp32(module), context), context, most_tokens)
         except Error:

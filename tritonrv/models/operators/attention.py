@@ -14,7 +14,7 @@ import triton.language as tl
 
 from tritonrv.machine.target import Target
 from tritonrv.models.calls import Call
-from tritonrv.models.operators.operator import Operator, Tensor, block_length, ceil_divide
+from tritonrv.models.operators.operator import Operator, Tensor, block_length, ceil_divide, with_four_axes
 
 _MOST_ROWS, _MOST_KEYS = 64, 64  # in a block
 _SCANNED_KEYS = tl.constexpr(128)  # how many of a mask's columns are searched at a time
@@ -59,9 +59,9 @@ def attend(
     """As `F.scaled_dot_product_attention`, for tensors whose leading axes are the same but for the heads."""
     shape = query.shape[:-1]
     tensors = [query, key, value] if mask is None else [query, key, value, mask.expand(*shape, key.shape[-2])]
-    with_four_axes = [each[(None,) * (4 - each.dim())].flatten(0, -4) for each in tensors]
     operator = Attention(query.shape[-1] ** -0.5 if scale is None else scale, is_causal)
-    return operator(*with_four_axes).reshape(*shape, value.shape[-1])
+    result = operator(*map(with_four_axes, tensors))
+    return result if query.dim() == 4 else result.reshape(*shape, value.shape[-1])
 
 
 @no_type_check

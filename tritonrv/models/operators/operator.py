@@ -61,6 +61,11 @@ def block_length(length: Length, longest: int) -> int:
     return max(min(most(length), longest), 1)
 
 
+def with_four_axes(x: Tensor) -> Tensor:
+    """Return the tensor with axes of length 1 in front, or with its leading axes joined, so that it has four."""
+    return x if x.dim() == 4 else x[(None,) * (4 - x.dim())].flatten(0, -4)
+
+
 def ceil_divide(length: Length, divisor: int) -> Length:
     return (length + (divisor - 1)) // divisor
 

@@ -10,14 +10,14 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from tritonrv.machine.target import Target
 from tritonrv.models.calls import Call
-from tritonrv.models.operators.operator import Operator, Tensor, block_length, ceil_divide
+from tritonrv.models.operators.operator import Operator, Tensor, block_length, ceil_divide, with_four_axes
 
 _MOST_ROWS, _MOST_COLUMNS = 64, 1024  # in a block
 
 
 @dataclass(frozen=True)
 class Overwrite(Operator):
-    """Takes a tensor, a view of a part of it, and the new values of that part. The last two have four axes.
+    """Takes a tensor, a view of a part of it, and the new values of that part. They have up to four axes.
 
     To torch the result is a new tensor, so the caller must see to it that nothing else reads the old one.
     """
@@ -31,6 +31,7 @@ class Overwrite(Operator):
     def calls(self, target: Target, results: Sequence[Tensor], *tensors: Tensor) -> Iterator[Call]:
         (_, part, values), (whole,) = tensors, results
         assert StorageWeakRef(part.untyped_storage()) == StorageWeakRef(whole.untyped_storage())
+        part, values = with_four_axes(part), with_four_axes(values.expand(part.shape))
         batch, planes, rows, columns = part.shape
         block_rows = block_length(rows, _MOST_ROWS)
         arguments = {

@@ -9,7 +9,14 @@ import triton.language as tl
 
 from tritonrv.machine.target import Target
 from tritonrv.models.calls import Call
-from tritonrv.models.operators.operator import MOST_TILE_ELEMENTS, Operator, Tensor, block_length, ceil_divide
+from tritonrv.models.operators.operator import (
+    MOST_TILE_ELEMENTS,
+    Operator,
+    Tensor,
+    block_length,
+    ceil_divide,
+    with_four_axes,
+)
 
 _MOST_HEADS = 32  # in a block
 LONGEST_ROW = 2 * MOST_TILE_ELEMENTS // _MOST_HEADS
@@ -17,13 +24,14 @@ LONGEST_ROW = 2 * MOST_TILE_ELEMENTS // _MOST_HEADS
 
 @dataclass(frozen=True)
 class Rotation(Operator):
-    """Takes x, the cosines and the sines, each of [batch, heads, positions, features]."""
+    """Takes x, the cosines and the sines, which broadcast to x. That is [batch, heads, positions, features]."""
 
     def results(self, *tensors: Tensor) -> Sequence[Tensor]:
         return [tensors[0].new_empty(tensors[0].shape)]
 
     def calls(self, target: Target, results: Sequence[Tensor], *tensors: Tensor) -> Iterator[Call]:
         (x, cosines, sines), (out,) = tensors, results
+        x, cosines, sines, out = (with_four_axes(each.expand(x.shape)) for each in (x, cosines, sines, out))
         batch, heads, positions, features = x.shape
         block = block_length(heads, _MOST_HEADS)
         arguments = {
@@ -36,9 +44,7 @@ class Rotation(Operator):
 
 def rotate(x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
     """Return `x * cosines + cat([-second half of x, first half of x]) * sines`, for an x of up to four axes."""
-    shape = (1,) * (4 - x.dim()) + x.shape
-    rotated = Rotation()(x.expand(shape), cosines.expand(shape), sines.expand(shape))
-    return rotated.reshape(x.shape)
+    return Rotation()(x, cosines, sines)
 
 
 @no_type_check

@@ -42,6 +42,4 @@ def _only_fits_to_slice(node: Any, state: Any) -> bool:
 
 
 def _overwrite_slice(state: Tensor, values: Tensor, *where: Any, **keywords: Any) -> Tensor:
-    part = aten.slice.Tensor(state, *where, **keywords)
-    shape = (1,) * (4 - part.dim()) + part.shape
-    return Overwrite()(state, part.expand(shape), values.to(state.dtype).expand(shape))
+    return Overwrite()(state, aten.slice.Tensor(state, *where, **keywords), values.to(state.dtype))
