@@ -5,7 +5,8 @@
                                     and pack    the rest      launches     and the library
 
 `compiling.py` calls those in turn, and `model.py` runs the result on a device. `operators/` has our own kernels. They
-and Inductor's both come as the `Call`s of `calls.py`, whose tensors `buffers.py` places. This file imports no torch.
+and Inductor's both come as the `Call`s of `calls.py`, whose tensors `buffers.py` places. `tracing.py` makes torch's
+part faster. `decoders.py` exports a language model, with the cache of `decoder_cache.py`. This file imports no torch.
 """
 
 from importlib.util import find_spec
