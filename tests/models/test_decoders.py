@@ -72,9 +72,9 @@ def test_cost_follows_the_position_and_not_the_capacity(llama, profiled):
 
 def test_a_call_must_fit_the_context(llama, profiled):
     _, model = llama
-    with pytest.raises(Error, match="position.* is 72, but the model was compiled for 0 to 71"):
+    with pytest.raises(Error, match=r"position.* is 72, but the model was compiled for 0 to 71"):
         model(TOKENS[:, :1], CONTEXT)
-    with pytest.raises(Error, match="the model needs .*position.*, but .* is 70"):
+    with pytest.raises(Error, match=r"the model needs .*position.*, but .* is 70"):
         model(TOKENS[:, :3], CONTEXT - 2)
     with pytest.raises(Error, match="`tokens` is 41, but the model was compiled for 1 to 40"):
         model(TOKENS[:, :41], 0)
