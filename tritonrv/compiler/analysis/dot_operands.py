@@ -56,7 +56,7 @@ def ends_in_zeros(dot: ops.Dot, indexer: Indexer) -> bool:
 
 def _zero_outside(factor: Element, indexer: Indexer) -> tuple[Condition, ...]:
     """The conditions of which each must hold for the factor not to be zero."""
-    while op := factor.value.defined_by(ops.View, ops.FExt, ops.SExt):
+    while op := factor.value.defined_by(ops.View, ops.FExt, ops.FTrunc, ops.SExt):
         (factor,) = indexer.inputs(op, factor.at)
     if (select := factor.value.defined_by(ops.Select)) and select.if_false.constant == 0:
         return indexer.guards(select, factor.at)

@@ -130,11 +130,11 @@ def _attend_block(
         scores = tl.where(visible, scores, float("-inf"))
 
         new_largest = tl.maximum(largest, tl.max(scores, 1))
-        weights, correction = tl.exp(scores - new_largest[:, None]), tl.exp(largest - new_largest)
-        denominator = denominator * correction + tl.sum(weights, 1)
+        correction = tl.exp(largest - new_largest)
         # The weights past the last key are zero already. Saying so lets the compiler stop the product there.
-        weights = tl.where(exists[None, :], weights.to(value_block.dtype), 0)
-        numerator = tl.dot(weights, value_block, numerator * correction[:, None])
+        weights = tl.where(exists[None, :], tl.exp(scores - new_largest[:, None]), 0)
+        denominator = denominator * correction + tl.sum(weights, 1)
+        numerator = tl.dot(weights.to(value_block.dtype), value_block, numerator * correction[:, None])
         largest = new_largest
 
     share = 1 / tl.where(denominator == 0, 1, denominator)  # As in torch, a query that sees no key gives zeros.
