@@ -69,6 +69,7 @@ def test_commands_flags_and_built_in_names_remain(recorded):
 
 def test_a_program_runs(recorded, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "kernels", raising=False)  # transformers imports a package of that name
     try:
         runpy.run_path("program.py", run_name="__main__")
     finally:
