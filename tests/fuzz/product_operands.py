@@ -152,7 +152,15 @@ class ProductOperands(ProductGrids):
         if "float8" not in operand.dtype and self.delicate():
             changed = f"{tile} {self.pick('+', '*')} {self.program_scalar()}.to(tl.{operand.dtype})"
             tile = self.assign("tile", f"({changed}).to(tl.{operand.dtype})")
+        if "float8" not in operand.dtype and self.k in tile_axes(axes) and self.chance(0.15):
+            tile = self._fill_past_k(tile, operand.dtype, axes)
         return tile
+
+    def _fill_past_k(self, tile, dtype, axes):
+        """Replace what lies beyond K with a select, as attention does to its weights. It may be done in fp32."""
+        (inside, *_), fill = self.edge_conditions([self.k], axes), 1 if self.delicate() else 0
+        wide = f"{tile}.to(tl.float32)" if "float" in dtype and self.chance(0.5) else tile
+        return self.assign("tile", f"tl.where({inside}, {wide}, {fill}).to(tl.{dtype})")
 
     def edge_conditions(self, masked, axes):
         conditions = []
