@@ -29,6 +29,15 @@ def test_cycles_with_memory_grow_with_the_work():
     assert large.scratch_bytes < load_target(SMALL_CACHES).caches.l2.size
 
 
+def test_operands_are_not_swapped_where_that_would_fetch_lines_several_times():
+    """The rows of B are 1,536 bytes apart, so few of their lines stay in L1 while B's columns are read as scalars."""
+    with tritonrv.device(target="x60", runner="qemu", profile=True, caches=True) as device:
+        PRODUCTS["rows first"](192, 384, 192)
+        PRODUCTS["B transposed"](192, 384, 192)
+    as_it_lies, transposed = map(benchmark.cycles_with_memory, device.launches)
+    assert as_it_lies <= 1.03 * transposed
+
+
 def cycles(name, sizes, target="c908x", **options):
     with tritonrv.device(target=target, runner="qemu", profile=True) as device:
         PRODUCTS[name](*sizes, **options)

@@ -99,9 +99,17 @@ class Estimate:
         lines, length = (self.rows, self.depth) if work.left.is_contiguous_along_depth else (self.depth, self.rows)
         if not costs.stays_in_l2(Lines(lines, length * size, work.left_pitch)):
             into_l2 += whole * (math.ceil(self.panels / self.column_blocks) - 1)
-        # Where the rows of one register tile evict each other, every scalar fetches a line.
-        thrashes = not costs.stays_in_l1(Lines(plan.heights[0], costs.line_bytes, work.left_pitch))
-        return whole * self.panels * (costs.line_bytes / size if thrashes else 1), into_l2
+        return whole * self.panels * self._fetches_of_a_left_line(), into_l2
+
+    def _fetches_of_a_left_line(self) -> float:
+        """How often one pass over a left operand that is not packed fetches each of its cache lines into L1."""
+        left, height, line_bytes = self.work.left, self.plan.heights[0], self.costs.line_bytes
+        # A register tile has a line open for each of its rows, and takes one scalar of it at a time. If the operand is
+        # transposed, it opens one for each step along K, and leaves the rest of that line to the tiles that follow.
+        open_lines, scalars_a_visit = (height, 1) if left.is_contiguous_along_depth else (self.depth, height)
+        if self.costs.stays_in_l1(Lines(open_lines, line_bytes, self.work.left_pitch)):
+            return 1
+        return max(line_bytes / (scalars_a_visit * left.bytes_read), 1)
 
     def _right_traffic(self) -> tuple[float, float]:
         plan, work, costs, size = self.plan, self.work, self.costs, self.work.right.bytes_read
