@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from tritonrv.errors import Location
 from tritonrv.image.listing import Instruction, insert_before
+from tritonrv.machine.extensions import is_vector
 
 COUNTERS = "tritonrv_counters"
 _LMULS = ("m1", "m2", "m4", "m8", "", "mf8", "mf4", "mf2")
@@ -94,7 +95,7 @@ def _counts_in(block: _Block, counters: Sequence[int]) -> Counter[tuple[int, str
             continue
         for position, instruction in enumerate(block.instructions):
             sets_vtype = instruction.mnemonic.startswith("vset")
-            uses_vtype = instruction.mnemonic.startswith("v") and not sets_vtype
+            uses_vtype = is_vector(instruction.mnemonic) and not sets_vtype
             if sets_vtype:
                 vtype = "".join(instruction.operands[2:4])  # SEW and LMUL, as in `vsetvli a0, a1, e32, m4, ta, ma`
             counts[position, vtype if uses_vtype else ""] += count
@@ -102,15 +103,20 @@ def _counts_in(block: _Block, counters: Sequence[int]) -> Counter[tuple[int, str
 
 
 def _inherits_vtype(instructions: list[Instruction]) -> bool:
-    vector_mnemonics = [each.mnemonic for each in instructions if each.mnemonic.startswith("v")]
+    vector_mnemonics = [each.mnemonic for each in instructions if is_vector(each.mnemonic)]
     return bool(vector_mnemonics) and not vector_mnemonics[0].startswith("vset")
 
 
 def _basic_blocks(instructions: list[Instruction]) -> list[list[Instruction]]:
     blocks: list[list[Instruction]] = []
+    destinations = {
+        each.operands[-1] for each in instructions if each.operands and _ENDS_BLOCK.fullmatch(each.mnemonic)
+    }
     for instruction in instructions:
-        # Nothing jumps to a .Ltmp or .Lpcrel label. They only mark places for line tables and relocations.
-        entered = any(not label.startswith((".Ltmp", ".Lpcrel")) for label, _ in instruction.labels)
+        # Most .Ltmp and .Lpcrel labels only mark places for line tables and relocations, but the numbered labels of
+        # inline assembly get such names too.
+        labels = [label for label, _ in instruction.labels]
+        entered = any(label in destinations or not label.startswith((".Ltmp", ".Lpcrel")) for label in labels)
         if entered or not blocks or _ENDS_BLOCK.fullmatch(blocks[-1][-1].mnemonic):
             blocks.append([])
         blocks[-1].append(instruction)

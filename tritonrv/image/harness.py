@@ -2,14 +2,16 @@
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tritonrv.image import cache
 from tritonrv.image.tools import Tools
 from tritonrv.machine.board import Board
+from tritonrv.machine.extensions import dot_extensions, with_emulator
 from tritonrv.machine.files import data_folder
+from tritonrv.machine.target import Target
 
 if TYPE_CHECKING:
     import jinja2
@@ -45,10 +47,20 @@ def _environment(folder: Path) -> "jinja2.Environment":
     return environment
 
 
+def emulated_on(board: Board, target: Target) -> frozenset[str]:
+    """Return the extensions that a program for this board emulates. One for a real board never emulates any."""
+    return with_emulator(target.extensions) if board.simulated and not board.linux else frozenset()
+
+
+def extension_values(board: Board, target: Target) -> dict[str, object]:
+    """Return what the templates of a stand-alone program need in order to emulate an extension, or to name it."""
+    return {"emulated": sorted(emulated_on(board, target)), "dot_extensions": dot_extensions(target.extensions)}
+
+
 def harness_sources(main: str, board: Board, *others: str, **values: object) -> dict[str, str]:
     """Render the start-up code, the linker script, a main program and its other files. Return them by file name."""
     defaults = {"harness_bytes": HARNESS_BYTES, "tables_address": None, "note": None, "channel": None, "least_vlen": 0}
-    values = {"board": board, **defaults, **values}
+    values = {"board": board, "emulated": (), **defaults, **values}
     start = "linux/start.S" if board.linux else "start.S"
     templates = {"start.S": start, "link.ld": "link.ld", **{name: name for name in (main, *others)}}
     return {name: render(f"{template}.j2", **values) for name, template in templates.items()}
@@ -61,16 +73,20 @@ def link_harness(tools: Tools, sources: Mapping[str, str], objects: Sequence[byt
     return tools.link(sources["link.ld"], [*own, *objects], data)
 
 
-def build_monitor(tools: Tools, board: Board, channel: str, least_vlen: int = 0) -> bytes:
+def build_monitor(
+    tools: Tools, board: Board, channel: str, least_vlen: int = 0, emulated: Collection[str] = ()
+) -> bytes:
     """Build the monitor: the program that stays on the machine between launches, and does as the host says.
 
     `channel` is how it reaches the host: a file of templates/channels/, or "debugger". Under Linux, if the machine
-    keeps its wider cores apart, the monitor moves to those that have `least_vlen`.
+    keeps its wider cores apart, the monitor moves to those that have `least_vlen`. It carries out the instructions of
+    the `emulated` extensions when they trap.
     """
     main = "debugger.c" if channel == "debugger" else "monitor.c"
-    paths = sorted(path for path in data_folder("templates").rglob("*.j2"))
+    paths = sorted(path for path in data_folder("templates").rglob("*") if path.is_file())
     templates = [os.fsencode(path.name) + path.read_bytes() for path in [*paths, Path(__file__)]]
+    values = {"channel": channel, "least_vlen": least_vlen, "emulated": sorted(emulated)}
     return cache.cached(
-        ("monitor", tools.key, board, channel, least_vlen, *templates),
-        lambda: link_harness(tools, harness_sources(main, board, channel=channel, least_vlen=least_vlen)),
+        ("monitor", tools.key, board, values, *templates),
+        lambda: link_harness(tools, harness_sources(main, board, **values)),
     )

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from tritonrv.errors import Error, ToolError
 from tritonrv.image import cache, process
 from tritonrv.image.atomic import write_files
+from tritonrv.image.spelling import STEMS, Spelling
+from tritonrv.machine.extensions import ZVQDOTQ
 from tritonrv.machine.files import NameOrPath
 from tritonrv.machine.target import Target
 from tritonrv.machine.toolchain import Toolchain, load_toolchain
@@ -34,6 +36,7 @@ class Tools:
     linker_version: str
     llvm: int  # the major version
     extensions: frozenset[str]  # the extensions that the compiler knows
+    spelling: Spelling
 
     def lacks(self, target: Target) -> frozenset[str]:
         """Return the target's extensions that this compiler can't generate code for."""
@@ -47,10 +50,10 @@ class Tools:
         return self._compile("ir", llvm_ir, [*self._kernel_flags(target), "-S"]).decode(errors="replace")
 
     def assemble(self, assembly: str, isa: str) -> bytes:
-        return self._compile("assembler", assembly, [f"-march={isa}", "-c"])
+        return self._compile("assembler", assembly, [*self.spelling.march(isa), "-c"])
 
     def compile_c(self, source: str, isa: str, flags: Sequence[str] = ()) -> bytes:
-        return self._compile("c", source, [f"-march={isa}", *_CODE, *flags, "-c"])
+        return self._compile("c", source, [*self.spelling.march(isa), *_CODE, *flags, "-c"])
 
     def link(self, script: str, objects: Sequence[bytes], data: bytes = b"") -> bytes:
         """Link the objects, and return the ELF. If there is `data`, it becomes a `.data` section."""
@@ -69,18 +72,18 @@ class Tools:
 
     def _kernel_flags(self, target: Target) -> list[str]:
         llvm_flags = [word for flag in self.toolchain.llvm_flags for word in ("-mllvm", flag)]
-        return [f"-march={target.isa}", *_KERNEL, *llvm_flags]
+        return [*self.spelling.march(target.isa), *_KERNEL, *llvm_flags]
 
     def _compile(self, language: str, source: str, flags: Sequence[str]) -> bytes:
         # Without -fno-crash-diagnostics, a crash leaves copies of the input in /tmp.
         command = [*self.compiler, *_PLATFORM, *flags, *self.toolchain.flags, "-fno-crash-diagnostics", "-x", language]
-        data = source.encode(errors="surrogateescape")
+        data = self.spelling.to_compiler(source.encode(errors="surrogateescape"))
 
         def call() -> bytes:
             result = process.run([*command, "-", "-o", "-"], data)
             if result.status or not result.output:
                 raise _failure(command, data, _SUFFIXES[language], result)
-            return result.output
+            return self.spelling.from_compiler(result.output) if "-S" in flags else result.output
 
         return cache.cached(("compile", self.key, command, data), call)
 
@@ -116,14 +119,14 @@ def _find(toolchain: Toolchain) -> Tools:
     problem = f"none of {', '.join(toolchain.compilers)} was found"
     for compiler in _installed(toolchain, toolchain.compilers):
         try:
-            version, major, extensions = _probe_compiler(compiler)
+            version, major, extensions, spelling = _probe_compiler(compiler)
         except ToolError as error:
             problem = str(error)
             continue
         if (llvm := toolchain.llvm or major) < OLDEST_LLVM:
             problem = f"{compiler[0]} is LLVM {llvm}, but {OLDEST_LLVM} or later is needed"
         elif linker := next(_installed(toolchain, toolchain.linkers), None):
-            return Tools(toolchain, compiler, linker, version, _probe_linker(linker), llvm, extensions)
+            return Tools(toolchain, compiler, linker, version, _probe_linker(linker), llvm, extensions, spelling)
         else:
             problem = f"none of {', '.join(toolchain.linkers)} was found"
             break
@@ -149,8 +152,11 @@ def _installed(toolchain: Toolchain, commands: Sequence[str]) -> Iterator[tuple[
                 break
 
 
-def _probe_compiler(compiler: tuple[str, ...]) -> tuple[str, int, frozenset[str]]:
-    """Return the compiler's version string, its major version, and the ratified extensions that it knows."""
+def _probe_compiler(compiler: tuple[str, ...]) -> tuple[str, int, frozenset[str], Spelling]:
+    """Return the compiler's version string, its major version, its extensions, and how it spells Zvqdotq.
+
+    Zvqdotq is the only experimental extension that counts.
+    """
 
     def ask(*flags: str) -> str:
         result = process.run([*compiler, _PLATFORM[0], *flags], timeout=60)
@@ -158,7 +164,7 @@ def _probe_compiler(compiler: tuple[str, ...]) -> tuple[str, int, frozenset[str]
             raise ToolError(f"{compiler[0]} {process.describe_exit(result.status)}: {result.errors[:300]}")
         return result.text
 
-    def probe() -> tuple[str, int, frozenset[str]]:
+    def probe() -> tuple[str, int, frozenset[str], Spelling]:
         predefined = ask("-dM", "-E", "-x", "c", "-")
         macros = dict(re.findall(r'#define (__clang_major__|__VERSION__) "?([^"\n]*)', predefined))
         if not macros.get("__clang_major__", "").isdecimal():
@@ -166,14 +172,33 @@ def _probe_compiler(compiler: tuple[str, ...]) -> tuple[str, int, frozenset[str]
         major = int(macros["__clang_major__"])
         version = macros.get("__VERSION__", str(major)).strip()
         try:
-            ratified = ask("--print-supported-extensions").partition("Experimental extensions")[0]
+            listing = ask("--print-supported-extensions")
         except ToolError:
             if major >= OLDEST_LLVM:
                 raise
-            ratified = ""
-        return version, major, frozenset(re.findall(r"^\s+(\w+)\s+\d+\.\d+", ratified, re.MULTILINE))
+            listing = ""
+        ratified, _, experimental = listing.partition("Experimental extensions")
+        extensions = frozenset(_versions(ratified))
+        spelling = _probe_spelling(compiler, extensions, _versions(experimental))
+        return version, major, extensions | {ZVQDOTQ.name} if spelling else extensions, spelling or Spelling()
 
-    return cache.cached(("probe compiler", compiler, process.fingerprint(compiler[0])), probe)
+    return cache.cached(("probe compiler and spelling", compiler, process.fingerprint(compiler[0])), probe)
+
+
+def _versions(listing: str) -> dict[str, str]:
+    """Read the compiler's list of extensions. Return each one's version, as an ISA string spells it."""
+    rows = re.findall(r"^\s+(\w+)\s+(\d+)\.(\d+)", listing, re.MULTILINE)
+    return {name: f"{major}p{minor}" for name, major, minor in rows}
+
+
+def _probe_spelling(compiler: tuple[str, ...], ratified: frozenset[str], drafts: dict[str, str]) -> Spelling | None:
+    """Return the spelling of Zvqdotq that the compiler assembles, if there is one."""
+    names = [name for name in STEMS if name in ratified or name in drafts]
+    for spelling in (Spelling(name, drafts.get(name, ""), stem) for name in names for stem in STEMS[name]):
+        flags = [*_PLATFORM, *spelling.march(f"rv64gcv_{ZVQDOTQ.name}"), "-c", "-x", "assembler", "-", "-o", "-"]
+        if not process.run([*compiler, *flags], f"{spelling.stem}.vv v1, v2, v3".encode(), timeout=60).status:
+            return spelling
+    return None
 
 
 def _probe_linker(linker: tuple[str, ...]) -> str:

@@ -4,13 +4,14 @@ import functools
 import hashlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tritonrv.errors import Error
 from tritonrv.machine import files
 from tritonrv.machine.bandwidth import Bandwidth, read_bandwidth
+from tritonrv.machine.extensions import DOT_EXTENSIONS, XSMTVDOT, is_vector
 
 Mix = Mapping[tuple[str, str], int]  # how often each (mnemonic, vtype) ran
 
@@ -21,6 +22,7 @@ _WHOLE_REGISTERS = re.compile(r"v(?:l|s|mv)(?P<count>[1248])r(?:e\d+)?\.v")
 _INDEXED_ACCESS = re.compile(r"(?P<access>v[ls])[uo]x(?P<segment>seg\d|)ei\d+\.v")
 _UNIT_OR_STRIDED_ACCESS = re.compile(r"v[ls]s?(?:seg\d)?e(?P<width>\d+)(?:ff)?\.v")
 _TO_SCALAR = frozenset({"vcpop.m", "vfirst.m", "vmv.x.s", "vfmv.f.s"})
+_DOT_MNEMONICS = frozenset(mnemonic for extension in DOT_EXTENSIONS for mnemonic in extension.mnemonics)
 # Assembler aliases, and instructions that the measured cores lack, with the listed instruction that does such work.
 _STAND_INS = {
     "vfabs.v": "vfsgnjx.vv", "vfneg.v": "vfsgnjn.vv", "vneg.v": "vrsub.vx", "vnot.v": "vxor.vi",
@@ -31,6 +33,7 @@ _STAND_INS = {
     "vror.vi": "vror.vx", "vwsll.vi": "vwsll.vx", "vrev8.v": "vbrev8.v",
     "flh": "flw", "fsh": "fsw", "fmv.h.x": "fmv.w.x", "fmv.x.h": "fmv.x.w",
     **{f"{access}sp": access for access in ("lw", "ld", "sw", "sd", "fld", "fsd")},
+    **{name.replace("dot", f"dot{slide}"): name for name in XSMTVDOT.mnemonics for slide in (1, 2, 3)},
 }  # fmt: skip
 
 
@@ -45,11 +48,20 @@ class CostTable:
     scalar: Mapping[str, float] = field(compare=False, repr=False)
     vector: Mapping[str, Mapping[tuple[int, int], float]] = field(compare=False, repr=False)  # by SEW and log2 LMUL
     bandwidth: Bandwidth = field(compare=False, repr=False)
+    assumed: frozenset[str] = field(default=frozenset(), compare=False, repr=False)  # mnemonics that nobody measured
 
     @property
     def borrows_bandwidth(self) -> bool:
         """Whether the bandwidth is a stand-in, measured on `bandwidth.core` and not on this table's core."""
         return self.bandwidth.core != self.core
+
+    def assumed_among(self, mnemonics: Iterable[str]) -> list[str]:
+        """Return, in order and once each, those of the mnemonics whose cost is assumed."""
+        return sorted(mnemonic for mnemonic in set(mnemonics) if self._listed_as(mnemonic) in self.assumed)
+
+    def _listed_as(self, mnemonic: str) -> str:
+        name = mnemonic.removeprefix("c.")
+        return name if name in self.scalar or name in self.vector else _STAND_INS.get(name, name)
 
     def price(self, mix: Mix) -> float:
         """Return a mix's cycles: each instruction's cost, and a stall where a vector result goes to a scalar."""
@@ -60,12 +72,10 @@ class CostTable:
 
     def cost(self, mnemonic: str, vtype: str = "") -> float:
         """Return one instruction's throughput in cycles. `vtype` is like "e32m4", or empty for a scalar instruction."""
-        name = mnemonic.removeprefix("c.")
-        if name not in self.scalar and name not in self.vector:
-            name = _STAND_INS.get(name, name)
+        name = self._listed_as(mnemonic)
         if name.startswith(("vset", "csr")):
             return self.scalar.get(name, 1.0)
-        if name[0] != "v":
+        if not is_vector(name):
             in_single_precision = re.sub(r"\.h\b", ".s", name)
             return self.scalar.get(name) or self.scalar.get(in_single_precision, self.other_scalar)
         if registers := _WHOLE_REGISTERS.fullmatch(name):
@@ -81,6 +91,8 @@ class CostTable:
             width = int(access["width"])
             log2_lmul += width.bit_length() - sew.bit_length()
             sew = width
+        elif name.startswith("smt.vmadot"):
+            sew = 8  # it multiplies bytes, whatever the vtype says
         cycles = self._nearest(name, sew, log2_lmul)
         if cycles is None:
             raise Error(f"the cost table of the {self.core} has no figure for {mnemonic} at {vtype}")
@@ -116,19 +128,33 @@ def _split(vtype: str) -> tuple[int, int]:
 def load_costs(name: files.NameOrPath, beside: Path | None = None) -> CostTable:
     """Load a cost table. An instruction that it doesn't list comes from the first of its `gaps_from` that does.
 
-    So does the bandwidth, and if none of them has it, the A100's stands in.
+    So does the bandwidth, and if none of them has it, the A100's stands in. The cost of a dot instruction counts as
+    assumed unless the table itself lists it.
     """
     path = files.locate("cost table", name, beside)
     table = _own_figures(path)
     gaps_from = files.read(path).get("gaps_from", list[str], ())
     others = [files.locate("cost table", other, path.parent) for other in gaps_from]
+    unmeasured_dots = _DOT_MNEMONICS - table.vector.keys()
     for filler in map(_own_figures, others):
+        assumed = table.assumed | (filler.assumed - table.scalar.keys() - table.vector.keys())
         scalar, vector = {**filler.scalar, **table.scalar}, {**filler.vector, **table.vector}
-        table = replace(table, digest=table.digest + filler.digest, scalar=scalar, vector=vector)
+        table = replace(table, digest=table.digest + filler.digest, scalar=scalar, vector=vector, assumed=assumed)
+    dots = {mnemonic: _assumed_row(mnemonic, table) for mnemonic in unmeasured_dots}
+    table = replace(table, vector={**dots, **table.vector}, assumed=table.assumed | unmeasured_dots)
     for source in (path, *others):
         if "bandwidth" in files.read(source).values:
             return replace(table, bandwidth=_own_figures(source).bandwidth)
     return table
+
+
+def _assumed_row(dot_mnemonic: str, table: CostTable) -> dict[tuple[int, int], float]:
+    """Return the figures for a dot instruction that no table lists: those of the `vmacc` that updates as many sums."""
+    form = "vx" if dot_mnemonic.endswith(".vx") else "vv"
+    vmacc = {key: cycles for key, cycles in table.vector.get(f"vmacc.{form}", {}).items() if key[0] == 32}
+    if dot_mnemonic in XSMTVDOT.mnemonics:  # its sums fill two registers for each that its vtype names
+        return {(8, log2_lmul - 1): cycles for (_, log2_lmul), cycles in vmacc.items()}
+    return vmacc
 
 
 def _own_figures(path: Path) -> CostTable:
@@ -140,9 +166,12 @@ def _load(path: Path, digest: str) -> CostTable:
     """Read one file. The digest is an argument so that a file which has changed is read again."""
     top = files.read(path).only(
         "version", "core", "source", "licence", "other_scalar", "vector_to_scalar_stall", "whole_register",
-        "gaps_from", "bandwidth", "scalar", "vector",
+        "gaps_from", "assumed", "bandwidth", "scalar", "vector",
     )  # fmt: skip
     scalar, vector = top.table("scalar"), top.table("vector")
+    assumed = frozenset(top.get("assumed", list[str], ()))
+    if unknown := sorted(assumed - scalar.values.keys() - vector.values.keys() - _DOT_MNEMONICS):
+        raise top.error("assumed", f"holds {unknown[0]!r}, for which the table has no figure")
     with_bandwidth = top if "bandwidth" in top.values else files.read(files.locate("cost table", _BANDWIDTH_STAND_IN))
     return CostTable(
         core=top.get("core", str),
@@ -154,6 +183,7 @@ def _load(path: Path, digest: str) -> CostTable:
         scalar={mnemonic: _cycles(scalar, mnemonic) for mnemonic in scalar.values},
         vector={mnemonic: _row(vector.table(mnemonic)) for mnemonic in vector.values},
         bandwidth=read_bandwidth(with_bandwidth.table("bandwidth"), with_bandwidth.get("core", str)),
+        assumed=assumed,
     )
 
 

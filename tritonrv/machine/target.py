@@ -8,6 +8,7 @@ from tritonrv.errors import Error
 from tritonrv.machine import files
 from tritonrv.machine.caches import Caches, read_caches
 from tritonrv.machine.costs import CostTable, load_costs
+from tritonrv.machine.extensions import ZVQDOTQ, ZVQDOTQ_RENAMED, dot_extensions
 
 VLENS = (128, 256, 512, 1024, 2048, 4096)
 _IMPLIES = {
@@ -41,9 +42,11 @@ class Target:
 
     @property
     def isa(self) -> str:
-        """The ISA string, as `-march` takes it."""
+        """The ISA string, with vendors' extensions last."""
         base = "rv64gcv" if self.fp64_vectors else "rv64gc_zve64f"
-        return "_".join([base, *sorted(self.extensions - {"v"}), f"zvl{self.least_vlen}b"])
+        vendors = {extension for extension in self.extensions if extension.startswith("x")}
+        standard = self.extensions - vendors - {"v"}
+        return "_".join([base, *sorted(standard), f"zvl{self.least_vlen}b", *sorted(vendors)])
 
     def without(self, lacking: Iterable[str]) -> "Target":
         """Return this target without these extensions, and without any that depend on them."""
@@ -65,6 +68,7 @@ def load_target(name: files.NameOrPath, vlen: int | None = None) -> Target:
                 f'holds {extension!r}. List those beyond rv64gc one by one, as in ["v", "zba"]; '
                 "`vlen` and `fp64_vectors` stand for Zvl and Zve.",
             )
+    extensions = {ZVQDOTQ.name if extension == ZVQDOTQ_RENAMED else extension for extension in extensions}
     if "v" not in extensions:
         raise top.error("extensions", 'must hold "v". For a Zve64f core, also set `fp64_vectors = false`.')
     vlens, default = top.get("vlens", list[int], VLENS), top.get("vlen", int)
@@ -75,7 +79,7 @@ def load_target(name: files.NameOrPath, vlen: int | None = None) -> Target:
         raise top.error("vlen", f"is {default}, but must be one of {choices}")
     if vlen is not None and vlen not in vlens:
         raise Error(f"the target {path.stem} has no VLEN of {vlen!r}. The choices are {choices}.")
-    return Target(
+    target = Target(
         name=path.stem,
         extensions=frozenset(extensions.union(*(_IMPLIES.get(extension, ()) for extension in extensions))),
         vlen=int(vlen or default),
@@ -85,3 +89,19 @@ def load_target(name: files.NameOrPath, vlen: int | None = None) -> Target:
         costs=load_costs(top.get("costs", str, "a100"), beside=path.parent),
         caches=read_caches(top.table("caches", {})),
     )
+    _check_tiles(target, top)
+    return target
+
+
+def _check_tiles(target: Target, top: files.Table) -> None:
+    """Raise unless the VLEN fixes the shape of the tiles of each matrix extension that the target has."""
+    for extension in dot_extensions(target.extensions):
+        if extension.vlens is None:
+            continue
+        if not target.exact_vlen:
+            raise top.error("exact_vlen", f"must be true with {extension.name}, whose tiles change shape with the VLEN")
+        if target.vlen not in extension.vlens:
+            defined = " or ".join(map(str, extension.vlens))
+            raise top.error(
+                "extensions", f"holds {extension.name}, which has tiles only for a VLEN of {defined}, not {target.vlen}"
+            )

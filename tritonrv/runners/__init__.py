@@ -31,12 +31,12 @@ def choose_runner(
         except Error as error:
             reasons.append(f"    {automatic}: {error}")
             continue
-        if not runner.lacks(target):
+        if not runner.cannot_run(target, its_board):
             return runner, its_board
         usable.append((runner, its_board))
     if not usable:
         raise ToolError("\n".join([f"no simulator here can run {target.name} at VLEN {target.vlen}", *reasons]))
-    return min(usable, key=lambda choice: len(choice[0].lacks(target)))
+    return min(usable, key=lambda choice: len(choice[0].cannot_run(target, choice[1])))
 
 
 def _open(name: str, target: Target, board: Board | None, address: str | None = None) -> tuple[Runner, Board]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import ClassVar
 
 from tritonrv.errors import ToolError
+from tritonrv.image.harness import emulated_on
 from tritonrv.image.tools import Tools
 from tritonrv.machine.board import Board
 from tritonrv.machine.target import Target
@@ -71,6 +72,14 @@ class Runner(ABC):
     def lacks(self, target: Target) -> frozenset[str]:
         """Return the target's extensions that it doesn't have. A real board is taken to have them all."""
         return frozenset()
+
+    def emulates(self, target: Target, board: Board) -> frozenset[str]:
+        """Return the target's extensions whose instructions its monitor carries out, if the core refuses them."""
+        return emulated_on(board, target)
+
+    def cannot_run(self, target: Target, board: Board) -> frozenset[str]:
+        """Return the target's extensions that it neither has nor emulates."""
+        return self.lacks(target) - self.emulates(target, board)
 
     @abstractmethod
     def connect(self, target: Target, board: Board, tools: Tools, ram_bytes: int) -> Connection: ...

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from tritonrv.errors import ToolError
-from tritonrv.image.harness import build_monitor
+from tritonrv.image.harness import build_monitor, emulated_on
 from tritonrv.image.process import Child, Command, describe_exit, wait_for
 from tritonrv.image.tools import Tools
 from tritonrv.machine.board import Board
@@ -42,10 +42,15 @@ class Simulator(Runner):
     def command(self, elf: bytes, target: Target, board: Board, ram_bytes: int) -> Command:
         """Return the command that runs the ELF. The console, if the board has one, must go to stdout."""
 
+    def emulates(self, target: Target, board: Board) -> frozenset[str]:
+        # The machine is simulated even when it has the addresses of a real board.
+        return self.lacks(target) & emulated_on(replace(board, simulated=True), target)
+
     def connect(self, target: Target, board: Board, tools: Tools, ram_bytes: int) -> Connection:
         board = replace(board, console=None)
         ram_bytes = board.ram_size if board.linux else simulated_ram(ram_bytes)
-        monitor = build_monitor(tools, board, "pipes" if board.linux else self.channel)
+        channel = "pipes" if board.linux else self.channel
+        monitor = build_monitor(tools, board, channel, emulated=self.emulates(target, board))
         command = self.command(monitor, target, board, ram_bytes)
         return Monitor(f"the simulator {os.path.basename(str(command[0]))}", command, target, board, ram_bytes)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from tritonrv.errors import ToolError
 from tritonrv.image import cache, process
 from tritonrv.machine.board import Board
+from tritonrv.machine.extensions import ZVQDOTQ, ZVQDOTQ_RENAMED
 from tritonrv.machine.target import Target
 from tritonrv.runners.devicetree import spike_device_tree
 from tritonrv.runners.simulator import Simulator
@@ -39,6 +40,16 @@ class Spike(Simulator):
         return f"Spike {version[1]}"
 
     def lacks(self, target: Target) -> frozenset[str]:
+        unknown = self._unknown(self._respelt(target))
+        return frozenset(ZVQDOTQ.name if extension == ZVQDOTQ_RENAMED else extension for extension in unknown)
+
+    def _respelt(self, target: Target) -> Target:
+        """Return the target with Zvqdotq under its later name, unless this spike knows the earlier one."""
+        if target.has(ZVQDOTQ.name) and ZVQDOTQ.name in self._unknown(target):
+            return replace(target, extensions=target.extensions - {ZVQDOTQ.name} | {ZVQDOTQ_RENAMED})
+        return target
+
+    def _unknown(self, target: Target) -> frozenset[str]:
         def is_unknown(extension: str) -> bool:
             isa = _isa(replace(target, extensions=frozenset({extension})))
             return bool(re.search(rf"(unsupported|find) .*{extension.removeprefix('x')}", self._complaint(isa)))
@@ -62,7 +73,7 @@ class Spike(Simulator):
         return process.run([self.program, f"--isa={isa}", dtb, os.sep], timeout=60).errors
 
     def command(self, elf: bytes, target: Target, board: Board, ram_bytes: int) -> process.Command:
-        isa = _isa(target)
+        isa = _isa(self._respelt(target.without(self.lacks(target))))
         # The ISA in the device tree is the one that counts.
         dtb = process.Joined("--dtb=", spike_device_tree(isa, board))
         harts = [f"-p{board.harts}"] if board.harts > 1 else []

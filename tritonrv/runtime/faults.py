@@ -19,6 +19,7 @@ from tritonrv.compiler.ir.interpreter import AccessFault
 from tritonrv.compiler.ir.interpreter.faults import ProgramPosition
 from tritonrv.errors import KernelFault, KernelTimeout, Location
 from tritonrv.machine.board import PAGE
+from tritonrv.machine.extensions import dot_extension_of
 from tritonrv.runners.base import Connection
 from tritonrv.runners.team import (
     ILLEGAL_INSTRUCTION,
@@ -140,10 +141,10 @@ def _describe(failure: Trap | StrayStore, site: ProgramPosition, plain: Executio
         instructions = zip(binary.listing, binary.offsets, strict=True)
         mnemonic = next((each.mnemonic for each, offset in instructions if offset == failure.offset), None)
         text = f"`{mnemonic}` " if mnemonic else ""
-        return site.explain(
-            "illegal instruction",
-            f"{text}({failure.value:#x}) was refused. Does the core have all of {binary.target.isa}?",
-        )
+        extension = dot_extension_of(mnemonic or "")
+        needed = f"the extension {extension.name}" if extension else f"all of {binary.target.isa}"
+        advice = f"{text}({failure.value:#x}) was refused. Does the core have {needed}?"
+        return site.explain("illegal instruction", advice)
     return site.explain(f"trap with mcause {failure.cause} and mtval {failure.value:#x}")
 
 

@@ -164,16 +164,18 @@ def _read_all(choices: Choices) -> dict[str, Any]:
 def _make_settings(chosen: dict[str, Any], board: Board | None, tell: bool = True) -> tuple[Settings, Target]:
     """Return the settings, and the target with all that the toolchain can compile, whatever the runner lacks.
 
-    With `tell`, the user hears of the extensions that the runner lacks.
+    With `tell`, the user hears of the extensions that the runner lacks or emulates.
     """
     compilable = load_target(chosen["target"] or DEFAULT_TARGET, chosen["vlen"])
     tools = find_tools(chosen["toolchain"])
     compilable = _drop(compilable, tools.lacks(compilable), tools.compiler_version)
     runner, board = choose_runner(chosen["runner"], compilable, board, chosen["address"])
     board = board.with_harts(1 if chosen["harts"] is None else chosen["harts"])
-    lacking = runner.lacks(compilable)
+    lacking = runner.cannot_run(compilable, board)
     runnable = _drop(compilable, lacking, runner.version) if tell else compilable.without(lacking)
     target = _for_board(runnable, board)
+    if tell and (emulated := ", ".join(sorted(runner.emulates(target, board)))):
+        tell_once(f"the instructions of {emulated} are emulated from their specification on this simulator.")
     caches, check = bool(chosen["caches"]), bool(chosen["check"])
     profile = caches or bool(chosen["profile"])
     return Settings(target, board, tools, runner, chosen["timeout"], profile, check, caches), compilable

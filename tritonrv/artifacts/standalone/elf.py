@@ -8,7 +8,7 @@ from tritonrv.artifacts.standalone.recorder import Recorded
 from tritonrv.artifacts.standalone.tables import Tables
 from tritonrv.errors import Error, KernelFault
 from tritonrv.image.atomic import write_files
-from tritonrv.image.harness import HARNESS_BYTES, harness_sources, link_harness
+from tritonrv.image.harness import HARNESS_BYTES, extension_values, harness_sources, link_harness
 from tritonrv.image.note import Note
 from tritonrv.machine.board import PAGE
 from tritonrv.runtime.reference import reference_for
@@ -74,6 +74,7 @@ def build_standalone_elf(recorded: Recorded, rtol: float | None = None, atol: fl
         note=note.encode(),
         image_address=layout.image_start,
         tables_address=tables_address,
+        **extension_values(board, target),
         **tables.values,
     )
     source_files = {suffix: sources[name].encode(errors="surrogateescape") for name, suffix in _FILES.items()}

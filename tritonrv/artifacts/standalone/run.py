@@ -57,7 +57,7 @@ def run_elf(
         show(text)
 
     try:
-        status = chosen.run_elf(elf, target.without(chosen.lacks(target)), board, note.ram_bytes, seconds, receive)
+        status = chosen.run_elf(elf, target, board, note.ram_bytes, seconds, receive)
     except TimeoutError:
         raise KernelTimeout(f"{note.kernel} in {path} did not finish in {seconds:g} s") from None
     passed, instructions, cycles = read_console(console, status, has_console=board.console is not None)

@@ -18,7 +18,7 @@ from tritonrv.artifacts.whole.replay import Allocation
 from tritonrv.compiler.analysis.arena import aligned
 from tritonrv.compiler.ir.interpreter import numpy_type
 from tritonrv.errors import Error
-from tritonrv.image.harness import HARNESS_BYTES, harness_sources, link_harness
+from tritonrv.image.harness import HARNESS_BYTES, extension_values, harness_sources, link_harness
 from tritonrv.image.note import Note
 from tritonrv.machine.board import PAGE, Board
 from tritonrv.runtime.reference import default_atol, default_rtol
@@ -76,6 +76,7 @@ def build_whole_elf(
         stack_top=addresses.stack_top,
         outputs=outputs,
         types=[output["type"] for output in outputs],
+        **extension_values(board, target),
         **tables.values,
     )
     elf = link_harness(

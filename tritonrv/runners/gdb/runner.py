@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
@@ -52,7 +52,7 @@ class Gdb(Runner):
         return f"the board {board.name} runs Linux, so reach it with --ssh and not with gdb" if board.linux else None
 
     def connect(self, target: Target, board: Board, tools: Tools, ram_bytes: int) -> Connection:
-        monitor = self._open(board, tools, ram_bytes)
+        monitor = self._open(board, tools, ram_bytes, self.emulates(target, board))
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(monitor.close)
             vector_bytes, harts = monitor.variable("vector_bytes"), monitor.variable("harts_found")
@@ -76,9 +76,9 @@ class Gdb(Runner):
             show(_read_log(link, log, logged))
             return link.register("a0")
 
-    def _open(self, board: Board, tools: Tools, ram_bytes: int) -> GdbMonitor:
+    def _open(self, board: Board, tools: Tools, ram_bytes: int, emulated: Collection[str] = ()) -> GdbMonitor:
         assert self.address
-        program = read_executable(build_monitor(tools, replace(board, console=None), "debugger"))
+        program = read_executable(build_monitor(tools, replace(board, console=None), "debugger", emulated=emulated))
         # A server takes one debugger at a time. The other device connects again when it next launches.
         if earlier := _links.get(self.address):
             earlier.close()

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tritonrv.machine.costs import load_costs
+from tritonrv.machine.extensions import XSMTVDOT, dot_extension_of
 from tritonrv.machine.target import Target
 
 UNROLL = 20
@@ -46,7 +47,7 @@ _SECOND_SOURCE = {"v": "{b}", "s": "{b}", "m": "{b}", "x": "t2", "i": "3", "f": 
 _ACCESS = re.compile(r"v[ls](?P<strided>s??)(?:seg(?P<fields>\d))?(?:e(?P<width>\d+)|m)(?:ff)?\.v")
 _FLOAT = re.compile(r"vf(?!irst)|vmf")
 _WIDE = re.compile(r"vf?w|vn(sr|clip)|vfncvt")  # these have an operand or a result of twice the SEW
-_ACCUMULATES = re.compile(r"vf?w?n?m(acc|add|sac|sub)")
+_ACCUMULATES = re.compile(r"vf?w?n?m(acc|add|sac|sub)|vmaqa")
 _NEEDS_ZVBB = re.compile(r"v(andn|brev|clz|ctz|ro[lr]|wsll)|vcpop\.v")
 
 
@@ -87,6 +88,8 @@ def loops_for(target: Target) -> Iterator[Loop]:
 
 
 def _applies(mnemonic: str, target: Target) -> bool:
+    if extension := dot_extension_of(mnemonic):
+        return target.has(extension.name)
     if _NEEDS_ZVBB.match(mnemonic):
         return target.has("zvbb")
     if re.fullmatch(r"vmv\dr\.v", mnemonic):  # WHOLE_REGISTERS covers these
@@ -96,7 +99,8 @@ def _applies(mnemonic: str, target: Target) -> bool:
 
 def _vector_loops(mnemonic: str, target: Target) -> Iterator[Loop]:
     """Yield a loop for each SEW and LMUL at which the instruction is legal."""
-    for sew, lmul in itertools.product(_widths(mnemonic, target), (1, 2, 4, 8)):
+    lmuls = (1,) if mnemonic in XSMTVDOT.mnemonics else (1, 2, 4, 8)
+    for sew, lmul in itertools.product(_widths(mnemonic, target), lmuls):
         registers = _largest_operand(mnemonic, sew, lmul)
         if registers > 8:
             continue
@@ -119,6 +123,8 @@ def _widths(mnemonic: str, target: Target) -> list[int]:
     """Return the SEWs at which the target has the instruction."""
     if access := _ACCESS.fullmatch(mnemonic):
         return [int(access["width"] or 8)]
+    if extension := dot_extension_of(mnemonic):
+        return [8 if extension is XSMTVDOT else 32]
     least, most = 8, 64
     if _FLOAT.match(mnemonic):
         least = 16 if target.has("zvfh") else 32
@@ -134,7 +140,9 @@ def _widths(mnemonic: str, target: Target) -> list[int]:
 
 def _operands(mnemonic: str) -> str:
     """Return the format string for a vector instruction's operands."""
-    name, _, suffix = mnemonic.partition(".")
+    if mnemonic in XSMTVDOT.mnemonics:
+        return "{v}, {a}, {b}"
+    name, _, suffix = mnemonic.removeprefix("th.").partition(".")
     if access := _ACCESS.fullmatch(mnemonic):
         return "{v}, (a4), t3" if access["strided"] else "{v}, (a4)"
     if name == "vid":

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tritonrv.errors import Error
+from tritonrv.machine.extensions import is_vector
 from tritonrv.machine.files import VERSION
 from tritonrv.runtime.calibration.loops import GAPS_FROM, ROUND_TRIP, SPECIAL, UNROLL, WHOLE_REGISTERS, loops_for
 from tritonrv.runtime.calibration.streams import measure_bandwidth
@@ -67,12 +68,11 @@ def measure_costs(settings: Settings) -> Costs:
     special = {}
     for loop, gross in zip(loops, cycles.tolist(), strict=True):
         net = round(max(gross - overhead, _LEAST_CYCLES), 1)
-        is_vector = loop.mnemonic.startswith("v")
         if np.isnan(gross):
-            costs.refused.append(f"{loop.mnemonic} at {loop.vtype_name}" if is_vector else loop.mnemonic)
+            costs.refused.append(f"{loop.mnemonic} at {loop.vtype_name}" if is_vector(loop.mnemonic) else loop.mnemonic)
         elif loop.mnemonic in SPECIAL:
             special[loop.mnemonic] = net
-        elif is_vector:
+        elif is_vector(loop.mnemonic):
             costs.vector.setdefault(loop.mnemonic, {})[loop.vtype_name] = net
         else:
             costs.scalar[loop.mnemonic] = net
