@@ -11,11 +11,14 @@ from runtime.samples import add, edited
 from tritonrv import device
 from tritonrv.machine.caches import KIB, Cache, Caches
 from tritonrv.machine.costs import load_costs
+from tritonrv.machine.extensions import DOT_EXTENSIONS, XSMTVDOT, XTHEADVDOT, ZVQDOTQ
 from tritonrv.runtime.calibration.loops import Loop
-from tritonrv.runtime.calibration.measuring import Costs
+from tritonrv.runtime.calibration.measuring import Costs, measure_costs
 from tritonrv.runtime.calibration.streams import measure_bandwidth, working_sets
 from tritonrv.runtime.calibration.timing import time_loops
 from tritonrv.runtime.settings import resolve
+
+E32 = {"e32m1", "e32m2", "e32m4", "e32m8"}
 
 
 def test_a_simulator_gives_a_table_that_loads_and_says_it_means_nothing(tritonrv, tmp_path):
@@ -56,8 +59,8 @@ def test_the_working_sets_follow_the_caches():
     assert working_sets(caches, ram_bytes=1 << 30) == {"l1": 32 * KIB, "l2": 128 * KIB, "dram": 2048 * KIB}
 
 
-def with_ram(ram_bytes):
-    settings = resolve({"target": "c908x", "runner": "spike"})
+def with_ram(ram_bytes, target="c908x"):
+    settings = resolve({"target": target, "runner": "spike"})
     return replace(settings, board=replace(settings.board, ram_size=ram_bytes))
 
 
@@ -72,3 +75,16 @@ def test_too_little_ram_leaves_the_bandwidth_to_a_stand_in(tmp_path):
     costs = Costs("mine", "", real=True, general=general, bandwidth=measure_bandwidth(with_ram(4 << 20), repeats=1))
     (tmp_path / "mine.toml").write_text(costs.as_toml())
     assert load_costs(tmp_path / "mine.toml").borrows_bandwidth
+
+
+@pytest.mark.parametrize(
+    ("target", "extension", "vtypes"),
+    [("x60-ime", XSMTVDOT, {"e8m1"}), ("c908-dot", XTHEADVDOT, E32), ("rva23-dot", ZVQDOTQ, E32)],
+)
+def test_the_targets_dot_instructions_are_measured_and_no_longer_assumed(tmp_path, target, extension, vtypes):
+    costs = measure_costs(with_ram(4 << 20, target))
+    (tmp_path / "mine.toml").write_text(costs.as_toml())
+    assert not costs.refused
+    assert all(costs.vector[name] == dict.fromkeys(vtypes, 1) for name in extension.mnemonics)
+    all_dots = {name for each in DOT_EXTENSIONS for name in each.mnemonics}
+    assert load_costs(tmp_path / "mine.toml").assumed == all_dots - set(extension.mnemonics)

@@ -13,7 +13,7 @@ _MOST_ROWS = 40
 
 
 def print_launches(launches: Sequence["Launch"]) -> None:
-    from tritonrv.workbench.labels import describe_memory, describe_settings
+    from tritonrv.workbench.labels import describe_assumed_costs, describe_memory, describe_settings
 
     if of_kernels := [launch for launch in launches if launch.layer is None]:
         # A script that launches in a loop gets a row for each kernel, and not thousands.
@@ -23,6 +23,7 @@ def print_launches(launches: Sequence["Launch"]) -> None:
     if of_models := [launch for launch in launches if launch.layer is not None]:
         groups = _grouped(of_models, lambda launch: launch.layer)
         _print_tables([*groups, of_models], "layer", [*(group[0].layer for group in groups), "in all"], _layer_row)
+    output.print_notes(describe_assumed_costs(name for launch in launches for name in launch.assumed_costs or ()))
     with_caches = [launch for launch in launches if launch.settings.caches]
     output.print_notes(note for launch in with_caches for note in describe_memory(launch.settings.target))
     print(*dict.fromkeys(describe_settings(launch.settings) for launch in launches), sep="\n")

@@ -85,6 +85,8 @@ def _print_where_saved(searches: list["Search"]) -> None:
 
 
 def _print_search(search: "Search") -> None:
+    from tritonrv.workbench.labels import describe_assumed_costs
+
     launch = search.launch
     names = list(dict.fromkeys(name for values, _ in search.tried for name in values))
     others = ", ".join(f"{name}={text}" for name, text in launch["arguments"].items() if name not in names)
@@ -94,6 +96,7 @@ def _print_search(search: "Search") -> None:
     else:
         costs = [">instructions", ">cycles", ">modelled cycles", ">of best", ">scratch bytes"]
     output.print_table([*(f">{name}" for name in names), "grid", *costs, ""], _rows(search, names))
+    output.print_notes(describe_assumed_costs(name for _, outcome in search.tried for name in outcome.assumed_costs))
     if search.memory_model and search.measure in _RANKINGS:
         output.print_notes([_RANKINGS[search.measure], *search.memory_model])
     print()

@@ -154,6 +154,8 @@ class Device:
             if not (self._connection and self._connection.serves(ram_bytes)):
                 self._disconnect()
                 settings = self.settings
+                for extension in sorted(settings.runner.emulates(settings.target, settings.board)):
+                    tell_once(f"on a simulator, the instructions of {extension} are emulated from their specification.")
                 self._connection = settings.runner.connect(settings.target, settings.board, settings.tools, ram_bytes)
             try:
                 yield self._connection

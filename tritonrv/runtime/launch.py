@@ -48,6 +48,13 @@ class Launch:
         return None if (mix := self.mix) is None else self.binary.target.costs.price(mix)
 
     @property
+    def assumed_costs(self) -> list[str] | None:
+        """With `profile`: the mnemonics in `estimated_cycles` whose cost is assumed, and was never measured."""
+        if self.executed is None:
+            return None
+        return self.binary.target.costs.assumed_among(each.mnemonic for each in self.executed)
+
+    @property
     def traffic(self) -> Traffic | None:
         """With `caches`: what all the launch's loads and stores fetched."""
         return None if self.misses is None else sum((each.traffic for each in self.misses), Traffic())
@@ -117,6 +124,7 @@ class Launch:
             "cycles": self.cycles,
             "mix": None if mix is None else [[*key, count] for key, count in mix.items()],
             "estimated_cycles": self.estimated_cycles,
+            "assumed_costs": self.assumed_costs,
             "l1_fill_bytes": self.l1_fill_bytes,
             "l2_fill_bytes": self.l2_fill_bytes,
             "memory_stall_cycles": self.memory_stall_cycles,

@@ -164,7 +164,7 @@ def _read_all(choices: Choices) -> dict[str, Any]:
 def _make_settings(chosen: dict[str, Any], board: Board | None, tell: bool = True) -> tuple[Settings, Target]:
     """Return the settings, and the target with all that the toolchain can compile, whatever the runner lacks.
 
-    With `tell`, the user hears of the extensions that the runner lacks or emulates.
+    With `tell`, the user hears of the extensions that the runner lacks.
     """
     compilable = load_target(chosen["target"] or DEFAULT_TARGET, chosen["vlen"])
     tools = find_tools(chosen["toolchain"])
@@ -174,8 +174,6 @@ def _make_settings(chosen: dict[str, Any], board: Board | None, tell: bool = Tru
     lacking = runner.cannot_run(compilable, board)
     runnable = _drop(compilable, lacking, runner.version) if tell else compilable.without(lacking)
     target = _for_board(runnable, board)
-    if tell and (emulated := ", ".join(sorted(runner.emulates(target, board)))):
-        tell_once(f"the instructions of {emulated} are emulated from their specification on this simulator.")
     caches, check = bool(chosen["caches"]), bool(chosen["check"])
     profile = caches or bool(chosen["profile"])
     return Settings(target, board, tools, runner, chosen["timeout"], profile, check, caches), compilable

@@ -1,5 +1,7 @@
 """How reports name the machine and the tools behind a figure."""
 
+from collections.abc import Iterable
+
 from tritonrv.machine.caches import KIB, Cache, Caches
 from tritonrv.machine.target import Target
 from tritonrv.runtime.settings import Settings
@@ -40,6 +42,12 @@ def describe_bandwidth(target: Target) -> str:
 def describe_memory(target: Target) -> list[str]:
     """Return the lines that say what a modelled stall rests on."""
     return [*describe_caches(target.caches).splitlines(), describe_bandwidth(target)]
+
+
+def describe_assumed_costs(mnemonics: Iterable[str]) -> list[str]:
+    """Return a line that names the instructions whose cost is assumed, or no line if there are none."""
+    names = ", ".join(sorted(set(mnemonics)))
+    return [f"The modelled cycles rest on an assumed cost, not a measured one, for {names}."] if names else []
 
 
 def describe_model(core: str, with_stalls: bool) -> str:

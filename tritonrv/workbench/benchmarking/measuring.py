@@ -32,7 +32,7 @@ from tritonrv.workbench.benchmarking.definitions import (
 from tritonrv.workbench.checking import as_array, mismatch
 from tritonrv.workbench.explaining.explanation import Explanation, explain
 from tritonrv.workbench.labels import describe_bandwidth, describe_memory
-from tritonrv.workbench.peaks import peak_bytes_per_cycle, peak_flops_per_cycle
+from tritonrv.workbench.peaks import peak_bytes_per_cycle, peak_flops_per_cycle, peak_instruction
 from tritonrv.workbench.scripts import users_code
 
 RUNS_ON_HARDWARE = 10
@@ -89,6 +89,7 @@ class Result:
     l2_bytes_per_cycle: float | None = None  # the rates at which loads fetch from L2 and DRAM
     dram_bytes_per_cycle: float | None = None
     memory_model: list[str] = field(default_factory=list)  # lines that say what the figures about memory rest on
+    assumed_costs: list[str] = field(default_factory=list)  # mnemonics, in the mix or the peak, that were never timed
 
     @property
     def has_stall(self) -> bool:
@@ -259,6 +260,8 @@ def _fill_in_rates(result: Result, target: Target, dtype: np.dtype[Any]) -> None
     flops_peak, bytes_peak = peak_flops_per_cycle(target, dtype), peak_bytes_per_cycle(target)
     result.peak_flops_per_cycle = flops_peak
     result.peak_bytes_per_cycle = bytes_peak
+    priced = [peak_instruction(target, dtype).mnemonic, *(mnemonic for mnemonic, _, _ in result.mix)]
+    result.assumed_costs = target.costs.assumed_among(priced)
     if cost := result.cost:
         result.flops_per_cycle = result.flops / cost
         result.bytes_per_cycle = result.bytes / cost

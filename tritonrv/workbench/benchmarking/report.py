@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tritonrv.errors import Error
 from tritonrv.workbench.benchmarking.definitions import TRITON
 from tritonrv.workbench.benchmarking.measuring import Result
-from tritonrv.workbench.labels import describe_model
+from tritonrv.workbench.labels import describe_assumed_costs, describe_model
 from tritonrv.workbench.reporting import REPORT_VERSION, csv_text, versions
 
 _STORED = [field.name for field in fields(Result) if field.name != "explanations"]
@@ -67,6 +67,7 @@ class Report:
         """Return sentences that say how the figures were measured, and with which tools."""
         measured = [result for result in self.results if result.cost]
         lines = [describe_model(each.cost_table, each.has_stall) for each in measured if not each.cycles]
+        lines += describe_assumed_costs(name for each in measured for name in each.assumed_costs)
         lines += [f"Cycles are the mean of {each.runs} runs after a warm-up." for each in measured if each.cycles]
         lines += [_BOUND_FROM_FILLS if each.has_stall else _BOUND_FROM_BYTES for each in measured]
         lines += [line for each in measured for line in each.memory_model]
@@ -80,7 +81,8 @@ class Report:
         return {"version": REPORT_VERSION, **versions(), "complete": self.complete, "results": results}
 
     def as_csv(self) -> str:
-        plain = [name for name in _STORED if name not in ("tools", "mix", "memory_model", *_MEMORY_COLUMNS)]
+        set_apart = "tools", "mix", "memory_model", "assumed_costs", *_MEMORY_COLUMNS
+        plain = [name for name in _STORED if name not in set_apart]
         rows = [
             [
                 REPORT_VERSION,
@@ -88,10 +90,11 @@ class Report:
                 *map(result.tools.get, _TOOLS),
                 *versions().values(),
                 *(getattr(result, name) for name in _MEMORY_COLUMNS),
+                " ".join(result.assumed_costs),
             ]
             for result in self.results
         ]
-        return csv_text([["version", *plain, *_TOOLS, *versions(), *_MEMORY_COLUMNS], *rows])
+        return csv_text([["version", *plain, *_TOOLS, *versions(), *_MEMORY_COLUMNS, "assumed_costs"], *rows])
 
 
 def read_report(path: Path) -> Report:

@@ -10,6 +10,7 @@ from tritonrv.image.counting import Executed, mix_of
 from tritonrv.image.listing import Instruction
 from tritonrv.image.probing import Misses
 from tritonrv.machine.caches import Traffic
+from tritonrv.machine.extensions import is_vector
 
 _BLOCK = re.compile(r"\.L(BB\d+_\d+):|# %bb\.\d+:")
 _SLOW_ACCESSES = {"strided": re.compile(r"v[ls]s(seg\d)?e\d+\.v"), "indexed": re.compile(r"v[ls][uo]x.*")}
@@ -27,7 +28,7 @@ class Annotation:
 
     @property
     def is_vector(self) -> bool:
-        return self.instruction.mnemonic[0] == "v"
+        return is_vector(self.instruction.mnemonic)
 
 
 def annotate(binary: Binary, executed: Sequence[Executed] | None, misses: Sequence[Misses]) -> list[Annotation]:
@@ -68,7 +69,7 @@ def _vtypes(mnemonic: str, counts: Sequence[Executed], last_vtype: str) -> tuple
     """Return the vtypes under which an instruction ran. If it never did, the last `vsetvli` above it is the guess."""
     if counts:
         vtypes = [each.vtype for each in counts]
-    elif mnemonic.startswith("v") and not mnemonic.startswith("vset"):
+    elif is_vector(mnemonic) and not mnemonic.startswith("vset"):
         vtypes = [last_vtype]
     else:
         vtypes = []

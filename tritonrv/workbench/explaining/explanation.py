@@ -102,7 +102,9 @@ def explain(
     summary = f"{describe_target(binary.target)}; {binary.tools.compiler_version}"
     if executed is not None:
         instructions = sum(each.count for each in executed)
-        summary = f"{instructions:,} instructions, {writer.total:,.0f} modelled cycles; {summary}"
+        assumed = ", ".join(binary.target.costs.assumed_among(each.mnemonic for each in executed))
+        doubt = f" with an assumed cost for {assumed}" if assumed else ""
+        summary = f"{instructions:,} instructions, {writer.total:,.0f} modelled cycles{doubt}; {summary}"
     loops = [writer.loop(label) for label in writer.loops]
     ran = [line for line in loops if line.executions != 0]
     memory = [] if misses is None else _memory_summary(binary.target, writer.total, _traffic(annotations))

@@ -87,13 +87,16 @@ class Tuning:
         return {"version": VERSION, **versions(), "complete": self.complete, "searches": searches}
 
     def as_csv(self) -> str:
-        headings = ["version", "kernel", "arguments", "values", "winner", *asdict(Outcome()), "measure"]
+        # Programs may read the columns by position, so a new one goes last.
+        plain = [name for name in asdict(Outcome()) if name != "assumed_costs"]
+        headings = ["version", "kernel", "arguments", "values", "winner", *plain, "measure", "assumed_costs"]
         rows: list[Sequence[object]] = [headings]
         for search in self.searches:
             for values, outcome in search.tried:
                 won = search.winner is not None and search.winner["values"] is values
                 texts = (json.dumps(each, ensure_ascii=False) for each in (search.launch["arguments"], values))
-                rows.append([VERSION, search.launch["kernel"], *texts, won, *asdict(outcome).values(), search.measure])
+                figures, assumed = (getattr(outcome, name) for name in plain), " ".join(outcome.assumed_costs)
+                rows.append([VERSION, search.launch["kernel"], *texts, won, *figures, search.measure, assumed])
         return csv_text(rows)
 
 

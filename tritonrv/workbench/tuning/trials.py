@@ -56,6 +56,7 @@ class Outcome:
     l1_fill_bytes: int | None = None
     l2_fill_bytes: int | None = None
     memory_stall_cycles: float | None = None
+    assumed_costs: tuple[str, ...] = ()  # the mnemonics in `estimated_cycles` whose cost was never measured
 
     @property
     def estimated_total_cycles(self) -> float | None:
@@ -202,6 +203,7 @@ def _outcome(launch: Launch, grid: Grid) -> Outcome:
         l1_fill_bytes=launch.l1_fill_bytes,
         l2_fill_bytes=launch.l2_fill_bytes,
         memory_stall_cycles=launch.memory_stall_cycles,
+        assumed_costs=tuple(launch.assumed_costs or ()),
     )
 
 
