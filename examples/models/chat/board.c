@@ -43,7 +43,7 @@ static void set_baud_rate(void)
 
 void uart_open(void)
 {
-    if (UART_DIVISOR || UART_DEFAULT_DIVISOR)
+    if (UART_DIVISOR != 0 || UART_DEFAULT_DIVISOR != 0)
         set_baud_rate();
     /* Turning the FIFOs on empties them, which would lose the first byte that is piped to QEMU. It has no need of them,
      * as it holds input back until there is room. */

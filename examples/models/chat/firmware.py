@@ -9,7 +9,7 @@ from elftools.elf.elffile import ELFFile
 from options import Options
 
 from tritonrv import Error, ToolError
-from tritonrv.image.harness import render
+from tritonrv.image.harness import extension_values, render
 from tritonrv.machine.board import Board
 from tritonrv.runtime.device import Device
 
@@ -44,7 +44,9 @@ def link(folder: Path, device: Device, board: Board, tables: dict[str, bytes], o
     header = jinja2.Template(
         (SOURCES / "settings.h.j2").read_text(), undefined=jinja2.StrictUndefined, keep_trailing_newline=True
     )
-    (folder / "settings.h").write_text(header.render(board=board, tables=tables, options=options))
+    extensions = extension_values(board, device.target)
+    (folder / "settings.h").write_text(header.render(board=board, tables=tables, options=options, **extensions))
+    (folder / "emulator.h").write_text(render("emulator.h"))
     (folder / "xuantie.s").write_text(render("start/xuantie.S.j2"))
 
     objects = []

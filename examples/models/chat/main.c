@@ -108,6 +108,9 @@ int main(void)
 {
     uart_open();
     conversation_open();
+#ifdef EMULATES
+    print("[This program is for a simulator, and emulates " EMULATES ".]\n");
+#endif
     print(help);
     for (;;) {
         struct text line;
@@ -123,15 +126,4 @@ int main(void)
             return 0;
         }
     }
-}
-
-/* start.S calls this after any trap, such as for an instruction that the core lacks. */
-_Noreturn void report_trap(uint64_t cause, uint64_t address)
-{
-    print("\n[The core trapped, with mcause ");
-    print_number(cause, 10);
-    print(" at 0x");
-    print_number(address, 16);
-    print(".]\n");
-    power_off(1);
 }

@@ -1,6 +1,8 @@
 /* Start-up. The program runs on the first hart, in machine mode, with no interrupts and no paging. */
 #include "settings.h"
 
+#define ALL_BUT_SP 1,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31
+
     .equ MSTATUS_MIE, 1 << 3
     .equ MSTATUS_VS_INITIAL, 1 << 9
     .equ MSTATUS_FS_INITIAL, 1 << 13
@@ -61,6 +63,34 @@ skip_instruction:
 
     .p2align 2
 trap:
+#ifdef EMULATES
+    /* A simulator traps on a vendor's dot instructions. `emulate` carries one out, and the program goes on after it. */
+    csrw mscratch, sp
+    lla sp, trapped_registers
+    .irp r, ALL_BUT_SP
+    sd x\r, \r * 8(sp)
+    .endr
+    csrr t0, mscratch
+    sd t0, 2 * 8(sp)
+    mv a0, sp
+    call emulate
+    beqz a0, 1f
+    csrr t0, mepc
+    addi t0, t0, 4
+    csrw mepc, t0
+    .irp r, ALL_BUT_SP, 2
+    ld x\r, \r * 8(sp)
+    .endr
+    mret
+
+    .pushsection .bss
+    .p2align 4
+    .zero 2048 /* the emulator's stack */
+trapped_registers:
+    .zero 32 * 8
+    .popsection
+1:
+#endif
     lla t0, halt
     csrw mtvec, t0
     ld sp, stack_top
