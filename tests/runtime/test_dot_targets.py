@@ -5,10 +5,10 @@ import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from boards.servers import qemu_stub
 from runtime.samples import add, built, edited, wrapped_compiler
 
 import tritonrv
@@ -18,10 +18,8 @@ from tritonrv.image.tools import find_tools
 from tritonrv.machine.board import load_board
 from tritonrv.machine.costs import load_costs
 from tritonrv.machine.target import load_target
-from tritonrv.plugin.activation import activate
 from tritonrv.runners.spike import Spike
 from tritonrv.runtime import settings
-from tritonrv.runtime.device import Device
 from tritonrv.workbench.explaining.explanation import explain
 
 USES = {
@@ -123,15 +121,17 @@ def test_an_elf_for_a_simulator_emulates(tmp_path):
     assert "emulates xsmtvdot" in on_qemu.console
 
 
-def test_a_core_that_refuses_an_instruction_in_a_launch_is_told_its_extension(tmp_path, monkeypatch):
-    monkeypatch.setattr(Spike, "emulates", lambda *arguments: frozenset())
-    chosen = settings.resolve({**using(tmp_path, "c908-dot"), "runner": "spike"})
-    with (
-        Device(replace(chosen, target=load_target("c908-dot"))) as device,
-        activate(device),
-        pytest.raises(tritonrv.KernelFault, match=r"`th\.vmaqa\.vx` .* Does the core have the extension xtheadvdot"),
-    ):
-        add()
+def test_a_launch_through_gdb_emulates_only_on_a_simulated_board(tmp_path):
+    chosen = using(tmp_path, "c908-dot") | {"vlen": 256}
+    real_board = edited(tmp_path, "board", "virt", "simulated = true", "")
+    with qemu_stub() as server:
+        with tritonrv.device(**chosen, gdb=server.address, board="virt"):
+            add()
+        with (
+            tritonrv.device(**chosen, gdb=server.address, board=real_board),
+            pytest.raises(tritonrv.KernelFault, match="Does the core have the extension xtheadvdot"),
+        ):
+            add()
 
 
 def test_linux_on_qemu_goes_without(capsys):
