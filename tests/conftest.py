@@ -13,13 +13,18 @@ MACHINES = {
     "c908x-1024-qemu": {"target": "c908x", "vlen": 1024, "runner": "qemu"},
     "c908x-4096-spike": {"target": "c908x", "vlen": 4096, "runner": "spike"},
 }
+# Spike is the only simulator with Zvqdotq. The other instructions are emulated, which is quicker on QEMU.
+DOT_MACHINES = {
+    "rva23-dot": {"target": "rva23-dot", "runner": "spike"},
+    **{target: {"target": target, "runner": "qemu"} for target in ("c908-dot", "c908x-dot", "x60-ime", "a100-ime")},
+}
 
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite what the golden files expect of each pass")
     parser.addoption(
         "--machine",
-        choices=[*MACHINES, "interpreter"],
+        choices=[*MACHINES, *DOT_MACHINES, "interpreter"],
         help="run the tests that use `device` or `each_device` here; 'interpreter' tells a compiler bug from others",
     )
 
@@ -41,7 +46,9 @@ def private_caches(tmp_path_factory):
 
 
 def opened(machine):
-    with interpreting() if machine == "interpreter" else tritonrv.device(**MACHINES[machine]) as device:
+    with (
+        interpreting() if machine == "interpreter" else tritonrv.device(**(MACHINES | DOT_MACHINES)[machine]) as device
+    ):
         yield device
 
 
@@ -56,6 +63,12 @@ def device(request):
     """One machine, picked by the test's name: tests spread over all of them, and each keeps its own."""
     spread = list(MACHINES)[zlib.crc32(request.node.name.encode()) % len(MACHINES)]
     yield from opened(request.config.getoption("machine") or spread)
+
+
+@pytest.fixture(params=DOT_MACHINES)
+def each_dot_device(request):
+    """Runs the test once on each target that has a dot or a matrix instruction."""
+    yield from opened(request.param)
 
 
 @pytest.fixture

@@ -58,6 +58,12 @@ def test_widening_integer_instructions(toolchain):
         check_sums_of_pairs()
 
 
+def test_the_dot_instruction_that_older_compilers_have(toolchain):
+    with device(target="c908-dot", toolchain=toolchain[0], runner="qemu") as opened:
+        importlib.import_module("matmul").main(20, 40, 70, np.int8)
+    assert "th.vmaqa.vx" in opened.launches[0].asm
+
+
 def test_doctor_and_a_stand_alone_elf(toolchain, tritonrv, tmp_path):
     assert toolchain[1] in tritonrv("doctor", "--toolchain", toolchain[0]).out.partition("Ready.")[2]
     assert run_elf(built(tmp_path, add, toolchain=toolchain[0], board="xiaohui")).passed

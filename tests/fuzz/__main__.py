@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from fuzz.families import FAMILIES, write_case
-from fuzz.judge import MACHINES, Machine, Unfit, judge
+from fuzz.judge import Machine, Unfit, judge, machines_for
 from fuzz.shrink import shrink
 
 
@@ -22,6 +22,7 @@ def main():
     parser.add_argument("--count", type=int, default=200, help="kernels to compare")
     parser.add_argument("--seed", type=int, default=0, help="of the first kernel; each of the rest has the next")
     parser.add_argument("--family", choices=FAMILIES, help="write only this family of kernels")
+    parser.add_argument("--everywhere", action="store_true", help="run each kernel on every machine, not on one")
     parser.add_argument("--seconds", type=float, default=math.inf, help="stop early after this long")
     parser.add_argument("--out", type=Path, default=Path(tempfile.gettempdir(), "tritonrv-fuzz"))
     parser.add_argument("--shrink", type=float, default=0, metavar="SECONDS", help="to spend on each failure")
@@ -31,15 +32,16 @@ def main():
     options.out.mkdir(parents=True, exist_ok=True)
 
     passed, unfit, failures = 0, collections.Counter(), collections.defaultdict(list)
-    machines = [None] if options.interpret else [Machine(choices) for choices in MACHINES]
+    machines = [] if options.interpret else [Machine(choices) for choices in machines_for(options.family)]
     deadline = time.monotonic() + options.seconds
     for seed in itertools.count(options.seed):
         compared = passed + sum(map(len, failures.values()))
         if compared == options.count or time.monotonic() > deadline:
             break
-        case, machine = write_case(seed, options.family), machines[seed % len(machines)]
+        case = write_case(seed, options.family)
+        chosen = machines if options.everywhere or not machines else [machines[seed % len(machines)]]
         try:
-            failure = judge(case, machine)
+            failure = judge(case, *chosen)
         except Unfit as reason:
             unfit[str(reason)] += 1
             continue
@@ -48,13 +50,13 @@ def main():
             if passed % 500 == 0:
                 print(f"{passed} have passed, up to seed {seed}", flush=True)
             continue
-        case, failure = shrink(case, machine, failure, options.shrink)
+        case, failure = shrink(case, failure, options.shrink)
         path = options.out / f"seed_{seed}.py"
-        path.write_text(failure.script(case, machine))
+        path.write_text(failure.script(case))
         failures[failure.cause].append((len(case.lines), seed))
         print(f"{path}: {failure.cause}", flush=True)
 
-    for machine in filter(None, machines):
+    for machine in machines:
         machine.close()
     print(f"{passed} of {compared} kernels passed, from seeds {options.seed} to {seed - 1}")
     for reason, count in unfit.most_common():

@@ -13,6 +13,7 @@ from unittest import mock
 
 from tritonrv.compiler.contraction.planning.planner import Sizes
 from tritonrv.compiler.ir import interpreter
+from tritonrv.machine.dot_instructions import DOT_INSTRUCTIONS_BY_NAME
 from tritonrv.machine.product_costs import ProductCosts
 from tritonrv.runners.team import Team
 from tritonrv.runtime import job
@@ -36,11 +37,15 @@ def called_like_firmware(exported=False, ranges=None, plan_seed=None):
 
 
 def _any_plan(seed, forecast, arguments, grid, target):
-    """Return one of the plans that were proposed for other sizes, in place of the best for these. All must be right."""
+    """Return one of the plans that were proposed for other sizes, in place of the best for these. All must be right.
+
+    A dot or a matrix instruction is taken wherever one is proposed.
+    """
     rng = random.Random(seed)
     sizes = Sizes(*(rng.choice([1, 3, 9, 40, 200, 2000]) for _ in range(3)))
     plans = [plan for plan, _ in forecast.planner.proposals(sizes, ProductCosts(target))]
-    microkernel = rng.choice(sorted({plan.microkernel for plan in plans}))
+    names = sorted({plan.microkernel for plan in plans})
+    microkernel = rng.choice([name for name in names if name in DOT_INSTRUCTIONS_BY_NAME] or names)
     plan = rng.choice([plan for plan in plans if plan.microkernel == microkernel])
     return (replace(plan, joins_tiles=rng.random() < 0.9),)
 

@@ -4,10 +4,11 @@ import itertools
 import math
 import random
 
-from fuzz.products import write_product
+from fuzz.products import write_byte_product, write_product
 from fuzz.statements import write_kernel
 
-FAMILIES = {"general": write_kernel, "products": write_product}
+FAMILIES = {"general": write_kernel, "products": write_product, "bytes": write_byte_product}
+SHARE_WITH_ANY_PLAN = {"general": 0, "products": 0.5, "bytes": 0.85}  # Small products seldom choose to pack.
 SHARE_OF_PRODUCTS = 0.25
 SEVERAL_HARTS = 3
 
@@ -25,7 +26,7 @@ def write_case(seed, family=None):
         case.harts = SEVERAL_HARTS
     if programs > 1 and rng.random() < 0.35:
         case.ranges = random_ranges(rng, programs)
-    if (family or drawn) == "products" and not case.exported and rng.random() < 0.5:
+    if not case.exported and rng.random() < SHARE_WITH_ANY_PLAN[family or drawn]:
         case.plan_seed = seed
     return case
 

@@ -7,6 +7,7 @@ import tempfile
 import time
 import traceback
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,18 @@ MACHINES = [
     {"target": "rva23", "vlen": 128, "runner": "spike"},
     {"target": str(Path(__file__).with_name("small_caches.toml")), "vlen": 128, "runner": "qemu"},
 ]
+DOT_MACHINES = [
+    {"target": "rva23-dot", "vlen": 128, "runner": "spike"},
+    {"target": "c908-dot", "runner": "qemu"},
+    {"target": "c908x-dot", "runner": "qemu"},
+    {"target": "x60-ime", "runner": "qemu"},
+    {"target": "a100-ime", "runner": "qemu"},
+    {"target": str(Path(__file__).with_name("small_caches_ime.toml")), "runner": "qemu"},
+]
+
+
+def machines_for(family):
+    return DOT_MACHINES if family == "bytes" else MACHINES
 
 
 class Unfit(Exception):
@@ -43,11 +56,12 @@ class Failure:
     cause: str  # the same for failures that are probably one bug
     details: str
     spans: dict | None = None
+    machine: "Machine | None" = None
     harts: int = 1
 
-    def script(self, case, machine):
+    def script(self, case):
         title = f"Seed {case.seed}: {self.cause}\n\n{self.details}\n".replace("\\", "/").replace('"', "'")
-        return case.script(self.spans, machine and machine.choices | {"harts": self.harts}, title)
+        return case.script(self.spans, self.machine and self.machine.choices | {"harts": self.harts}, title)
 
 
 class Probe:
@@ -130,38 +144,48 @@ class Machine(Device):
         super().close()
 
 
-def judge(case, machine):
-    """A `Failure`, or None if the machine agrees with the interpreter. With no machine, only the interpreter runs."""
+def judge(case, *machines):
+    """A `Failure`, or None if each machine agrees with the interpreter. With none, only the interpreter runs."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.py")
         path.write_text(case.script())
-        launch, probe, spans = runpy.run_path(str(path))["launch"], Probe(case), None
-        harts = 1
+        launch, probe = runpy.run_path(str(path))["launch"], Probe(case)
         try:
             with activate(probe):
                 expected = launch()
-            if not probe.changed:
-                raise Unfit("memory is left as it was")
-            used = names_in("\n".join(case.lines))
-            places = [place for name, place in case.pointers.items() if name in used]
-            spans = {m: probe.span(array, [at for index, at in places if index == m]) for m, array in expected.items()}
-            if machine is None:
-                return None
-            harts = 1 if probe.accesses.race() else case.harts
-            device = machine.with_harts(harts)
-            device.disabled, device.launches = frozenset(case.disabled), []
-            with activate(device), called_like_firmware(case.exported, case.ranges, case.plan_seed):
-                results = launch(spans)
         except Unfit:
             raise
         except Exception as error:
-            cause = cause_of(error) if spans else f"{cause_of(error)}, before the device"
-            return Failure(cause, traceback.format_exc(-4)[-1500:], spans, harts)
-    for index, got in results.items():
-        start, stop = spans[index]
-        if difference := first_difference(got, expected[index][REACH + start : REACH + stop], case.tolerance):
-            return Failure("inaccurate sum" if case.tolerance else "wrong value", f"m{index}{difference}", spans, harts)
+            return Failure(f"{cause_of(error)}, before the device", last_frames())
+        if not probe.changed:
+            raise Unfit("memory is left as it was")
+        used = names_in("\n".join(case.lines))
+        places = [place for name, place in case.pointers.items() if name in used]
+        spans = {m: probe.span(array, [at for index, at in places if index == m]) for m, array in expected.items()}
+        wanted = {m: expected[m][REACH + start : REACH + stop] for m, (start, stop) in spans.items()}
+        harts = 1 if probe.accesses.race() else case.harts
+        for machine in machines:
+            if fault := fault_on(machine.with_harts(harts), case, partial(launch, spans), wanted):
+                return Failure(*fault, spans, machine, harts)
     return None
+
+
+def fault_on(device, case, launch, wanted):
+    """The cause and the details, if the device does not give what is wanted."""
+    device.disabled, device.launches = frozenset(case.disabled), []
+    try:
+        with activate(device), called_like_firmware(case.exported, case.ranges, case.plan_seed):
+            results = launch()
+    except Exception as error:
+        return cause_of(error), last_frames()
+    for index, got in results.items():
+        if difference := first_difference(got, wanted[index], case.tolerance):
+            return "inaccurate sum" if case.tolerance else "wrong value", f"m{index}{difference}"
+    return None
+
+
+def last_frames():
+    return traceback.format_exc(-4)[-1500:]
 
 
 def cause_of(error):

@@ -16,23 +16,39 @@ FORMS = [("dot", "")] * 12 + [("sum", "")] * 2 + [("sum", axes) for axes in ("m"
 
 
 def write_product(seed):
-    writer = Products(seed)
-    writer.product()
-    writer.case.lines = writer.scopes[0].lines
-    return writer.case
+    return Products(seed).written()
+
+
+def write_byte_product(seed):
+    return ByteProducts(seed).written()
 
 
 class Products(ProductOperands):
-    def product(self):
-        self.form, scalar_axes = self.pick(*FORMS)
-        self.has_k_loop = "k" in scalar_axes or self.chance(0.88)
-        self.choose_sizes(scalar_axes, self.has_k_loop)
+    forms = FORMS
+    odds_of_summing_after_loop = 0.35
+
+    def written(self):
+        self.product()
+        self.case.lines = self.scopes[0].lines
+        return self.case
+
+    def choose_types(self):
         self.operand_type = self.pick(*OPERAND_TYPES, *["uint8"] * 2 * (self.form == "sum"))  # `tl.dot` refuses uint8
         self.sum_type = "int32" if "int" in self.operand_type else "float32"
         if self.operand_type == "float64" or (self.operand_type == "float16" and self.chance(0.08)):
             self.sum_type = self.operand_type
         if self.form == "sum" and self.sum_type == "float16":
             self.sum_type = "float32"  # Triton's own pass that makes a dot of such a sum fails in fp16.
+
+    def choose_operand(self, axis):
+        may_be_quantised = self.sum_type == "float32" and self.operand_type in ("float16", "float32")
+        return self.operand(axis, self.operand_type, may_be_quantised and (axis is self.n or self.chance(0.1)))
+
+    def product(self):
+        self.form, scalar_axes = self.pick(*self.forms)
+        self.has_k_loop = "k" in scalar_axes or self.chance(0.88)
+        self.choose_sizes(scalar_axes, self.has_k_loop)
+        self.choose_types()
         self.output_axes = (self.n, self.m) if self.chance(0.12) else (self.m, self.n)
         self.inputs = []  # the pointers that the output may overlap
         with self.each_tile():
@@ -40,15 +56,14 @@ class Products(ProductOperands):
 
     def _sums(self):
         """Write the K loop. Return the sums of each product in it; a second product shares the first's A."""
-        may_be_quantised = self.sum_type == "float32" and self.operand_type in ("float16", "float32")
-        left = self.operand(self.m, self.operand_type, may_be_quantised and self.chance(0.1))
+        left = self.choose_operand(self.m)
         count = 2 if self.splits == 1 and self.chance(0.08) else 1
-        rights = [self.operand(self.n, self.operand_type, may_be_quantised) for _ in range(count)]
+        rights = [self.choose_operand(self.n) for _ in range(count)]
         self.inputs += [operand.matrix.pointer for operand in (left, *rights)]
 
         axes = list(self.output_axes)
         axes.insert(1 if self.form == "dot" else self.pick(0, 1, 1, 2, 2), self.k)
-        sums_after_loop = self.form == "sum" and not self.k.scalar and self.chance(0.35)
+        sums_after_loop = self.form == "sum" and not self.k.scalar and self.chance(self.odds_of_summing_after_loop)
         shape = [axis.block for axis in tile_axes(axes if sums_after_loop else self.output_axes)]
         start = self.pick(1, -2) if self.odd() else 0
         totals = [self.assign("sums", f"tl.full({shape}, {start}, tl.{self.sum_type})") for _ in rights]
@@ -277,3 +292,21 @@ class Products(ProductOperands):
         pointer = self.data(self.sum_type, rows.size)
         addresses = f"{pointer} + {rows.index} * {columns.tiles} + {self.coordinates.get(columns.name, 0)}"
         self.emit(f"tl.store({addresses}, tl.sum({result}, 1){masked_by(self.edge_conditions([rows], [rows]))})")
+
+
+class ByteProducts(Products):
+    """What a dot or a matrix instruction can multiply: bytes of either sign, and nibbles that are unpacked to bytes."""
+
+    forms = [("dot", "")] * 7 + [("sum", "")] * 5 + [("sum", axis) for axis in "mnk"]
+    odds_of_summing_after_loop = 0  # Such a sum is not matched as a product.
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.delicacy /= 2
+
+    def choose_types(self):
+        self.sum_type = "int32"
+
+    def choose_operand(self, axis):
+        dtype = self.pick("int8", "uint8") if self.form == "sum" else "int8"
+        return self.operand(axis, dtype, may_be_quantised=self.chance(0.4))

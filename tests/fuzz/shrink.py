@@ -57,7 +57,8 @@ def simpler(case, at):
         yield end, [unmasked]
 
 
-def shrink(case, machine, failure, seconds):
+def shrink(case, failure, seconds):
+    machines = [failure.machine] if failure.machine else []
     deadline = time.monotonic() + seconds
     at = len(case.lines)
     while (at := min(at, len(case.lines)) - 1) >= 0 and time.monotonic() < deadline:
@@ -66,7 +67,7 @@ def shrink(case, machine, failure, seconds):
             if not lines or not any(re.search("tl.(store|atomic)", line) for line in lines):
                 continue
             try:
-                again = judge(shorter := replace(case, lines=lines), machine)
+                again = judge(shorter := replace(case, lines=lines), *machines)
             except (Unfit, SyntaxError):
                 continue
             if again and again.cause == failure.cause:

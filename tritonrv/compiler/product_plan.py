@@ -22,6 +22,7 @@ class ProductPlan:
     narrow_counts: tuple[int, ...] = ()  # of further microkernels, for panels that are not full; shortest first
     packs_left: bool = False
     packs_right: bool = False
+    reads_right_along_k: bool = False  # as `contraction/words.py` packs it
     stages_loads: bool = False  # The right operand's slow loads are copied to scratch first, as `Read.is_staged` says.
     fuses_epilogue: bool = False
     joins_tiles: bool = False  # The tiles of several programs are joined into rectangles.

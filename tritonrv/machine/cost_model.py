@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from tritonrv.machine.dot_instructions import BOTH_SIGNED, COUNT_OF_A_TILE, SUM_BITS, DotInstruction
 from tritonrv.machine.footprints import Stream, estimate_traffic
 from tritonrv.machine.registers import BITS_PER_COUNT, capacity, count_at_lmul, vtype
 from tritonrv.machine.target import Target
@@ -82,7 +83,7 @@ class OuterProducts:
 
 class CostModel:
     def __init__(self, target: Target) -> None:
-        self.vlen = target.vlen
+        self.target, self.vlen = target, target.vlen
         self._table, self._caches = target.costs, target.caches
         self._prices: dict[tuple[str, int, int], float] = {}
 
@@ -101,6 +102,13 @@ class CostModel:
     def arithmetic(self, count: int = TYPICAL_COUNT) -> float:
         """An ordinary elementwise instruction."""
         return self.vector("vfadd.vv", count=count)
+
+    def packed_multiply_add(self, instruction: DotInstruction, count: int) -> float:
+        """The dot or matrix instructions that take one vector of sums one step along K."""
+        mnemonic = instruction.mnemonics[BOTH_SIGNED]
+        if not instruction.is_matrix:
+            return self.vector(mnemonic, SUM_BITS, count)
+        return count // COUNT_OF_A_TILE * self.vector(mnemonic, 8, count_at_lmul(8, 1))
 
     def access(
         self, pattern: AccessPattern, writes: bool = False, bits: int = TYPICAL_BITS, count: int = TYPICAL_COUNT

@@ -106,6 +106,7 @@ class ProductWork:
     right: Factor
     total_bits: int
     is_float: bool
+    has_byte_factors: bool  # Both are integers that fit a byte, signed or not, as a dot instruction needs them.
     rows: int
     columns: int
     depth: int
@@ -171,6 +172,14 @@ class ProductCosts(CostModel):
             return strips * (self.strip_of(factor, count, along_depth, stages=as_panel) + factor.period * store)
 
         return BLOCK_OVERHEAD + min(with_vectors(False, own_length, steps), with_vectors(True, steps, own_length))
+
+    def regrouping(self, lines: int, line_bytes: int, unit_bytes: int) -> float:
+        """Transposing a packed block of bytes, in which each `unit_bytes` neighbours of a line stay together."""
+        bits = min(8 * unit_bytes, 64)
+        length = math.ceil(8 * line_bytes / bits)
+        count = min(count_at_lmul(bits, LMUL_OF_SEGMENTS), next_power_of_two(self.count_for(length)))
+        each_strip = self.contiguous(bits, count) + self._transposing_store(bits, count) + STRIP_OVERHEAD
+        return BLOCK_OVERHEAD + lines * self.strips(length, count) * each_strip
 
     def separate_epilogue(self, work: ProductWork, transposes: bool) -> float:
         """What it adds to take the finished sums from scratch to the result in a nest of their own."""

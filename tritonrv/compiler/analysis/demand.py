@@ -101,7 +101,7 @@ class _Demand:
         self.nest_of.update((result, nest) for root in nest.roots for result in root.results)
         accesses = [access for root in nest.roots for access in accesses_of(self.indexer, root, index)]
         accesses += [IndexedAccess(store, other_axes) for store in nest.epilogue.find(ops.Store)]
-        must_run_whole = nest.body.find(ops.Atomic, ops.Report)
+        must_run_whole = nest.body.find(ops.Atomic, ops.Report) or self.indexer.mixes_lanes(nest)
         loads = [access for access in accesses if not access.writes]
         stores = [access for access in accesses if access.writes]
         trimmable = frozenset() if must_run_whole else variables_of(other_axes)

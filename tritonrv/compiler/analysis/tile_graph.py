@@ -35,7 +35,7 @@ class TileGraph:
         self._in_fallback = {op for branch in kernel.body.find(ops.If) if branch.fallback for op in branch.then.walk()}
         self._iterations_around: dict[Value, frozenset[Var]] = {}
         self._identities: dict[Shape, Index] = {}
-        self._depths: dict[ops.Dot, Var] = {}
+        self._depths: dict[Value | ops.Dot, Var] = {}
         self._iterations: dict[Op, Iteration] = {}
         self._quotients: dict[tuple[Expr, int], Quotient] = {}
         self._inputs: dict[tuple[Op, Index], list[Element]] = {}
@@ -79,11 +79,15 @@ class TileGraph:
             self._iterations[control] = Iteration()
         return self._iterations[control]
 
-    def depth(self, dot: ops.Dot) -> Var:
-        """The variable that a dot sums over, which is usually called K."""
-        if dot not in self._depths:
-            self._depths[dot] = _variable_over([dot.left.shape[-1]])
-        return self._depths[dot]
+    def depth(self, dot: ops.AnyDot) -> Var:
+        """The variable that a dot sums over, which is usually called K.
+
+        That of a packed dot runs over the words of its left operand, and is shared by all that have this operand.
+        """
+        owner = dot if isinstance(dot, ops.Dot) else dot.left
+        if owner not in self._depths:
+            self._depths[owner] = _variable_over([dot.left.shape[-1]])
+        return self._depths[owner]
 
     def identity(self, shape: Shape) -> Index:
         """The index that has a variable for each axis longer than one. Equal shapes get the same variables."""
@@ -132,6 +136,11 @@ class TileGraph:
         """The lazy ops of these kinds that the elements reach, each with the index at which it is needed."""
         reached = [(value.op, index) for value, index in self.reach(elements) if isinstance(value.op, kinds)]
         return [(op, index) for op, index in dict.fromkeys(reached) if self.is_lazy(op)]
+
+    def mixes_lanes(self, nest: ops.Nest) -> bool:
+        """Whether the nest holds a matrix instruction, and so can leave out no part of its last axis."""
+        inputs = [element for root in nest.roots for element in self.inputs(root, self.identity(nest.shape))]
+        return any(dot.instruction.is_matrix for dot, _ in self.lazy_ops(inputs, ops.PackedDot))
 
     def reads_data(self, value: Value) -> bool:
         """Whether the value is a tile that depends on more than its own indices and on scalars."""
@@ -213,10 +222,11 @@ class TileGraph:
     def _find_inputs(self, op: Op, index: Index) -> list[Element]:
         if isinstance(op, ops.View):
             return [Element(op.source, self._index_in_source(op, index))]
-        if isinstance(op, ops.Dot):
+        if isinstance(op, ops.AnyDot):
             *batch, row, column = index
             k = self.depth(op).expr if self.depth(op).extent > 1 else ZERO
-            left, right = Element(op.left, (*batch, row, k)), Element(op.right, (*batch, k, column))
+            row_of_right = k if isinstance(op, ops.Dot) else ZERO
+            left, right = Element(op.left, (*batch, row, k)), Element(op.right, (*batch, row_of_right, column))
             return [left, right, Element(op.addend, index)]
         values = op.operands
         if isinstance(op, (ops.For, ops.If)):

@@ -13,6 +13,7 @@ ordinary tile IR, so the later stages make the code. Read it in this order:
     blocking.py      writes the loops for one rectangle
     result_block.py  keeps the sums of one cache block, and writes the epilogue
     operands.py      reads an operand where it lies, or packs it
+    words.py         packs bytes for a dot or a matrix instruction
     compensation.py  keeps a long `tl.sum` accurate
     microkernels/    the table of microkernels
     growth/          joins the tiles of several programs into rectangles, at run time

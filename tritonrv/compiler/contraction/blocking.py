@@ -28,7 +28,7 @@ from tritonrv.compiler.contraction.compensation import CHAIN_LENGTH, GrandTotal
 from tritonrv.compiler.contraction.depth import find_depth, iterations_of
 from tritonrv.compiler.contraction.microkernels import MICROKERNELS
 from tritonrv.compiler.contraction.microkernels.microkernel import Call
-from tritonrv.compiler.contraction.operands import InPlace, Operand, Packed, Steps
+from tritonrv.compiler.contraction.operands import InPlace, Steps
 from tritonrv.compiler.contraction.planning.survey import Survey
 from tritonrv.compiler.contraction.product import COLUMNS, ROWS, Product, Recurrence, Sum, Term, Total
 from tritonrv.compiler.contraction.reindexing import Coordinates
@@ -38,6 +38,7 @@ from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.types import I1
 from tritonrv.compiler.numerics.number import Num, where
 from tritonrv.compiler.product_plan import ProductPlan
+from tritonrv.machine.dot_instructions import Signs
 
 Interval = tuple[Num, Num]  # from the first position up to, but not including, the second
 Rectangle = tuple[Interval, Interval]  # along `ROWS` and `COLUMNS`
@@ -170,15 +171,17 @@ class _BlockWriter:
         if grand_total:
             grand_total.give_back()
 
-    def _add_panel(self, along_k: _DepthBlock, left: Operand, panel: Span) -> None:
+    def _add_panel(self, along_k: _DepthBlock, left: object, panel: Span) -> None:
         b, plan = self.b, self.plan
-        right = self._right_operand(along_k, panel)
+        right, signs = self._right_operand(along_k, panel), along_k.term.byte_signs
+        if signs and plan.transposed:
+            signs = Signs(signs.right, signs.left)
 
         def run_microkernel(count: int) -> None:
             columns = panel if count == plan.count else b.span(panel.start, panel.size, width_at(count))
             start = self._sums_so_far(along_k, columns)
             b.loc = along_k.term.loc
-            call = Call(left, right, self.block.rows, columns, along_k.steps, start, plan.heights, count)
+            call = Call(left, right, self.block.rows, columns, along_k.steps, start, plan.heights, count, signs)
             self._keep(along_k, columns, self.microkernel.write(b, call))
 
         def width_at(count: int) -> int:
@@ -192,18 +195,16 @@ class _BlockWriter:
 
         run_narrowest(*plan.narrow_counts, plan.count)
 
-    def _left_operand(self, along_k: _DepthBlock) -> Operand:
+    def _left_operand(self, along_k: _DepthBlock) -> object:
         left = self._in_place(along_k, self.block.row_axis)
-        if not self.plan.packs_left:
-            return left
-        return Packed(left, self.block.rows, along_k.steps, self.microkernel.left_layout(along_k.steps.period))
+        return self.microkernel.left_operand(left, self.block.rows, along_k.steps, self.plan)
 
-    def _right_operand(self, along_k: _DepthBlock, panel: Span) -> Operand:
+    def _right_operand(self, along_k: _DepthBlock, panel: Span) -> object:
         right = self._in_place(along_k, self.block.column_axis)
         if self.plan.stages_loads:
             for load, group in self.survey.staged_loads[along_k.term, self.block.column_axis].items():
                 right.stage(load, group, panel, along_k.steps)
-        return Packed(right, panel, along_k.steps, "panel") if self.plan.packs_right else right
+        return self.microkernel.right_operand(right, panel, along_k.steps, self.plan)
 
     def _in_place(self, along_k: _DepthBlock, axis: int) -> InPlace:
         return InPlace(self.b, self.product, along_k.at, axis, lambda span: self.block.positions(axis, span, 0))

@@ -115,12 +115,16 @@ class InPlace:
 
 
 class Packed:
-    """Copies a block of an operand to scratch, with whatever conversions and masks it has."""
+    """Copies a block of an operand to scratch, with whatever conversions and masks it has.
+
+    The copy has the type in which the term multiplies, unless a narrower `dtype` is known to hold the factor.
+    """
 
     needs_phases = False
 
-    def __init__(self, original: InPlace, own: Span, depth: Steps, layout: Layout) -> None:
-        self.b, self.dtype, self.own, self.depth, self.layout = original.b, original.term.dtype, own, depth, layout
+    def __init__(self, original: InPlace, own: Span, depth: Steps, layout: Layout, dtype: DType | None = None) -> None:
+        self.b, self.own, self.depth, self.layout = original.b, own, depth, layout
+        self.dtype = dtype or original.term.dtype
         self.base = new_buffer(self.b, own.limit * depth.elements.limit * self.dtype.size)
         # The strides count elements.
         self.own_stride = 1 if layout == "panel" else depth.elements.limit
@@ -142,7 +146,7 @@ class Packed:
         """The axis that is contiguous in the copy comes last, where the scheduler expects it."""
         if self.layout == "panel":
             pointers, tile = self.b.permute(pointers, (1, 0)), self.b.permute(tile, (1, 0))
-        self.b.store(pointers, tile)
+        self.b.store(pointers, self.b.resize(tile, self.dtype))
 
     def _whole_pointers(self, own: Span) -> Value:
         assert self.layout != "phases"

@@ -21,6 +21,7 @@ from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Block, Value
 from tritonrv.compiler.ir.types import DType
 from tritonrv.errors import Location
+from tritonrv.machine.dot_instructions import Signs
 
 # The axes of the result, by their place in `Product.axes` and `Term.factors`. The columns are the axis along which the
 # first root is contiguous, whichever that is in the kernel's tile.
@@ -65,6 +66,7 @@ class Term:
     loc: Location
     periods: tuple[int, int]  # Each factor holds this many neighbours along K in one word, as it does with nibbles.
     is_compensated: bool  # It was written as a `tl.sum` of floats, whose error must not grow with its length.
+    byte_signs: Signs | None  # If each factor is an integer that fits a byte: whether that byte must be signed.
 
     @property
     def period(self) -> int:

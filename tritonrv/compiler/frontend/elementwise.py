@@ -12,6 +12,7 @@ from tritonrv.compiler.ir.interpreter import numpy_type
 from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.types import DTYPES, F32, I1, I32, I64, PTR, DType
 from tritonrv.errors import CompileError
+from tritonrv.machine.dot_instructions import DOT_INSTRUCTIONS_BY_NAME, DotInstruction
 
 # These TTIR ops become one op of ours, with the same operands.
 _SAME_MEANING = {
@@ -128,11 +129,21 @@ def _function_name(symbol: str) -> str:
     return name if name in FUNCTIONS else _VENDOR_TYPE_SUFFIX.sub("", name)
 
 
+def _packed_dot(b: Builder, instruction: DotInstruction, addend: Value, left: Value, right: Value) -> Value:
+    """Triton has had the factors repeated to the addend's shape; see `plugin/language/packed_dot.py`."""
+    rows, lanes = addend.shape
+    left = b.view("slice", left, (rows, instruction.tile_lanes), axis=1, start=0, step=1)
+    right = b.view("slice", right, (1, lanes), axis=0, start=0, step=1)
+    return b.emit("packed_dot", [left, right, addend], [addend.type], kind=instruction.name, signed=(True, True)).result
+
+
 def _extern(b: Builder, op: Operation, *operands: Value) -> Value:
     """Translates a call of a libdevice function."""
     symbol, dtype = op.text("symbol"), op.type.dtype
     if symbol == "identity":  # This hides a loop's bounds from Triton's passes; see `plugin/language/loops.py`.
         return operands[0]
+    if symbol in DOT_INSTRUCTIONS_BY_NAME:
+        return _packed_dot(b, DOT_INSTRUCTIONS_BY_NAME[symbol], *operands)
     if conversion := _EXTERN_CONVERSION.fullmatch(symbol):
         name, rounding = conversion.groups()
         return _to_integer(b, name, operands[0], dtype, rounding)

@@ -30,7 +30,7 @@ from tritonrv.machine.target import Target
 GROUPS_BROKEN_BY_MASKS = 2
 RECENT_PEAKS = 32  # A live set is compared with only this many larger ones, so that the search stays linear.
 
-Work = ops.Instruction | ops.VReduce | ops.StoreSegments | ops.LoadFields | ops.StoreZipped
+Work = ops.Instruction | ops.VReduce | ops.StoreSegments | ops.LoadFields | ops.StoreZipped | ops.PackedMultiplyAdd
 
 
 def select_lmul(kernel: Kernel, target: Target, hoist: bool = True) -> Kernel:
@@ -176,5 +176,7 @@ def _cost(op: Work, count: int, model: CostModel) -> float:
             return model.unzipped_load(op.record_length, op.positions, op.dtype.bits, count, op.mask.is_vector)
         case ops.LoadFields():
             return model.segment_load(op.span, op.dtype.bits, count, contiguous=op.span == op.record_length)
+        case ops.PackedMultiplyAdd():
+            return len(op.results) * model.packed_multiply_add(op.instruction, count)
         case ops.VReduce():
             return model.horizontal_reduction(op.source.dtype.bits, count, op.whole)

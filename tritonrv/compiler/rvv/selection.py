@@ -23,7 +23,9 @@ from tritonrv.compiler.rvv.instructions import MASK_SEW, TAIL_UNDISTURBED, Instr
 from tritonrv.machine.target import Target
 
 # These ops stay as they are until LLVM IR is written, when LMUL is known.
-WRITTEN_LATER = (ops.Control, ops.Length, ops.Undefined, ops.VReduce, ops.LoadFields, ops.StoreZipped)
+WRITTEN_LATER = (
+    ops.Control, ops.Length, ops.Undefined, ops.VReduce, ops.LoadFields, ops.StoreZipped, ops.PackedMultiplyAdd,
+)  # fmt: skip
 
 
 def select_instructions(kernel: Kernel, target: Target) -> Kernel:

@@ -21,7 +21,7 @@ def choose_flattened_axes(nest: ops.Nest, indexer: Indexer) -> tuple[tuple[int, 
     if len(groups) < 2:
         return ()
     inputs = [element for root in nest.roots for element in indexer.inputs(root, indexer.identity(nest.shape))]
-    if indexer.lazy_ops(inputs, ops.Dot):
+    if indexer.lazy_ops(inputs, ops.AnyDot):
         return ()  # a register tile needs its rows and its columns apart
     for position in reversed(range(len(groups) - 1)):
         outer, inner = groups[position : position + 2]

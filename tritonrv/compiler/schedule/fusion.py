@@ -151,10 +151,10 @@ class _Fuser:
             accesses,
             is_barrier=isinstance(root, ops.Atomic) and root.shared,
             shape=root.domain,
-            inputs={*indexer.lazy_ops(operands, ops.Load, ops.Dot, ops.Control), *buffers, *self._records(accesses)},
+            inputs={*indexer.lazy_ops(operands, ops.Load, ops.AnyDot, ops.Control), *buffers, *self._records(accesses)},
             is_fusible=is_plain and set(root.domain) != {1},
             reduced_axis=root.axis if isinstance(root, ops.Reduce) else None,
-            has_dot=bool(indexer.lazy_ops(operands, ops.Dot)),
+            has_dot=bool(indexer.lazy_ops(operands, ops.AnyDot)),
             has_fp64=any(value.dtype is F64 and value.shape for value, _ in indexer.reach(operands)),
         )
 

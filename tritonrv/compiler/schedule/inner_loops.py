@@ -19,7 +19,15 @@ def schedule_inner_loops(kernel: Kernel, masks_as_bounds: bool) -> None:
         if isinstance(op, ops.For) and op.lazy and not op.body.find(ops.Dot, ops.For):
             op.has_unmasked_copy = masks_as_bounds
             if 0 < (op.step.constant or 0) < MAX_STEP and _is_tiny(op):
-                op.unroll = UNROLL
+                op.unroll = _iterations_at_once(op)
+
+
+def _iterations_at_once(loop: ops.For) -> int:
+    """A loop of packed dots is often only a few steps long. It is then written out whole."""
+    start, stop, step = (bound.constant for bound in loop.bounds)
+    if loop.body.find(ops.PackedDot) and start is not None and stop is not None:
+        return min(len(range(start, stop, step)), UNROLL)
+    return UNROLL
 
 
 def _is_tiny(loop: ops.For) -> bool:

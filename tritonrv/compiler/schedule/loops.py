@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from tritonrv.compiler.analysis.demand import find_demand
 from tritonrv.compiler.analysis.dependence import IndexedAccess
-from tritonrv.compiler.analysis.expressions import Var
+from tritonrv.compiler.analysis.expressions import Index, Var
 from tritonrv.compiler.analysis.indexing import Condition, Indexer
 from tritonrv.compiler.analysis.pointers import Aliasing
 from tritonrv.compiler.analysis.strides import LaneStrides
@@ -36,7 +36,7 @@ from tritonrv.machine.cost_model import (
     AccessPattern,
     CostModel,
 )
-from tritonrv.machine.registers import MAX_LMUL, capacity
+from tritonrv.machine.registers import MAX_LMUL, capacity, next_power_of_two
 from tritonrv.machine.target import Target
 
 
@@ -59,10 +59,9 @@ def schedule_nests(kernel: Kernel, target: Target, options: Options, costs: Cost
         # What is needed is known by the axis, so a nest that skips some of its work keeps its axes apart.
         flattened = choose_flattened_axes(op, indexer) if options.enables("flatten_axes") and not needed else ()
         schedule = _Planner(NestAnalysis(indexer, op, flattened, needed), target, options, costs).plan()
+        masks_as_bounds = options.enables("bounds") and not indexer.mixes_lanes(op)
         skips_unread = any(demand.get(each) for each in op.walk())
-        op.schedule = replace(
-            schedule, flattened=flattened, masks_as_bounds=options.enables("bounds"), skips_unread=skips_unread
-        )
+        op.schedule = replace(schedule, flattened=flattened, masks_as_bounds=masks_as_bounds, skips_unread=skips_unread)
     schedule_inner_loops(kernel, options.enables("bounds"))
     return kernel
 
@@ -79,6 +78,8 @@ class _Planner:
             return self._scalar("")
         if why_scalar := self._why_scalar():
             return self._scalar(why_scalar)
+        if packed_dots := self.indexer.lazy_ops(nest.inputs, ops.PackedDot):
+            return self._with_packed_dots(*packed_dots[0])
         if dots := self.indexer.lazy_ops(nest.inputs, ops.Dot):
             # `materialise.py` has kept dots out of the nests of reductions and atomics, so any loop order will do.
             assert all(isinstance(root, ops.Store) for root in nest.roots)
@@ -188,6 +189,18 @@ class _Planner:
     def _with_outer_products(self, strides: LaneStrides, rows: Var | None) -> Schedule:
         tile = register_tile.choose_register_tile(self.nest, rows, strides.longest_strip, self.costs)
         return self._vector(strides, tile)
+
+    def _with_packed_dots(self, dot: ops.PackedDot, index: Index) -> Schedule:
+        """With a matrix instruction, the whole tile is held in registers unless a microkernel says otherwise."""
+        rows, lanes = (position.variable for position in index)
+        assert lanes
+        strides = self.nest.strides(lanes, rows, with_runs=False, masks_as_bounds=False)
+        if dot.tile:
+            return self._vector(strides, dot.tile)
+        if not dot.instruction.is_matrix:
+            return self._with_outer_products(strides, rows)
+        axis, heights = (self.nest.axis_of(rows), (rows.extent, 1)) if rows else (None, (1,))
+        return self._vector(strides, RegisterTile(axis, heights, next_power_of_two(self.costs.count_for(lanes.extent))))
 
     def _with_inner_products(self, tile: RegisterTile) -> Schedule:
         assert self.nest.combined

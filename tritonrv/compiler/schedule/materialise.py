@@ -157,11 +157,11 @@ class _Chooser:
         if not all(result.type.is_static for result in op.results):
             return False  # a buffer's size must be known at compile time
         many_times_over = any(consumers.values())
-        if isinstance(op, (ops.Dot, ops.Control)):
+        if isinstance(op, (ops.AnyDot, ops.Control)):
             if len(consumers) > 1 or many_times_over:
                 return True
             (consumer,) = consumers
-            return any(isinstance(inner, ops.Dot) for inner in op.walk()) and not _can_hold_register_tile(consumer)
+            return any(isinstance(inner, ops.AnyDot) for inner in op.walk()) and not _can_hold_register_tile(consumer)
         if isinstance(op, ops.View) or op.results[0] in self.index_arithmetic:
             return False
         return self.costs.is_worth_a_buffer(self.cost_of[op.results[0]], len(consumers), many_times_over)
@@ -187,7 +187,7 @@ class _Chooser:
     def _cost(self, op: Op) -> float:
         """The cost of computing one strip of the op's tile from memory, were no other tile materialised."""
         costs = self.costs
-        if self.indexer.is_lazy(op) and isinstance(op, (ops.Dot, ops.Control)):
+        if self.indexer.is_lazy(op) and isinstance(op, (ops.AnyDot, ops.Control)):
             return math.inf
         if not op.results or not op.results[0].shape:
             return 0.0

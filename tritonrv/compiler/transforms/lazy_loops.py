@@ -59,7 +59,7 @@ def _elements_are_independent(control: ops.Control, indexer: Indexer) -> bool:
     for value, index in indexer.reach_within(control, own_index):
         if not value.shape or not indexer.is_inside(value, control):
             continue
-        lives_in_registers = value in carried or value.defined_by(ops.Dot, ops.Control)
+        lives_in_registers = value in carried or value.defined_by(ops.AnyDot, ops.Control)
         if lives_in_registers and index != own_index:
             return False
         dot = value.defined_by(ops.Dot)

@@ -46,7 +46,7 @@ class _NestWriter:
     def __init__(self, nest: ScheduledNest) -> None:
         self.nest, self.register_tile = nest, nest.schedule.register_tile
         self.combines_across_lanes = nest.lane is not None and nest.lane is nest.combined
-        self.is_microkernel = any(dot.tile for dot, _ in nest.indexer.lazy_ops(nest.inputs, ops.Dot))
+        self.is_microkernel = any(dot.tile for dot, _ in nest.indexer.lazy_ops(nest.inputs, ops.AnyDot))
 
     def write(self, scope: Scope) -> None:
         b, lane, length = scope.b, self.nest.lane, self.nest.schedule.cache_block
@@ -196,7 +196,7 @@ class _NestWriter:
     def _compute_sums(self, scope: Scope) -> None:
         """Runs a microkernel's loop along K ahead of the branches round its stores, which all need the result."""
         indexer = scope.indexer
-        for op, index in indexer.lazy_ops(self.nest.inputs, ops.Dot, ops.For):
+        for op, index in indexer.lazy_ops(self.nest.inputs, ops.AnyDot, ops.For):
             if not indexer.iterations_around(op.result):
                 scope.value(Element(op.result, index), Part(is_scalar=self.nest.lane is None))
 

@@ -14,6 +14,7 @@ from tritonrv.compiler.codegen.scope import Evaluation, Request, Scope
 from tritonrv.compiler.codegen.values import memory
 from tritonrv.compiler.codegen.values.dots import evaluate_dot
 from tritonrv.compiler.codegen.values.lazy_control import evaluate_control
+from tritonrv.compiler.codegen.values.packed_dots import evaluate_packed_dot
 from tritonrv.compiler.codegen.values.regions import run_region
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Value
@@ -38,6 +39,8 @@ def evaluate(scope: Scope, request: Request) -> Evaluation:
         return (yield from memory.load(scope, op, index, part))
     if isinstance(op, ops.Dot):
         return (yield from evaluate_dot(scope, op, request))
+    if isinstance(op, ops.PackedDot):
+        return (yield from evaluate_packed_dot(scope, op, request))
     if isinstance(op, (ops.For, ops.If)):
         return (yield from evaluate_control(scope, op, request))
     if value.dtype is I1 and value.shape:  # the loop's bounds may have decided this mask
@@ -106,7 +109,7 @@ def is_uniform_here(scope: Scope, element: Element, uniform_addresses: Collectio
             if computed.is_vector:
                 return False
             continue
-        if op is None or isinstance(op, (ops.Iota, ops.Dot, ops.Control)) or not indexer.is_lazy(op):
+        if op is None or isinstance(op, (ops.Iota, ops.AnyDot, ops.Control)) or not indexer.is_lazy(op):
             return False
         inputs, undecided = indexer.inputs(op, index), scope.facts.undecided(indexer.guards(op, index))
         if isinstance(op, ops.Load):

@@ -21,7 +21,8 @@ from tritonrv.compiler.contraction.finding.periods import period_along
 from tritonrv.compiler.contraction.product import Induction, Loop, Output, Recurrence, Refusal, Sum, Term, Total
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Op, Value
-from tritonrv.compiler.ir.types import BF16, F16, F32, F64, I16, I32, PTR, DType
+from tritonrv.compiler.ir.types import BF16, F16, F32, F64, I8, I16, I32, PTR, DType
+from tritonrv.machine.dot_instructions import Signs
 from tritonrv.machine.product_costs import SHORTEST_SUM_TO_BLOCK
 from tritonrv.machine.target import Target
 
@@ -162,7 +163,8 @@ class SumFinder:
         depth = depth or Var(1)
         periods = period_along(depth, left, self.indexer), period_along(depth, right, self.indexer)
         is_compensated = total.is_float and isinstance(op, ops.Reduce)
-        return Term((left, right), dtype, total, depth, loop, op.loc, periods, is_compensated)
+        byte_signs = None if total.is_float else _byte_signs(left.value, right.value)
+        return Term((left, right), dtype, total, depth, loop, op.loc, periods, is_compensated, byte_signs)
 
     def _narrowest(self, left: Element, right: Element, total: DType) -> tuple[Element, Element, DType]:
         """A widening multiply-add takes factors of half the sum's width, so conversions to that width are dropped."""
@@ -179,6 +181,18 @@ class SumFinder:
     def _before_widening(self, factor: Element) -> Element:
         widening = factor.value.defined_by(ops.FExt)
         return self.indexer.behind_views(self.indexer.source(widening, factor.at)) if widening else factor
+
+
+def _byte_signs(left: Value, right: Value) -> Signs | None:
+    intervals = Intervals()
+
+    def fits_a_byte(factor: Value) -> bool:
+        least, most = intervals.of(factor)
+        return intervals.fits(factor, I8) or (least >= 0 and most < 1 << I8.bits)
+
+    if not (fits_a_byte(left) and fits_a_byte(right)):
+        return None
+    return Signs(intervals.fits(left, I8), intervals.fits(right, I8))
 
 
 def _analyse_loop(loop: ops.For, indexer: Indexer) -> Loop:

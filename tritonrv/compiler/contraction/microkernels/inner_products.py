@@ -10,7 +10,7 @@ from functools import reduce
 
 from tritonrv.compiler.contraction.builder import ProductBuilder, Span
 from tritonrv.compiler.contraction.microkernels.microkernel import Call, block_length, tiles_needed
-from tritonrv.compiler.contraction.operands import Layout
+from tritonrv.compiler.contraction.operands import InPlace, Operand, Packed, Steps
 from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.schedule import RegisterTile
 from tritonrv.compiler.ir.types import I32, Type
@@ -49,10 +49,13 @@ class InnerProducts:
     can_fuse_epilogue = False
     adds_in_one_chain = False
 
-    def left_layout(self, period: int) -> Layout:
-        return "phases" if period > 1 else "rows"
+    def left_operand(self, original: InPlace, rows: Span, depth: Steps, plan: ProductPlan) -> Operand:
+        return Packed(original, rows, depth, "phases" if depth.period > 1 else "rows") if plan.packs_left else original
 
-    def write(self, b: ProductBuilder, call: Call) -> Value:
+    def right_operand(self, original: InPlace, panel: Span, depth: Steps, plan: ProductPlan) -> Operand:
+        return original
+
+    def write(self, b: ProductBuilder, call: Call[Operand]) -> Value:
         dtype, steps, phases = call.start.dtype, call.depth.steps, range(call.depth.period)
         tile = RegisterTile(0 if call.columns.length != 1 else None, call.heights, call.count)
 

@@ -2,31 +2,35 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 from tritonrv.compiler.contraction.builder import ProductBuilder, Span
-from tritonrv.compiler.contraction.operands import Layout, Operand, Steps
+from tritonrv.compiler.contraction.operands import InPlace, Steps
 from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.product_plan import ProductPlan
+from tritonrv.machine.dot_instructions import Signs
 from tritonrv.machine.product_costs import ProductCosts, ProductWork
 from tritonrv.machine.registers import next_power_of_two
 
+AnOperand = TypeVar("AnOperand")  # what a microkernel makes of an operand, to read it by
+
 
 @dataclass(frozen=True)
-class Call:
+class Call(Generic[AnOperand]):
     """One panel's share of one block along K."""
 
-    left: Operand
-    right: Operand
+    left: AnOperand
+    right: AnOperand
     rows: Span
     columns: Span
     depth: Steps
     start: Value  # the sums so far, as a tile of `rows` by `columns`
     heights: tuple[int, ...]
     count: int
+    byte_signs: Signs | None  # as in `Term`, but for the microkernel's left and right
 
 
-class Microkernel(Protocol):
+class Microkernel(Protocol[AnOperand]):
     name: str
     can_fuse_epilogue: bool  # Its sums end in vectors along the columns, which a light epilogue can take as they are.
     adds_in_one_chain: bool  # Each product along K is added to the sum of all those before it.
@@ -37,10 +41,13 @@ class Microkernel(Protocol):
     def for_any_width(self, plan: ProductPlan, least_width: int, costs: ProductCosts) -> ProductPlan:
         """The plan, made to suit rectangles of as few as this many columns too."""
 
-    def left_layout(self, period: int) -> Layout:
-        """How it wants the left operand, if that is packed."""
+    def left_operand(self, original: InPlace, rows: Span, depth: Steps, plan: ProductPlan) -> AnOperand:
+        """Makes one block of the left operand ready to be read, by packing it if the plan says so."""
 
-    def write(self, b: ProductBuilder, call: Call) -> Value:
+    def right_operand(self, original: InPlace, panel: Span, depth: Steps, plan: ProductPlan) -> AnOperand:
+        """The same for one panel of the right operand."""
+
+    def write(self, b: ProductBuilder, call: Call[AnOperand]) -> Value:
         """The tile of new sums."""
 
 

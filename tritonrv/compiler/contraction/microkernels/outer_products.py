@@ -13,7 +13,7 @@ from tritonrv.compiler.analysis.ranges.bounds import LARGEST_I64_INDEX
 from tritonrv.compiler.contraction.builder import Computed, ProductBuilder, Span
 from tritonrv.compiler.contraction.microkernels.microkernel import Call, block_length
 from tritonrv.compiler.contraction.microkernels.outer_product_costs import Estimate
-from tritonrv.compiler.contraction.operands import Layout, Packed
+from tritonrv.compiler.contraction.operands import InPlace, Operand, Packed, Steps
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Value
 from tritonrv.compiler.ir.schedule import RegisterTile
@@ -44,10 +44,13 @@ class OuterProducts:
     can_fuse_epilogue = True
     adds_in_one_chain = True
 
-    def left_layout(self, period: int) -> Layout:
-        return "rows"
+    def left_operand(self, original: InPlace, rows: Span, depth: Steps, plan: ProductPlan) -> Operand:
+        return Packed(original, rows, depth, "rows") if plan.packs_left else original
 
-    def write(self, b: ProductBuilder, call: Call) -> Value:
+    def right_operand(self, original: InPlace, panel: Span, depth: Steps, plan: ProductPlan) -> Operand:
+        return Packed(original, panel, depth, "panel") if plan.packs_right else original
+
+    def write(self, b: ProductBuilder, call: Call[Operand]) -> Value:
         tile = RegisterTile(0 if call.rows.length != 1 else None, call.heights, call.count)
 
         def dot(left: Value, right: Value, sums: Value, unroll: int = 1) -> Value:
@@ -93,16 +96,21 @@ class OuterProducts:
                     packs_left=packs_left, packs_right=packs_right,
                     stages_loads=any(read.is_staged for read in work.right.reads),
                 )  # fmt: skip
-                for blocked in _with_blocks_of_sums(one_tile, work, costs):
+                for blocked in with_blocks_of_sums(one_tile, work, costs):
                     yield from (_fitted(plan, work, costs) for plan in _with_blocks_along_k(blocked, work, costs))
 
     def for_any_width(self, plan: ProductPlan, least_width: int, costs: ProductCosts) -> ProductPlan:
-        halves = [plan.count >> halvings for halvings in range(MAX_NARROW_MICROKERNELS, 0, -1)]
-        useful = [count for count in halves if count >= costs.count_for(least_width) or count in plan.narrow_counts]
-        return replace(plan, narrow_counts=tuple(useful) or plan.narrow_counts)
+        return with_narrow_panels(plan, least_width, costs)
 
 
-def _unroll(call: Call) -> int:
+def with_narrow_panels(plan: ProductPlan, least_width: int, costs: ProductCosts) -> ProductPlan:
+    """Adds microkernels for half and a quarter of a panel, as far as a rectangle could be so narrow."""
+    halves = [plan.count >> halvings for halvings in range(MAX_NARROW_MICROKERNELS, 0, -1)]
+    useful = [count for count in halves if count >= costs.count_for(least_width) or count in plan.narrow_counts]
+    return replace(plan, narrow_counts=tuple(useful) or plan.narrow_counts)
+
+
+def _unroll(call: Call[Operand]) -> int:
     """Rows that are read in place each move a pointer in every iteration, so a longer iteration pays for them.
 
     That needs a packed right operand, whose steps all lie within an immediate offset of one address.
@@ -125,7 +133,7 @@ def _tallest(work: ProductWork, count: int, packs_left: bool, packs_right: bool)
     return min(rows_that_fit, MAX_ROWS_THAT_SHARE_ADDRESSES if share_addresses else MAX_ROWS)
 
 
-def _with_blocks_of_sums(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> Iterator[ProductPlan]:
+def with_blocks_of_sums(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> Iterator[ProductPlan]:
     """A tall block of one panel, and a square block. Either fills the share of L2 that the sums have."""
     height, elements = plan.heights[0], costs.sums_bytes // work.sums_bytes
     square = block_length(max(work.columns, plan.panel), max(math.isqrt(elements) // plan.panel, 1) * plan.panel)

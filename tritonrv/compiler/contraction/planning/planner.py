@@ -29,6 +29,7 @@ class Planner:
     factors: tuple[Factor, Factor]
     total_bits: int
     is_float: bool
+    has_byte_factors: bool  # in every term
     sums_bytes: int  # in scratch, for each element of the result
     tile: tuple[int, int]  # the lengths of one program's own
     periods: tuple[int, int]
@@ -45,6 +46,7 @@ class Planner:
             survey.factors,
             dtype.bits,
             dtype.is_float,
+            all(term.byte_signs for term in product.terms),
             sum(total.result.value.dtype.size for total in product.all_totals) + grand_totals,
             (rows.var.extent, columns.var.extent),
             (rows.period, columns.period),
@@ -82,7 +84,7 @@ class Planner:
         pitches = sizes.left_pitch, sizes.right_pitch
         for left, right in ((ROWS, COLUMNS), (COLUMNS, ROWS)):
             work = ProductWork(
-                self.factors[left], self.factors[right], self.total_bits, self.is_float,
+                self.factors[left], self.factors[right], self.total_bits, self.is_float, self.has_byte_factors,
                 words[left], words[right], depth, pitches[left], pitches[right], self.sums_bytes,
             )  # fmt: skip
             transposed = left == COLUMNS

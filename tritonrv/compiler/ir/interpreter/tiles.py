@@ -66,6 +66,17 @@ def _dot(op: ops.Dot, a: Array, b: Array, c: Array) -> Array:
     return wrap(c + product.astype(np.int64), dtype)
 
 
+def _packed_dot(op: ops.PackedDot, left: Array, right: Array, addend: Array) -> Array:
+    left_bytes, right_bytes = (
+        np.ascontiguousarray(words).view(np.int8 if is_signed else np.uint8).astype(np.int64)
+        for words, is_signed in zip((left, right), op.signed, strict=True)
+    )
+    rows = left_bytes.reshape(len(left), op.instruction.rows, op.instruction.depth)
+    columns = right_bytes.reshape(-1, op.instruction.depth)
+    products = np.einsum("nrk,ck->ncr", rows, columns)
+    return wrap(addend + products.reshape(addend.shape), op.result.dtype)
+
+
 def _slice(op: ops.Slice, x: Array) -> Array:
     positions = op.start + op.step * np.arange(op.result.static_shape[op.axis])
     return np.asarray(x.take(positions, op.axis))
@@ -95,5 +106,6 @@ TILE_RULES: dict[type[Op], Callable[..., Array]] = {
     ops.Concat: lambda op, *parts: np.concatenate(parts, op.axis),
     ops.Gather: _gather,
     ops.Dot: _dot,
+    ops.PackedDot: _packed_dot,
     ops.Histogram: _histogram,
 }

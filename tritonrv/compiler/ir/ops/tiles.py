@@ -7,6 +7,7 @@ from tritonrv.compiler.ir.nodes import Op, Operand, Operands, Region
 from tritonrv.compiler.ir.records import Remark
 from tritonrv.compiler.ir.schedule import RegisterTile
 from tritonrv.compiler.ir.types import DType, Shape
+from tritonrv.machine.dot_instructions import DOT_INSTRUCTIONS_BY_NAME, DotInstruction
 
 
 class Const(Op, name="const"):
@@ -77,15 +78,42 @@ class Histogram(Op, name="histogram", until=Level.PRIMITIVE):
     mask = Operand(1)
 
 
-class Dot(Op, name="dot", until=Level.SCHEDULED):
-    """addend + left @ right, of rank 2 or 3, in the addend's type. The factors may be narrower. Integers are signed."""
+class AnyDot(Op, until=Level.SCHEDULED):
+    """Adds a matrix product to `addend`. Its rows are computed together, with their sums in registers."""
 
     left = Operand(0)
     right = Operand(1)
     addend = Operand(2)
+    tile: RegisterTile | None = None  # Set in a microkernel, whose operands are then read where they lie.
+
+
+class Dot(AnyDot, name="dot"):
+    """addend + left @ right, of rank 2 or 3, in the addend's type. The factors may be narrower. Integers are signed."""
+
     ends_in_zeros: bool = False  # Both factors are zero wherever their masks bound K, so those steps add nothing.
     unroll: int = 1  # how many steps along K to take at once
-    tile: RegisterTile | None = None  # Set in a microkernel, whose operands are then read where they lie.
+
+
+class UsesDotInstruction(Op):
+    """An op that is done by one of the instructions of `machine/dot_instructions.py`."""
+
+    kind: str  # the instruction's name
+    signed: tuple[bool, bool]  # how the bytes of the left and of the right operand are read
+
+    @property
+    def instruction(self) -> DotInstruction:
+        return DOT_INSTRUCTIONS_BY_NAME[self.kind]
+
+
+class PackedDot(AnyDot, UsesDotInstruction, name="packed_dot", until=Level.SCHEDULED):
+    """One step along K by a dot or a matrix instruction. The factors are words that each hold several bytes.
+
+    `addend` is i32[n, lanes] and `right` is [1, lanes], with their lanes as the instruction has them. Each of the n
+    rows of `left` holds one whole left operand of the instruction.
+
+    With a matrix instruction, a lane of the result reads its neighbours in `right` too. So a nest that holds one runs
+    its whole last axis as a single strip.
+    """
 
 
 class Root(Op, until=Level.SCHEDULED):

@@ -6,6 +6,7 @@ from typing import Literal
 from tritonrv.compiler.ir.levels import Level
 from tritonrv.compiler.ir.nodes import Op, Operand, Operands, Region, Value
 from tritonrv.compiler.ir.ops.control import Control
+from tritonrv.compiler.ir.ops.tiles import UsesDotInstruction
 from tritonrv.compiler.ir.types import DType, Lanes
 
 # How a strip-mined loop is written:
@@ -234,6 +235,24 @@ class VReduce(VectorOp, name="vreduce", until=Level.RVV):
     combiner: str  # the name of a binary op
     whole: bool = False  # It takes in all lanes, whatever `vl` is.
     steps: tuple[ReductionStep, ...] = ()  # They are chosen once LMUL is known, and only for a whole group.
+
+
+class PackedMultiplyAdd(VectorOp, UsesDotInstruction, name="packed_multiply_add", since=Level.LOOPS, until=Level.RVV):
+    """A `packed_dot` for the rows of a register tile. It takes a left operand for each row, and then their sums.
+
+    The left operand of a dot instruction is a scalar. That of a matrix instruction is a vector of one register.
+    """
+
+    right = Operand(0)
+    lefts_and_sums = Operands(1, -1)
+
+    @property
+    def lefts(self) -> list[Value]:
+        return self.lefts_and_sums[: len(self.results)]
+
+    @property
+    def sums(self) -> list[Value]:
+        return self.lefts_and_sums[len(self.results) :]
 
 
 class Instruction(Op, name="rvv", since=Level.RVV):

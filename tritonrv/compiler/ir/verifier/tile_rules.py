@@ -11,7 +11,22 @@ from tritonrv.compiler.ir.functions import FUNCTIONS
 from tritonrv.compiler.ir.interpreter import round_to
 from tritonrv.compiler.ir.nodes import Op, Value
 from tritonrv.compiler.ir.schedule import Schedule
-from tritonrv.compiler.ir.types import BF16, F16, F32, F64, I1, I32, I64, PTR, DType, Shape, Symbol, Type, max_length
+from tritonrv.compiler.ir.types import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    I1,
+    I32,
+    I64,
+    INTEGERS,
+    PTR,
+    DType,
+    Shape,
+    Symbol,
+    Type,
+    max_length,
+)
 from tritonrv.compiler.ir.verifier.checks import (
     Broken,
     require,
@@ -180,6 +195,18 @@ def _dot(op: ops.Dot) -> None:
     require(left.dtype.kind == right.dtype.kind == addend.dtype.kind != "ptr", "it mixes kinds of element")
     require(max(left.dtype.bits, right.dtype.bits) <= addend.dtype.bits, "an operand is wider than the sum")
     require_results(op, addend.type)
+
+
+@check_types.register
+def _packed_dot(op: ops.PackedDot) -> None:
+    require(len(op.addend.shape) == 2, "its rank is not 2")
+    (rows, lanes), instruction = op.addend.shape, op.instruction
+    require((op.left.shape, op.right.shape) == ((rows, instruction.tile_lanes), (1, lanes)), "the shapes don't fit")
+    has_whole_tiles = isinstance(lanes, int) and lanes % instruction.tile_lanes == 0
+    require(has_whole_tiles or not instruction.is_matrix, "its lanes are no whole number of tiles")
+    word = INTEGERS[instruction.word_bits]
+    require_elements(op.operands, word, word, I32)
+    require_results(op, op.addend.type)
 
 
 @check_types.register

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.levels import Level
 from tritonrv.compiler.ir.nodes import OPS_BY_NAME, Op, Value
-from tritonrv.compiler.ir.types import F16, I1, I64, PTR, DType, Type
+from tritonrv.compiler.ir.types import F16, I1, I32, I64, INTEGERS, PTR, DType, Type
 from tritonrv.compiler.ir.verifier.checks import require, require_elements, require_results, require_signature, types_of
 from tritonrv.compiler.ir.verifier.tile_rules import check_element_types, check_types
 from tritonrv.machine.registers import MAX_LMUL
 
 
 def check_loop_types(op: Op, level: Level) -> None:
-    if not isinstance(op, (ops.Control, ops.Instruction)):
+    if not isinstance(op, (ops.Control, ops.Instruction, ops.PackedMultiplyAdd)):
         lengths = {value.type.lanes for value in op.operands + op.results if value.is_vector}
         require(len(lengths) <= 1, "it mixes the vectors of two nests")
     if isinstance(op, ops.Elementwise):
@@ -68,6 +68,8 @@ def _check_vector_op(op: ops.VectorOp) -> None:
             require(op.start.type == Type(op.source.dtype), "it starts from a scalar of the vector's type")
             require_results(op, op.start.type)
             _check_reduction_steps(op)
+        case ops.PackedMultiplyAdd():
+            _check_packed_multiply_add(op)
         case ops.VectorAccess():
             _require_i64([op.address] if op.stride.is_vector else [op.address, op.stride])
             require_elements([op.mask], I1)
@@ -79,6 +81,14 @@ def _check_vector_op(op: ops.VectorOp) -> None:
             if isinstance(op, ops.StoreZipped):
                 _check_zip(op, op.fields[0].dtype)
                 require(op.stride.constant == len(op.fields) * op.fields[0].dtype.size, "it would write the gaps")
+
+
+def _check_packed_multiply_add(op: ops.PackedMultiplyAdd) -> None:
+    word = INTEGERS[op.instruction.word_bits]
+    _require_vectors(op.sums + op.results)
+    require_elements(op.operands[:-1], word, *[word] * len(op.results), *[I32] * len(op.results))
+    require(op.right.type.lanes is op.results[0].type.lanes, "its right operand needs the lanes of its sums")
+    require(all(left.is_vector == op.instruction.is_matrix for left in op.lefts), "only a matrix takes a left vector")
 
 
 def _check_load_of_fields(op: ops.LoadFields) -> None:

@@ -4,6 +4,7 @@
     scalars.py         scalar arithmetic
     sequences.py       the vector ops whose instructions depend on LMUL
     interleaved.py     the loads and stores of interleaved data, which depend on it too
+    packed_dots.py     dot and matrix instructions
     control_flow.py    loops and branches as basic blocks
     builder.py         LLVM's instructions, and the module round them
     metadata.py        line tables and branch weights

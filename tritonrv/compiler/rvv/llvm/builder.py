@@ -142,6 +142,15 @@ class LLVMBuilder:
     def assembly(self, text: str, constraints: str, result: LLVMType, *arguments: LLVMValue) -> LLVMValue:
         return self._call(f"asm sideeffect {quoted(text)}, {quoted(constraints)}", result, arguments)
 
+    def assembly_with_results(
+        self, text: str, constraints: str, results: Sequence[LLVMType], *arguments: LLVMValue
+    ) -> list[LLVMValue]:
+        """LLVM hands several results back as one structure."""
+        if len(results) == 1:
+            return [self.assembly(text, constraints, results[0], *arguments)]
+        structure = self.assembly(text, constraints, LLVMType(f"{{{comma_separated(results)}}}"), *arguments)
+        return [self._define(type_, f"extractvalue {structure}, {field}") for field, type_ in enumerate(results)]
+
     # Control flow
 
     def new_block(self, name: str) -> BasicBlock:

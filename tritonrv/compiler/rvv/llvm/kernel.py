@@ -14,6 +14,7 @@ from tritonrv.compiler.ir.types import I1, I8, I32, I64, INTEGERS, Lanes
 from tritonrv.compiler.rvv.llvm import interleaved, sequences
 from tritonrv.compiler.rvv.llvm.builder import LLVMBuilder
 from tritonrv.compiler.rvv.llvm.control_flow import Branch, Loop
+from tritonrv.compiler.rvv.llvm.packed_dots import packed_multiply_add
 from tritonrv.compiler.rvv.llvm.scalars import write_elementwise
 from tritonrv.compiler.rvv.llvm.syntax import (
     INT1,
@@ -118,6 +119,8 @@ class _Writer:
                 return self._strips(op, operands)
             case ops.If():
                 return self._if(op, *operands)
+            case ops.PackedMultiplyAdd():
+                return packed_multiply_add(self.builder, op, operands)
             case ops.LoadSegments():
                 return interleaved.load_segments(self.builder, op, operands)
             case ops.LoadUnzipped():
