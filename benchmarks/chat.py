@@ -1,6 +1,6 @@
 """Builds examples/models/chat for SmolLM2-135M-Instruct, and checks it on QEMU. It fails if a check does.
 
-    python benchmarks/chat.py [--weights int4]
+    python benchmarks/chat.py [--weights int4] [--target x60-ime]
 
 It needs `pip install ".[models]"`, and downloads the model (270 MB) from the Hugging Face hub.
 
@@ -70,10 +70,10 @@ class Turn(NamedTuple):
         return self.history[len(self.prompt) :]
 
 
-def build(folder: Path, weights: str) -> Build:
+def build(folder: Path, weights: str, target: str) -> Build:
     variables = "TRITONRV_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"
     environment = os.environ | {variable: str(folder / variable) for variable in variables}
-    options = "--weights", weights, "--context", CONTEXT, "--max-new-tokens", MAX_NEW_TOKENS
+    options = "--weights", weights, "--target", target, "--context", CONTEXT, "--max-new-tokens", MAX_NEW_TOKENS
     command = [*map(str, (sys.executable, BUILD, "--model", MODEL, *options, "-o", folder / "chat.elf"))]
     start = time.monotonic()
     printed = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
@@ -117,13 +117,15 @@ def shortfalls(reference: torch.nn.Module, turn: Turn, end_token: int) -> list[f
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--weights", choices=["int8", "int4"], default="int8")
-    weights = parser.parse_args().weights
+    parser.add_argument("--target", default="c908x")
+    options = parser.parse_args()
+    weights = options.weights
     # This follows tokenizer.json. AutoTokenizer would leave out its pre-tokeniser `Digits`.
     tokeniser = transformers.PreTrainedTokenizerFast.from_pretrained(MODEL)
     module = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
 
     with tempfile.TemporaryDirectory() as folder:
-        built = build(Path(folder), weights)
+        built = build(Path(folder), weights, options.target)
         print(f"The build took {built.seconds:.0f} s, and {built.processor_seconds:.0f} s of processor time.")
         tokens_of_lines = token_lists(built.command, [f"/tokens {line}" for line in LINES])
         start = time.monotonic()

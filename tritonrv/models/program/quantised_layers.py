@@ -75,7 +75,7 @@ class _Replacer:
 
     def _round(self, x: Any, layer: Any, layout: Layout) -> Any:
         """Layers that take the same rows, however each of them has reshaped those, share one rounding."""
-        rounding, depth, source = layout.rounding(self.target), layout.depth, x
+        rounding, depth, source = layout.rounding, layout.depth, x
         while source.target is aten.reshape.default:
             source = source.args[0]
         if (key := (source, rounding, depth)) not in self._rounded:

@@ -85,7 +85,7 @@ def _floats(s: Any, *operands: Any) -> list[Any]:
     return _broadcast(s, [_as(s, x, dtype) for x in operands])
 
 
-def _extern(s: Any, symbol: str, operands: list[Any], dtype: Any = None) -> Any:
+def extern(s: Any, symbol: str, operands: list[Any], dtype: Any = None) -> Any:
     """Build a `tt.extern_elementwise`. The result has the first operand's shape, and by default its dtype too."""
     first = operands[0]
     dtype = dtype or first.dtype
@@ -108,7 +108,7 @@ def _from_table(name: str, s: Any, *operands: Any) -> Any:
         converted = _broadcast(s, [*_floats(s, operands[0]), _as(s, operands[1], core.int32)])
     else:
         converted = _floats(s, *operands)
-    return _extern(s, name, converted, _RESULTS.get(FUNCTIONS[name].result))
+    return extern(s, name, converted, _RESULTS.get(FUNCTIONS[name].result))
 
 
 def _pow(s: Any, x: Any, y: Any) -> Any:
@@ -118,7 +118,7 @@ def _pow(s: Any, x: Any, y: Any) -> Any:
 
 def _mulhi(s: Any, x: Any, y: Any) -> Any:
     x, y = s.binary_op_type_checking_impl(x, y)
-    return _extern(s, "smulhi", [x, y]) if x.dtype.is_int_signed() else math.umulhi(x, y, _semantic=s)
+    return extern(s, "smulhi", [x, y]) if x.dtype.is_int_signed() else math.umulhi(x, y, _semantic=s)
 
 
 def _average(s: Any, x: Any, y: Any, round_up: bool) -> Any:
@@ -132,7 +132,7 @@ def _average(s: Any, x: Any, y: Any, round_up: bool) -> Any:
 
 
 def _norm(s: Any, *operands: Any) -> Any:
-    return functools.reduce(lambda x, y: _extern(s, "hypot", [x, y]), _floats(s, *operands))
+    return functools.reduce(lambda x, y: extern(s, "hypot", [x, y]), _floats(s, *operands))
 
 
 def _reciprocal_norm(s: Any, first: Any, *rest: Any) -> Any:
@@ -155,7 +155,7 @@ def _fma(s: Any, *operands: Any) -> Any:
 
 _PLAIN: dict[str, Function] = {
     "abs": lambda s, x: math.abs(s.to_tensor(x), _semantic=s),
-    "copysign": lambda s, x, y: _extern(s, "copysign", _floats(s, x, y)),
+    "copysign": lambda s, x, y: extern(s, "copysign", _floats(s, x, y)),
     "signbit": lambda s, x: s.cast(_from_table("signbit", s, x), core.int32),
     "pow": _pow,
     "fma": _fma,
@@ -191,7 +191,7 @@ def _directed(s: Any, rounding: str, nearest: Any, error: Any) -> Any:
     zero = _as(s, 0, error.dtype)
     too_low, too_high = s.greater_than(error, zero), s.less_than(error, zero)
     if rounding == "rz":
-        is_negative = _extern(s, "signbit", [nearest], core.int1)
+        is_negative = extern(s, "signbit", [nearest], core.int1)
         must_step, toward = s.where(is_negative, too_low, too_high), 0.0
     elif rounding == "rd":
         must_step, toward = too_high, float("-inf")
@@ -221,7 +221,7 @@ def _product(s: Any, x: Any, y: Any) -> tuple[Any, Any]:
 def _quotient(s: Any, x: Any, y: Any) -> tuple[Any, Any]:
     quotient = core.tensor(s.builder.create_precise_divf(x.handle, y.handle), x.type)
     remainder = _fma(s, s.minus(quotient), y, x)
-    y_is_negative = _extern(s, "signbit", [y], core.int1)
+    y_is_negative = extern(s, "signbit", [y], core.int1)
     return quotient, s.where(y_is_negative, s.minus(remainder), remainder)
 
 
@@ -243,7 +243,7 @@ _ARITHMETIC: dict[str, Function] = {
 def _conversion(source: Any, result: Any, rounding: str) -> Function | None:
     if result.is_int():
         symbol = f"{'fptosi' if result.is_int_signed() else 'fptoui'}_{_ROUNDINGS[rounding]}"
-        return lambda s, x: _extern(s, symbol, [_as(s, x, source)], result)
+        return lambda s, x: extern(s, symbol, [_as(s, x, source)], result)
     if rounding == "rn":
         return lambda s, x: s.cast(_as(s, x, source), result)
     if source.is_int() and source.primitive_bitwidth == 64:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, no_type_check
+from typing import Any, ClassVar, no_type_check
 
 import torch
 import triton
@@ -19,6 +19,7 @@ _MOST_BLOCKS_AT_ONCE = 512
 class RoundActivations(Operator):
     """Takes x of [rows, depth]. Gives the rounded numbers, padded to whole blocks, and each block's scale and sum."""
 
+    result_count: ClassVar[int] = 3
     block: int
     dtype: Any
 

@@ -39,16 +39,16 @@ def blockwise_product(
         group = first_column * GROUPS + lane + (0 if GROUPS == 1 else block // (GROUP // BLOCK) * PANEL)
         if BITS == 4:
             low_sums, high_sums = _sums_of_nibbles(x, x_sum, weights, BLOCK, ROWS, LANES)
-            low += _scaled(low_sums, x_scale, x_sum, scales, zeros, group)
-            high += _scaled(high_sums, x_scale, x_sum, scales, zeros, group + LANES)
+            low += scaled(low_sums, x_scale, x_sum, scales, zeros, group)
+            high += scaled(high_sums, x_scale, x_sum, scales, zeros, group + LANES)
         elif x.dtype.element_ty == tl.float16:
-            low += _scaled(_sums_in_fp16(x, weights, BLOCK, ROWS, LANES), x_scale, x_sum, scales, zeros, group)
+            low += scaled(_sums_in_fp16(x, weights, BLOCK, ROWS, LANES), x_scale, x_sum, scales, zeros, group)
         else:
-            low += _scaled(_sums_of_bytes(x, weights, BLOCK, ROWS, LANES), x_scale, x_sum, scales, zeros, group)
+            low += scaled(_sums_of_bytes(x, weights, BLOCK, ROWS, LANES), x_scale, x_sum, scales, zeros, group)
 
-    _finish(low, out, row, column, residual, residual_strides, activation, COLUMNS)
+    finish(low, out, row, column, True, residual, residual_strides, activation, COLUMNS)
     if BITS == 4:
-        _finish(high, out, row, column + LANES, residual, residual_strides, activation, COLUMNS)
+        finish(high, out, row, column + LANES, True, residual, residual_strides, activation, COLUMNS)
 
 
 @no_type_check
@@ -91,7 +91,7 @@ def _sums_of_nibbles(x, x_sum, weights, BLOCK: tl.constexpr, ROWS: tl.constexpr,
 
 @no_type_check
 @triton.jit
-def _scaled(sums, x_scale, x_sum, scales, zeros, group):
+def scaled(sums, x_scale, x_sum, scales, zeros, group):
     sums = sums.to(tl.float32)
     if zeros is not None:
         sums -= x_sum.to(tl.float32) * tl.load(zeros + group).to(tl.float32)
@@ -102,7 +102,8 @@ def _scaled(sums, x_scale, x_sum, scales, zeros, group):
 
 @no_type_check
 @triton.jit
-def _finish(sums, out, row, column, residual, residual_strides, activation, COLUMNS: tl.constexpr):
+def finish(sums, out, row, column, is_a_row, residual, residual_strides, activation, COLUMNS: tl.constexpr):
+    inside = (column < COLUMNS) & is_a_row
     if residual is not None:
-        sums += tl.load(residual + row * residual_strides[0] + column * residual_strides[1], column < COLUMNS)
-    tl.store(out + row * COLUMNS + column, activate(sums, activation), column < COLUMNS)
+        sums += tl.load(residual + row * residual_strides[0] + column * residual_strides[1], inside)
+    tl.store(out + row * COLUMNS + column, activate(sums, activation), inside)

@@ -32,6 +32,7 @@ class QuantisedEmbedding(Operator):
         arguments = {
             "indices": indices, "index_stride": indices.stride(0), "out": out, **layout.arguments(packed),
             "PADDED_COLUMNS": layout.padded_columns, "BITS": layout.bits, "PANEL": layout.width, "BLOCK": block,
+            "PADDED_DEPTH": layout.padded_depth, "SIDE": layout.side, "STEP": layout.step,
         }  # fmt: skip
         yield Call(embedding, (ceil_divide(layout.depth, block), indices.shape[0], 1), arguments, checks_asserts=True)
 
@@ -42,6 +43,7 @@ def embedding(
     indices, index_stride, values, scales, zeros, out,
     COLUMNS: tl.constexpr, DEPTH: tl.constexpr, GROUP: tl.constexpr, GROUPS: tl.constexpr,
     PADDED_COLUMNS: tl.constexpr, BITS: tl.constexpr, PANEL: tl.constexpr, BLOCK: tl.constexpr,
+    PADDED_DEPTH: tl.constexpr, SIDE: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
     token = tl.program_id(1).to(tl.int64)
     column = tl.load(indices + token * index_stride).to(tl.int64)
@@ -51,12 +53,13 @@ def embedding(
     width = tl.minimum(PADDED_COLUMNS - first_column, PANEL)
 
     k = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    lanes = width // 2 if BITS == 4 else width
+    lane = in_panel % lanes
+    in_step = ((SIDE - 1 - lane % SIDE) * (lanes // SIDE) + lane // SIDE) * STEP + k % STEP
+    first_value = (first_column // 2 if BITS == 4 else first_column) * PADDED_DEPTH
+    row = tl.load(values + first_value + k // STEP * STEP * lanes + in_step, k < DEPTH)
     if BITS == 4:
-        lanes = width // 2
-        both = tl.load(values + first_column // 2 * DEPTH + in_panel % lanes + k * lanes, k < DEPTH)
-        row = tl.where(in_panel < lanes, (both & 15) - 8, both >> 4)
-    else:
-        row = tl.load(values + first_column * DEPTH + in_panel + k * width, k < DEPTH)
+        row = tl.where(in_panel < lanes, (row & 15) - 8, row >> 4)
     group = first_column * GROUPS + in_panel + k // GROUP * width
     row = row.to(tl.float32)
     if zeros is not None:

@@ -2,6 +2,9 @@
 
 At 4 bits, a byte holds the weights of two columns that are half a panel apart. The high nibble is signed, and the low
 one has 8 added. Both meet the same activation, which is what lets `blockwise.py` leave the low nibble where it is.
+
+For a dot or a matrix instruction, the bytes of a column stay together for each *step* along K that it takes. A matrix
+instruction of n rows also has each step in n *shares*: the last column of every n, then the one before it, and so on.
 """
 
 from collections.abc import Iterator
@@ -11,11 +14,13 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from tritonrv.machine.dot_instructions import DotInstruction, best_dot_instruction
 from tritonrv.machine.target import Target
 from tritonrv.models.operators import panels
 from tritonrv.models.operators.operator import Tensor, ceil_divide
 from tritonrv.models.operators.quantised.activations import RoundActivations
 from tritonrv.models.operators.quantised.matrix import LEAST_INT4, Quantised
+from tritonrv.models.operators.quantised.tiles import TiledActivations
 
 
 @dataclass(frozen=True)
@@ -28,14 +33,31 @@ class Layout:
     has_scales: bool
     has_zeros: bool
     width: int  # of a whole panel
+    instruction: DotInstruction | None  # the one that it is packed for
+    sums_in_fp16: bool  # Without one, products with 8-bit weights are too large to be summed in int16.
 
     @staticmethod
     def of(matrix: Quantised, target: Target) -> "Layout":
         """The fp32 sums of a panel of integers take eight registers, since one row has all the registers to itself."""
         columns, depth = matrix.values.shape
         width = panels.panel_width(target) * (1 if matrix.bits == 16 else 2)
-        has_scales, has_zeros = matrix.scales is not None, matrix.zeros is not None
-        return Layout(columns, depth, matrix.bits, matrix.group, matrix.block, has_scales, has_zeros, width)
+        instruction = best_dot_instruction(target)
+        if matrix.bits == 16 or (instruction and matrix.block % instruction.depth):
+            instruction = None
+        sums_in_fp16 = matrix.bits == 8 and target.has("zvfh") and not instruction
+        return Layout(
+            columns, depth, matrix.bits, matrix.group, matrix.block,
+            matrix.scales is not None, matrix.zeros is not None, width, instruction, sums_in_fp16,
+        )  # fmt: skip
+
+    @property
+    def side(self) -> int:
+        """The instruction's rows, and so the shares of each step."""
+        return self.instruction.rows if self.instruction else 1
+
+    @property
+    def step(self) -> int:
+        return self.instruction.depth if self.instruction else 1
 
     @property
     def columns_a_lane(self) -> int:
@@ -43,15 +65,24 @@ class Layout:
 
     @property
     def padded_columns(self) -> int:
-        return self.columns + -self.columns % self.columns_a_lane
+        """Each share holds pairs of whole tiles. With a dot instruction, a vector needs more than one lane."""
+        unit = 2 * self.side * self.side if self.side > 1 else self.columns_a_lane * (2 if self.instruction else 1)
+        return self.columns + -self.columns % unit
+
+    @property
+    def padded_depth(self) -> int:
+        return self.depth + -self.depth % self.block if self.instruction else self.depth
 
     @property
     def groups(self) -> int:
         return int(ceil_divide(self.depth, self.group))
 
-    def rounding(self, target: Target) -> RoundActivations:
-        """What a linear layer does to its input. Products with 8-bit weights are too large to be summed in int16."""
-        return RoundActivations(self.block, torch.float16 if self.bits == 8 and target.has("zvfh") else torch.int8)
+    @property
+    def rounding(self) -> RoundActivations:
+        """What a linear layer does to its input."""
+        if self.side > 1:
+            return TiledActivations(self.block, torch.int8, self.side, self.step)
+        return RoundActivations(self.block, torch.float16 if self.sums_in_fp16 else torch.int8)
 
     def panels(self) -> Iterator[panels.Panels]:
         return panels.panels_of(1, self.depth, self.padded_columns, self.width)
@@ -63,10 +94,18 @@ class Layout:
         if self.bits == 4:
             values = torch.cat([_two_to_a_byte(panel) for panel in values.split(self.width)])
         lanes = self.width // self.columns_a_lane
+        packed_groups = [_in_panels(each, self.width) for each in of_groups]
+        if self.instruction:
+            whole_blocks = F.pad(values, (0, self.padded_depth - self.depth))
+            return [torch.cat([self._in_steps(panel) for panel in whole_blocks.split(lanes)]), *packed_groups]
         # A short last block is read as a whole one, whose further activations are zeros. So it needs no padding of its
         # own: it runs into the next panel, and only the last panel must be followed by something.
         overrun = 0 if self.bits == 16 else -self.depth % self.block * min(lanes, len(values))
-        return [F.pad(_in_panels(values, lanes), (0, overrun)), *(_in_panels(each, self.width) for each in of_groups)]
+        return [F.pad(_in_panels(values, lanes), (0, overrun)), *packed_groups]
+
+    def _in_steps(self, panel: Tensor) -> Tensor:
+        by_share = panel.reshape(-1, self.side, self.padded_depth // self.step, self.step).flip(1)
+        return by_share.permute(2, 1, 0, 3).flatten()
 
     def arguments(self, tensors: list[Tensor]) -> dict[str, Any]:
         """Take what `pack` gave from the start of the list, and return it as a kernel's arguments."""

@@ -35,14 +35,15 @@ class PackingLinear(Operator):
         (x, *bias), parts = tensors[: 1 + self.has_bias], tensors[1 + self.has_bias :]
         _, _, layout, packed = _packed(parts, target)
         x, out = x.view(-1, layout.depth), results[0].view(-1, layout.columns)
-        rounding, product = layout.rounding(target), QuantisedLinear(layout, self.dtype, Epilogue(self.has_bias))
+        rounding, product = layout.rounding, QuantisedLinear(layout, self.dtype, Epilogue(self.has_bias))
         rounded = rounding.results(x)
         yield from rounding.calls(target, rounded, x)
-        yield from product.calls(target, [out], *rounded, *packed, *bias)
+        _, *buffers = product.results(*rounded, *packed, *bias)
+        yield from product.calls(target, [out, *buffers], *rounded, *packed, *bias)
 
 
 class _Packed(NamedTuple):
-    vlen: int
+    target: Target
     parts: list[Tensor]  # Copies are compared, because a change inside a tensor subclass leaves no other trace.
     layout: Layout
     tensors: list[Tensor]
@@ -53,14 +54,11 @@ _BY_INTEGERS = WeakTensorKeyDictionary()
 
 def _packed(parts: Sequence[Tensor], target: Target) -> _Packed:
     known: _Packed | None = _BY_INTEGERS.get(parts[0])
-    if (
-        known
-        and (known.vlen, len(known.parts)) == (target.vlen, len(parts))
-        and all(map(torch.equal, known.parts, parts))
-    ):
+    is_alike = known and (known.target, len(known.parts)) == (target, len(parts))
+    if known and is_alike and all(map(torch.equal, known.parts, parts)):
         return known
     copies = [part.clone() for part in parts]
     matrix = from_integers(*copies)
     layout = Layout.of(matrix, target)
-    _BY_INTEGERS[parts[0]] = packed = _Packed(target.vlen, copies, layout, layout.pack(matrix))
+    _BY_INTEGERS[parts[0]] = packed = _Packed(target, copies, layout, layout.pack(matrix))
     return packed
