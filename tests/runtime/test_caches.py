@@ -123,3 +123,22 @@ def test_a_fault_is_explained_as_without_caches():
     x = np.zeros(300, np.float32)
     with tritonrv.device(caches=True), pytest.raises(tritonrv.KernelFault, match="load outside `x`"):
         scale[(2,)](x, np.zeros(512, np.float32), BLOCK=256)
+
+
+@triton.jit
+def centre(x, out, rows, BLOCK: tl.constexpr):
+    columns, total = tl.arange(0, BLOCK), tl.zeros([BLOCK], tl.float32)
+    for row in range(rows):
+        total += tl.load(x + row * BLOCK + columns)
+    for row in range(rows):
+        tl.store(out + row * BLOCK + columns, tl.load(x + row * BLOCK + columns) - total / rows)
+
+
+def test_the_fills_do_not_depend_on_the_order_of_the_arrays_on_the_host():
+    """The arrays are too large for the L2 together, so it matters which of its sets they share."""
+    size, memory = 200 * 4000, memoryview(bytearray(2048 * KIB))
+    with tritonrv.device(target="c908x", runner="qemu", caches=True) as device:
+        for starts in ((0, 1024 * KIB), (1024 * KIB, 0)):
+            x, out = (np.frombuffer(memory[start : start + size], np.float32) for start in starts)
+            centre[(1,)](x, out, 200, BLOCK=1000)
+    assert device.launches[0].traffic == device.launches[1].traffic

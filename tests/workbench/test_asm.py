@@ -78,4 +78,6 @@ def test_a_product_that_is_not_blocked_says_why_at_its_dot(tritonrv):
 
 def test_the_schedule_of_a_product_gives_its_plan(tritonrv):
     text = tritonrv("asm", write("a.py", KERNELS + PRODUCT + "product[(1,)](x, x, out, False)"), "--stage", "schedule")
-    assert re.search(r"; the matrix product takes outer products.*in blocks of \d+ x \d+ x \d+", text.out)
+    assert re.search(
+        r"; the matrix product takes outer products.*in blocks of \d+ x \d+ x \d+", text.out.replace("\n; ", " ")
+    )

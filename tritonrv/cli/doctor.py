@@ -33,11 +33,13 @@ def doctor(*, choices: "Choices") -> None:
     _print_machines()
     for heading, findings in (("toolchain", health.toolchains(choices)), ("runner", health.runners(choices))):
         print()
-        output.print_table([heading, "state", "details"], [[each.name, each.state, each.detail] for each in findings])
+        rows = [[each.name, each.state, each.detail] for each in findings]
+        output.print_table([heading, "state", "details"], rows, wraps=True)
     chosen = health.in_effect(choices)
     if chosen.state != health.WORKS:
         raise Error(f"a kernel can't be run with these settings: {chosen.detail}")
-    print(f"\nReady. A kernel was compiled and run for {chosen.detail}")
+    print()
+    output.print_notes([f"Ready. A kernel was compiled and run for {chosen.detail}"])
 
 
 def _print_versions() -> None:
@@ -61,13 +63,11 @@ def _print_machines() -> None:
     from tritonrv.machine.target import load_target
 
     print()
-    output.print_table(
-        ["target", "VLEN", "costs from", "ISA"],
-        [
-            [target.name, f"{target.vlen}{'' if target.exact_vlen else ' or any'}", target.costs.core, target.isa]
-            for target in map(load_target, built_in("target"))
-        ],
-    )
+    rows = []
+    for target in map(load_target, built_in("target")):
+        vlen = f"{target.vlen}{'' if target.exact_vlen else ' or any'}"
+        rows.append([target.name, vlen, target.costs.core, target.isa.replace("_", " ")])
+    output.print_table(["target", "VLEN", "costs from", "ISA"], rows, wraps=True)
     print()
     output.print_table(
         ["board", "kind", "RAM at", ">RAM (MiB)"],

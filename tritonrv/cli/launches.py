@@ -26,7 +26,7 @@ def print_launches(launches: Sequence["Launch"]) -> None:
     output.print_notes(describe_assumed_costs(name for launch in launches for name in launch.assumed_costs or ()))
     with_caches = [launch for launch in launches if launch.settings.caches]
     output.print_notes(note for launch in with_caches for note in describe_memory(launch.settings.target))
-    print(*dict.fromkeys(describe_settings(launch.settings) for launch in launches), sep="\n")
+    output.print_notes(line for launch in launches for line in describe_settings(launch.settings))
 
 
 def _grouped(launches: Sequence["Launch"], key: Callable[["Launch"], object]) -> list[list["Launch"]]:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from rich.text import Text
 
 from tritonrv.cli import output
+from tritonrv.text import wrapped
 from tritonrv.workbench.explaining.explanation import Explanation, Line
 
 _STYLES = {"heading": "bold", "source": "cyan", "loop": "bold", "gap": "dim", "label": "dim"}
@@ -58,7 +59,8 @@ def _blocks(explanation: Explanation, everything: bool) -> list[list[Text]]:
         flag = f"   <- {line.flag}" if line.flag and line.kind != "remark" else ""
         return Text.assemble(margin(line.figures), (line.text + flag, _style(line)))
 
-    blocks = [[Text(explanation.title, "bold"), Text(explanation.summary), *map(Text, explanation.memory)]]
+    notes = [line for note in (explanation.summary, *explanation.memory) for line in wrapped(note).splitlines()]
+    blocks = [[Text(explanation.title, "bold"), *map(Text, notes)]]
     for name, lines in sections.items():
         heading = Text(margin({heading: heading for heading in widths}) + name, "underline")
         blocks.append([heading, *map(row, lines)] if lines else [])

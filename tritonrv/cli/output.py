@@ -4,18 +4,17 @@ import json
 import os
 import signal
 import sys
-import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from tritonrv.errors import Error
+from tritonrv.text import COLUMNS, wrapped
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 _WIDTH_IN_A_FILE = 1000
-_WIDTH_OF_A_NOTE = 100
 
 
 def console() -> "Console":
@@ -26,8 +25,11 @@ def console() -> "Console":
     return Console(markup=False, emoji=False, highlight=False, width=width)
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print a table without its empty columns. A heading that starts with `>` marks a column of numbers."""
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], wraps: bool = False) -> None:
+    """Print a table without its empty columns. A heading that starts with `>` marks a column of numbers.
+
+    A table with long texts `wraps` them, even in a file or a wide terminal.
+    """
     from rich import box
     from rich.table import Table
     from rich.text import Text
@@ -43,14 +45,14 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         table.add_row(*(Text(row[index]) for index in used))
     terminal = console()
     with terminal.capture() as captured:
-        terminal.print(table)
+        terminal.print(table, width=COLUMNS if wraps else None)
     print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
 
 
 def print_notes(notes: Iterable[str]) -> None:
     """Print each note once, wrapped between words."""
     for note in dict.fromkeys(notes):
-        print(textwrap.fill(note, _WIDTH_OF_A_NOTE, break_long_words=False, break_on_hyphens=False))
+        print(wrapped(note))
 
 
 def _cell(value: object) -> str:

@@ -60,6 +60,7 @@ from tritonrv.compiler.transforms.sinking import sink_reductions
 from tritonrv.errors import CompileError
 from tritonrv.machine.cost_model import CostModel
 from tritonrv.machine.target import Target
+from tritonrv.text import wrapped
 
 __all__ = [
     "Compiled", "Forecast", "HostFormulas", "LaunchChecks", "Options", "Remark", "ReportSite", "compile_kernel",
@@ -188,7 +189,7 @@ def print_stage(kernel: Kernel, target: Target, options: Options, stage: str) ->
     comments = [f"the host checks the {label!r}" for label in checked_by_host]
     if stage in ("contract", "schedule"):
         comments += [f"the matrix product takes {plan.describe()}" for plan in compilation.product_plans]
-    return "".join(f"; {comment}\n" for comment in comments) + text
+    return "".join(wrapped(comment, prefix="; ") + "\n" for comment in comments) + text
 
 
 @contextmanager

@@ -116,7 +116,7 @@ def find_tools(name: NameOrPath | None = None) -> Tools:
 
 
 def _find(toolchain: Toolchain) -> Tools:
-    problem = f"none of {', '.join(toolchain.compilers)} was found"
+    problem = _not_found(toolchain.compilers)
     for compiler in _installed(toolchain, toolchain.compilers):
         try:
             version, major, extensions, spelling = _probe_compiler(compiler)
@@ -128,9 +128,13 @@ def _find(toolchain: Toolchain) -> Tools:
         elif linker := next(_installed(toolchain, toolchain.linkers), None):
             return Tools(toolchain, compiler, linker, version, _probe_linker(linker), llvm, extensions, spelling)
         else:
-            problem = f"none of {', '.join(toolchain.linkers)} was found"
+            problem = _not_found(toolchain.linkers)
             break
     raise ToolError(f"the toolchain {toolchain.name} can't be used: {problem}. {toolchain.install}".rstrip())
+
+
+def _not_found(commands: Sequence[str]) -> str:
+    return f"{commands[0]} was not found" if len(commands) == 1 else f"none of {', '.join(commands)} was found"
 
 
 def _installed(toolchain: Toolchain, commands: Sequence[str]) -> Iterator[tuple[str, ...]]:

@@ -48,6 +48,10 @@ class Target:
         standard = self.extensions - vendors - {"v"}
         return "_".join([base, *sorted(standard), f"zvl{self.least_vlen}b", *sorted(vendors)])
 
+    def describe(self) -> str:
+        """The name, the VLEN and the parts of the ISA string, as words that a terminal's lines can break between."""
+        return f"{self.name} at VLEN {self.vlen} ({self.isa.replace('_', ' ')})"
+
     def without(self, lacking: Iterable[str]) -> "Target":
         """Return this target without these extensions, and without any that depend on them."""
         gone = set(lacking)

@@ -48,7 +48,7 @@ def _run_probe(name: str, version: str | None, choices: Choices) -> Finding:
             probe[(1,)](x, out, total, x.size, BLOCK=_PROBE_BLOCK)
     except Error as error:
         return Finding(name, FAILS, str(error))
-    detail = version or describe_settings(device.settings)
+    detail = version or "; ".join(describe_settings(device.settings))
     masked_off = _PROBE_BLOCK - _PROBE_ELEMENTS  # each of these lanes adds 1 to the total
     if not np.array_equal(out, x * 2 + 1) or total[0] != out.sum() + masked_off:
         return Finding(name, FAILS, f"{detail} gave wrong results for a small kernel")

@@ -7,12 +7,9 @@ from tritonrv.machine.target import Target
 from tritonrv.runtime.settings import Settings
 
 
-def describe_target(target: Target) -> str:
-    return f"{target.name} at VLEN {target.vlen} ({target.isa})"
-
-
-def describe_settings(settings: Settings) -> str:
-    return f"{describe_target(settings.target)}; {settings.tools.compiler_version}; {settings.runner.version}"
+def describe_settings(settings: Settings) -> list[str]:
+    """Return a line for the target, and one for the tools."""
+    return [settings.target.describe(), f"{settings.tools.compiler_version}; {settings.runner.version}"]
 
 
 def describe_caches(caches: Caches) -> str:

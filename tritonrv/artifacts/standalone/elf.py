@@ -13,6 +13,7 @@ from tritonrv.image.note import Note
 from tritonrv.machine.board import PAGE
 from tritonrv.runtime.reference import reference_for
 from tritonrv.runtime.settings import DEFAULT_TIMEOUT
+from tritonrv.text import wrapped
 
 TIMED_RUNS = 10
 MOST_DATA = 1 << 30  # the tables lie beyond the data, and the harness reaches them with 32-bit offsets
@@ -65,7 +66,7 @@ def build_standalone_elf(recorded: Recorded, rtol: float | None = None, atol: fl
         symbol=binary.symbol,
         kernel=job.kernel.name,
         source=str(job.kernel.loc),
-        title=f"{job.kernel.name}, grid {job.grid}, for {target.name} ({target.isa}), by {tools.compiler_version}",
+        title=wrapped(f"{job.kernel.name}, grid {job.grid}, for {target.describe()}, by {tools.compiler_version}"),
         grid=job.grid,
         target=target,
         least_vlen=target.least_vlen,

@@ -22,6 +22,7 @@ from tritonrv.image.harness import HARNESS_BYTES, extension_values, harness_sour
 from tritonrv.image.note import Note
 from tritonrv.machine.board import PAGE, Board
 from tritonrv.runtime.reference import default_atol, default_rtol
+from tritonrv.text import wrapped
 
 _FILES = {"whole/program.c": ".c", "start.S": ".start.S", "link.ld": ".ld"}
 _GRID_WORDS = 2
@@ -67,7 +68,7 @@ def build_whole_elf(
     sources = harness_sources(
         "whole/program.c",
         board,
-        title=f"{name}, for {target.name} ({target.isa}), by {tools.compiler_version}\n{summary}",
+        title=wrapped(f"{name}, for {target.describe()}, by {tools.compiler_version}") + f"\n{summary}",
         note=Note(name, (), target, board, ram_bytes, versions).encode(),
         image_address=addresses.constants,
         tables_address=addresses.tables,

@@ -181,17 +181,22 @@ class Layout:
         return HartMemory(code, stack, stack_top, scratch, scratch_address)
 
     def _place_blocks_apart(self) -> None:
-        """Give each block pages of its own. It keeps its alignment, and ends as near to their end as that allows."""
+        """Give each block pages of its own. It keeps its alignment, and ends as near to their end as that allows.
+
+        The blocks follow the order of the arguments, so that the modelled caches don't depend on the host's allocator.
+        """
         alignment = _TRITON_ALIGNMENT if self.board.simulated else _CACHE_LINE
         has_guard_pages = self.board.paging or self.board.linux
         margin = 0 if has_guard_pages else PAGE  # of canaries, on each side
-        for block in self.snapshot.blocks:
+        blocks = self.snapshot.blocks
+        self.offsets, self.addresses = [0] * len(blocks), [0] * len(blocks)
+        for number, block in sorted(enumerate(blocks), key=lambda numbered: numbered[1].first_argument):
             padding = -(block.start + block.size) % alignment
             bytes_after = padding + margin
             span = self._place(margin + block.size + bytes_after, _data_rights(block.writable))
             bytes_before = span.size - bytes_after - block.size
-            self.offsets.append(span.physical + bytes_before - self.image_start)
-            self.addresses.append(span.virtual + bytes_before if block.start else 0)  # a null pointer stays null
+            self.offsets[number] = span.physical + bytes_before - self.image_start
+            self.addresses[number] = span.virtual + bytes_before if block.start else 0  # a null pointer stays null
 
     def _place_blocks_at_host_addresses(self) -> None:
         groups: list[list[Block]] = []  # blocks that share a page must share a span
@@ -227,7 +232,8 @@ class Layout:
         taken = [(at, at + block.size) for at, block in zip(self.offsets, self.snapshot.blocks, strict=True)]
         if self._guard_bytes:
             parts = [part for part in self._parts() if part.start < self.buffer_bytes]
-            taken = sorted([*taken, *((part.stop, part.stop + self._guard_bytes) for part in parts)])
+            taken += [(part.stop, part.stop + self._guard_bytes) for part in parts]
+        taken.sort()
         starts = [0, *(end for _, end in taken)]
         ends = [*(start for start, _ in taken), self.buffer_bytes]
         for number, (start, end) in enumerate(zip(starts, ends, strict=True)):

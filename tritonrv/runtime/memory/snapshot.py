@@ -45,6 +45,11 @@ class Block:
     def writable(self) -> bool:
         return any(buffer.extent.writable for buffer in self.buffers)
 
+    @property
+    def first_argument(self) -> int:
+        """The position of the first argument that lies in it, or -1 if only a pointer in memory leads there."""
+        return min((buffer.index for buffer in self.buffers if buffer.index is not None), default=-1)
+
     def part(self, data: Array, extent: Extent) -> Array:
         return data[extent.start - self.start : extent.end - self.start]
 

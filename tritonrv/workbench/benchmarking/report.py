@@ -71,7 +71,8 @@ class Report:
         lines += [f"Cycles are the mean of {each.runs} runs after a warm-up." for each in measured if each.cycles]
         lines += [_BOUND_FROM_FILLS if each.has_stall else _BOUND_FROM_BYTES for each in measured]
         lines += [line for each in measured for line in each.memory_model]
-        lines += [f"{each.target} at VLEN {each.vlen}: {each.features}; {each.tools['runner']}." for each in measured]
+        lines += [f"{each.target} at VLEN {each.vlen}: {each.features.replace('_', ' ')}." for each in measured]
+        lines += [f"{each.tools['runner']}." for each in measured]
         lines += [f"{each.side}: {each.tools['compiler']}." for each in measured]
         packages = ", ".join(f"{name} {number}" for name, number in versions().items())
         return [*dict.fromkeys(lines), f"{packages}."]

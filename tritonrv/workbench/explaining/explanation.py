@@ -18,7 +18,7 @@ from tritonrv.image.probing import Misses
 from tritonrv.machine.caches import Traffic
 from tritonrv.machine.target import Target
 from tritonrv.workbench.explaining.annotations import Annotation, annotate
-from tritonrv.workbench.labels import describe_memory, describe_target
+from tritonrv.workbench.labels import describe_memory
 
 Position = tuple[str, int]  # a file and a line
 
@@ -99,7 +99,7 @@ def explain(
     """
     annotations = annotate(binary, executed, misses or ())
     writer = _Writer(binary, annotations)
-    summary = f"{describe_target(binary.target)}; {binary.tools.compiler_version}"
+    summary = f"{binary.target.describe()}; {binary.tools.compiler_version}"
     if executed is not None:
         instructions = sum(each.count for each in executed)
         assumed = ", ".join(binary.target.costs.assumed_among(each.mnemonic for each in executed))
