@@ -173,13 +173,23 @@ class ProductCosts(CostModel):
 
         return BLOCK_OVERHEAD + min(with_vectors(False, own_length, steps), with_vectors(True, steps, own_length))
 
-    def regrouping(self, lines: int, line_bytes: int, unit_bytes: int) -> float:
-        """Transposing a packed block of bytes, in which each `unit_bytes` neighbours of a line stay together."""
-        bits = min(8 * unit_bytes, 64)
-        length = math.ceil(8 * line_bytes / bits)
-        count = min(count_at_lmul(bits, LMUL_OF_SEGMENTS), next_power_of_two(self.count_for(length)))
-        each_strip = self.contiguous(bits, count) + self._transposing_store(bits, count) + STRIP_OVERHEAD
-        return BLOCK_OVERHEAD + lines * self.strips(length, count) * each_strip
+    def transposing_steps(self, lines: int, depth: int, step_bytes: int) -> float:
+        """Transposing a packed block of bytes, in which each step along K stays together.
+
+        A step that is longer than the widest integer moves in pieces, and each piece is loaded with a stride.
+        """
+        bits = min(8 * step_bytes, 64)
+        count, pieces = self._count_of_segments(bits, depth // step_bytes), 8 * step_bytes // bits
+        load = self._access(AccessPattern.CONTIGUOUS if pieces == 1 else AccessPattern.STRIDED, bits, count)
+        each_strip = pieces * (load + self._transposing_store(bits, count)) + STRIP_OVERHEAD
+        return BLOCK_OVERHEAD + lines * self.strips(math.ceil(depth / step_bytes), count) * each_strip
+
+    def interleaving_steps(self, width: int, depth: int, step_bytes: int) -> float:
+        """Bringing the bytes of each step along K together, from a packed panel. One segment may hold a whole step."""
+        count = self._count_of_segments(8, width)
+        segments = self.segment_store(MAX_SEGMENT_FIELDS, 8, count, contiguous=step_bytes == MAX_SEGMENT_FIELDS)
+        each_strip = self.contiguous(8, count) + (segments + STRIP_OVERHEAD) / MAX_SEGMENT_FIELDS
+        return BLOCK_OVERHEAD + depth * self.strips(width, count) * each_strip
 
     def separate_epilogue(self, work: ProductWork, transposes: bool) -> float:
         """What it adds to take the finished sums from scratch to the result in a nest of their own."""
@@ -221,6 +231,9 @@ class ProductCosts(CostModel):
         bits = max(bits, 8)  # a mask is priced as bytes
         count, pieces = _in_pieces(count, count_at_lmul(bits, MAX_LMUL))
         return pieces * self.vector_with_scalar_work("vadd.vv", bits, count)
+
+    def _count_of_segments(self, bits: int, length: int) -> int:
+        return min(count_at_lmul(bits, LMUL_OF_SEGMENTS), next_power_of_two(self.count_for(length)))
 
     def _transposing_store(self, bits: int, count: int) -> float:
         """One vector's share of a store of segments."""

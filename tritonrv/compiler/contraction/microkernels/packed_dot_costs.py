@@ -24,13 +24,11 @@ class PackedDotEstimate(Estimate):
         work, costs, step_bytes = self.work, self.costs, self.instruction.depth
         left = costs.packing(work.left, self.rows, self.depth, as_panel=False)
         if self.instruction.is_matrix:
-            left += costs.regrouping(self.rows, self.depth, unit_bytes=step_bytes)
+            left += costs.transposing_steps(self.rows, self.depth, step_bytes)
         along_k = self.plan.reads_right_along_k
         right = costs.packing(work.right, self.width, self.depth, as_panel=not along_k)
-        if along_k:
-            right += costs.regrouping(self.width, self.depth, unit_bytes=step_bytes)
-        else:
-            right += costs.regrouping(self.depth, self.width, unit_bytes=1)
+        second_copy = costs.transposing_steps if along_k else costs.interleaving_steps
+        right += second_copy(self.width, self.depth, step_bytes)
         packing = self.column_blocks * work.rows / self.rows * left + self.row_blocks * self.panels * right
         return self.panels * self._one_panel(self.plan.count) + packing * work.depth / self.depth
 
