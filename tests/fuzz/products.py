@@ -26,6 +26,7 @@ def write_byte_product(seed):
 class Products(ProductOperands):
     forms = FORMS
     odds_of_summing_after_loop = 0.35
+    outputs_of_integers = ("int8", "float32")
 
     def written(self):
         self.product()
@@ -243,7 +244,7 @@ class Products(ProductOperands):
         elif is_atomic or self.chance(0.7):
             dtype = self.sum_type
         else:
-            dtype = self.pick("int8", "float32") if self.sum_type == "int32" else self.pick("float16", "bfloat16")
+            dtype = self.pick(*self.outputs_of_integers if self.sum_type == "int32" else ("float16", "bfloat16"))
         masked = [axis for axis in self.output_axes if not (self.chance(0.6) if axis.fits else self.delicate())]
         slow, fast = self.pick(*[(self.m, self.n)] * 4, (self.n, self.m))
         width = fast.size - min(fast.shift, 0) + self.pick(0, 0, 0, 1, 6)
@@ -299,6 +300,7 @@ class ByteProducts(Products):
 
     forms = [("dot", "")] * 7 + [("sum", "")] * 5 + [("sum", axis) for axis in "mnk"]
     odds_of_summing_after_loop = 0  # Such a sum is not matched as a product.
+    outputs_of_integers = ("int8", "float32", "float16", "int64", "float64")
 
     def __init__(self, seed):
         super().__init__(seed)

@@ -112,3 +112,10 @@ def test_code_for_any_vlen_is_right_at_another(monkeypatch):
         with tritonrv.device(target="rva23-dot") as device, always_packing():
             same(multiplied(a, b), a.astype(i32) @ b.astype(i32))
         assert instructions_in(device.launches[0])
+
+
+def test_fp64_beside_the_product_on_a_core_without_fp64_vectors():
+    a, b, c = any_bytes((16, 32), np.int8, 0), any_bytes((32, 16), np.int8, 1), unset((16, 16), np.float64)
+    with tritonrv.device(target="c908x-dot", runner="qemu"), always_packing():
+        summed_products[2, 1](a, b, c, 16, 16, 32, 0, 0)
+    same(c, a.astype(i32) @ b.astype(i32))

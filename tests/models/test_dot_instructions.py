@@ -73,6 +73,12 @@ def test_groups_that_are_shorter_than_a_step_keep_plain_rvv():
     assert "blockwise_product" in kernels(device)
 
 
+def test_an_fp64_layer_on_a_core_without_fp64_vectors_keeps_plain_code():
+    with on("c908x-dot") as device:
+        follows_torch(nn.Linear(64, 8).double(), (randn(1, 64).double(),), weights="int4")
+    assert "blockwise_product" in kernels(device)
+
+
 # In modelled cycles, for one row and for 32. They are under ggml's, which docs/dot-instructions.md gives.
 @pytest.mark.parametrize(("weights", "limits"), [("int4", (190_000, 2_700_000)), ("int8", (170_000, 2_500_000))])
 def test_one_build_is_fast_for_one_token_and_for_many(weights, limits):

@@ -46,6 +46,7 @@ def test_a_tied_matrix_is_stored_once_and_takes_so_many_bits(c908x, weights, bit
     every_kind_of_column = torch.tensor([[0, 127, 128, 255, 256, 511, 512, 555, 556, 599]])
     model = follows_torch(module, (every_kind_of_column,), weights=weights)
     assert 0 <= constant_bytes(model) - 600 * 64 * bits / 8 < 256
+    assert c908x.launches[0].kernel == "embedding" and "vrem" not in c908x.launches[0].asm
 
 
 @pytest.mark.parametrize("weights", TOLERANCES)

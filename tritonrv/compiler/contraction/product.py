@@ -66,7 +66,7 @@ class Term:
     loc: Location
     periods: tuple[int, int]  # Each factor holds this many neighbours along K in one word, as it does with nibbles.
     is_compensated: bool  # It was written as a `tl.sum` of floats, whose error must not grow with its length.
-    byte_signs: Signs | None  # If each factor is an integer that fits a byte: whether that byte must be signed.
+    byte_signs: Signs | None  # If each factor is an integer that fits a byte: whether each is read as signed.
 
     @property
     def period(self) -> int:

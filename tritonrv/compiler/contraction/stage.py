@@ -30,7 +30,7 @@ from tritonrv.compiler.ir.dead_code import remove_dead_code
 from tritonrv.compiler.ir.nodes import Block, Kernel, Value
 from tritonrv.compiler.ir.records import Remark
 from tritonrv.compiler.ir.simplify import simplify
-from tritonrv.compiler.ir.types import I64, Type
+from tritonrv.compiler.ir.types import F64, I64, Type
 from tritonrv.compiler.numerics.number import Num
 from tritonrv.compiler.options import Options
 from tritonrv.compiler.product_plan import ProductPlan
@@ -100,7 +100,13 @@ def _find(kernel: Kernel, target: Target, options: Options) -> _Found:
     keys = facts.scalars.intersection(grid.defined_inside())
     rows_grow, columns_grow = (not obstacle and options.enables("grow") and _moves(axis, keys) for axis in product.axes)
     planner = Planner.of(product, facts, (rows_grow, columns_grow), runs_in_ranges=options.concurrent)
+    if not target.fp64_vectors and _has_fp64_tiles(kernel):  # The microkernel may then be scalar code.
+        planner = replace(planner, has_byte_factors=False)
     return _Found(product, facts, grid, obstacle, Forecast.of(kernel, grid, product, facts, planner))
+
+
+def _has_fp64_tiles(kernel: Kernel) -> bool:
+    return any(value.shape and value.dtype is F64 for op in kernel.body.walk() for value in op.results)
 
 
 def _moves(axis: Axis, keys: Collection[Value]) -> bool:

@@ -1,8 +1,8 @@
 """Packs an operand of bytes for a dot or a matrix instruction, which reads several neighbours along K as words.
 
 The operand is first copied as any other is, which deals with its masks, conversions and periods. That copy is aligned
-and dense, so a second one can put it in the instruction's order, and often by whole words. Here a *step* is the bytes
-along K that one instruction takes.
+and dense, so a second one can put it in the instruction's order, often by whole words. The first copy has no
+period, so here a *step* is the bytes along K that one instruction takes.
 """
 
 from collections.abc import Sequence

@@ -49,7 +49,7 @@ def choose_register_tile(nest: NestAnalysis, rows: Var | None, columns: int, cos
     indexer = nest.indexer
     dots = [dot for dot, _ in indexer.lazy_ops(nest.inputs, ops.Dot)]
     tiles = [value for value, _ in indexer.reach(nest.inputs) if value.shape]
-    in_vectors = [tile for tile in tiles if tile.dtype.is_float or tile.defined_by(ops.Dot, ops.Control)]
+    in_vectors = [tile for tile in tiles if tile.dtype.is_float or tile.defined_by(ops.AnyDot, ops.Control)]
     widest = _widest(in_vectors)
     total_bits = dots[0].result.dtype.bits if dots else _widest(_in_innermost_loops(nest, in_vectors) or in_vectors)
     operand_bits = dots[0].right.dtype.bits if dots else total_bits

@@ -1,7 +1,7 @@
 """The layout of packed weights. A matrix of K by N is cut into *panels* of a few columns, and each is contiguous.
 
 A microkernel then reads a panel from start to end, and the compiler has nothing to pack at run time. The columns that
-are left over make one narrower panel, which gets a launch of its own, so no weights are padded.
+are left over make one narrower panel, which gets a launch of its own and needs no padding.
 """
 
 from collections.abc import Iterator

@@ -33,11 +33,11 @@ def use_quantised_operators(graph: Any, constants: Constants, target: Target) ->
 class _Replacer:
     def __init__(self, constants: Constants, target: Target) -> None:
         self.constants, self.target = constants, target
-        self._packed: dict[Quantised, list[Any]] = {}
+        self._packed: dict[tuple[Quantised, Layout], list[Any]] = {}
         self._rounded: dict[object, Any] = {}
 
     def linear(self, node: Any, matrix: Quantised) -> None:
-        (x,), layout = node.args, Layout.of(matrix, self.target)
+        (x,), layout = node.args, Layout.of(matrix, self.target, node.meta["val"].dtype)
         fusion = Fusion([node], channel_axis=-1, own_weight=None, may_shift=True, takes_residual=True)
         fusion.follow(self.constants)
         epilogue = fusion.epilogue(has_bias=fusion.bias is not None)
@@ -60,7 +60,7 @@ class _Replacer:
             replace_fused(fusion, in_blocks, [self._round(x, node, layout), *self._pack(matrix, layout), *bias])
 
     def embedding(self, node: Any, matrix: Quantised) -> None:
-        (indices,), layout = node.args, Layout.of(matrix, self.target)
+        (indices,), layout = node.args, Layout.of(matrix, self.target, node.meta["val"].dtype)
         operator = QuantisedEmbedding(layout, node.meta["val"].dtype)
 
         def look_up(indices: Tensor, *packed: Tensor) -> Tensor:
@@ -69,9 +69,9 @@ class _Replacer:
         node.target, node.args = look_up, (indices, *self._pack(matrix, layout))
 
     def _pack(self, matrix: Quantised, layout: Layout) -> list[Any]:
-        if matrix not in self._packed:
-            self._packed[matrix] = [self.constants.add(tensor) for tensor in layout.pack(matrix)]
-        return self._packed[matrix]
+        if (matrix, layout) not in self._packed:
+            self._packed[matrix, layout] = [self.constants.add(tensor) for tensor in layout.pack(matrix)]
+        return self._packed[matrix, layout]
 
     def _round(self, x: Any, layer: Any, layout: Layout) -> Any:
         """Layers that take the same rows, however each of them has reshaped those, share one rounding."""

@@ -1,4 +1,4 @@
-"""Outer products of bytes by a dot or a matrix instruction, which takes several steps along K at once.
+"""Outer products of bytes by a dot or a matrix instruction, which takes several bytes along K at once.
 
 Each instruction of `machine/dot_instructions.py` is one entry of the table. Both operands are always packed, by
 `words.py`, and `packed_dot_costs.py` prices the plans. The sums are those of plain arithmetic, bit for bit: each factor

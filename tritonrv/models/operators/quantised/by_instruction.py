@@ -85,20 +85,20 @@ def product_by_tiles(
     BLOCKS: tl.constexpr = (DEPTH + BLOCK - 1) // BLOCK
     COUNT: tl.constexpr = BLOCK // STEP
     SHAPE: tl.constexpr = (ROWS // SIDE, LANES)
-    tile, lane = tl.program_id(0) * SHAPE[0] + tl.arange(0, SHAPE[0])[:, None], tl.arange(0, LANES)[None, :]
+    band, lane = tl.program_id(0) * SHAPE[0] + tl.arange(0, SHAPE[0])[:, None], tl.arange(0, LANES)[None, :]
     part, first_column = tl.program_id(1) % PARTS, first_column + tl.program_id(1) // PARTS * PANEL
-    row = tile * SIDE + lane % SIDE
+    row = band * SIDE + lane % SIDE
     column = first_column + column_in_panel(part, 0, lane // SIDE, BITS, PANEL, SIDE)
     second_column = first_column + column_in_panel(part, 1, lane // SIDE, BITS, PANEL, SIDE)
-    x_tiles, x_scales, x_sums = rounded
-    x = (x_tiles + tile * (SIDE * (BLOCKS * BLOCK + STEP))).to(tl.pointer_type(tl.int16)) + lane
+    x_bands, x_scales, x_sums = rounded
+    x = (x_bands + band * (SIDE * (BLOCKS * BLOCK + STEP))).to(tl.pointer_type(tl.int16)) + lane
     values += first_column // (8 // BITS) * (BLOCKS * BLOCK)
     weights = values.to(tl.pointer_type(tl.int16)) + part * PART_WORDS + lane
 
     first = first_sums(out, bias, column, column < COLUMNS, SHAPE).to(tl.float32)
     second = first_sums(out, bias, second_column, second_column < COLUMNS, SHAPE).to(tl.float32)
     for block in range(BLOCKS):
-        of_block = (tile * BLOCKS + block) * LANES + lane
+        of_block = (band * BLOCKS + block) * LANES + lane
         x_scale, x_sum = tl.load(x_scales + of_block), tl.load(x_sums + of_block)
         left, right = x + block * (COUNT * LANES), weights + block * (COUNT * PARTS * PART_WORDS)
         sums, second_sums = _two_sums(left, right, x_sum, COUNT, LANES, PARTS * PART_WORDS, LANES, BITS, INSTRUCTION)

@@ -53,11 +53,15 @@ def embedding(
     width = tl.minimum(PADDED_COLUMNS - first_column, PANEL)
 
     k = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    lanes = width // 2 if BITS == 4 else width
-    lane = in_panel % lanes
-    in_step = ((SIDE - 1 - lane % SIDE) * (lanes // SIDE) + lane // SIDE) * STEP + k % STEP
-    first_value = (first_column // 2 if BITS == 4 else first_column) * PADDED_DEPTH
-    row = tl.load(values + first_value + k // STEP * STEP * lanes + in_step, k < DEPTH)
+    lanes, lane = width, in_panel
+    if BITS == 4:
+        lanes, lane = width // 2, in_panel % (width // 2)
+    values += (first_column // 2 if BITS == 4 else first_column) * PADDED_DEPTH
+    if STEP == 1:
+        row = tl.load(values + lane + k * lanes, k < DEPTH)
+    else:  # It is packed for a dot or a matrix instruction.
+        in_step = ((SIDE - 1 - lane % SIDE) * (lanes // SIDE) + lane // SIDE) * STEP + k % STEP
+        row = tl.load(values + k // STEP * STEP * lanes + in_step, k < DEPTH)
     if BITS == 4:
         row = tl.where(in_panel < lanes, (row & 15) - 8, row >> 4)
     group = first_column * GROUPS + in_panel + k // GROUP * width

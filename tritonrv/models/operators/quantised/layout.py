@@ -5,6 +5,7 @@ one has 8 added. Both meet the same activation, which is what lets `blockwise.py
 
 For a dot or a matrix instruction, the bytes of a column stay together for each *step* along K that it takes. A matrix
 instruction of n rows also has each step in n *shares*: the last column of every n, then the one before it, and so on.
+That is the order in which a single row meets them, as `tiles.py` shows. Such layouts are padded to whole tiles.
 """
 
 from collections.abc import Iterator
@@ -34,15 +35,19 @@ class Layout:
     has_zeros: bool
     width: int  # of a whole panel
     instruction: DotInstruction | None  # the one that it is packed for
-    sums_in_fp16: bool  # Without one, products with 8-bit weights are too large to be summed in int16.
+    sums_in_fp16: bool  # Plain RVV sums 8-bit weights in fp16 if it can, since their products overflow int16.
 
     @staticmethod
-    def of(matrix: Quantised, target: Target) -> "Layout":
-        """The fp32 sums of a panel of integers take eight registers, since one row has all the registers to itself."""
+    def of(matrix: Quantised, target: Target, dtype: Any) -> "Layout":
+        """`dtype` is that of the layer's result.
+
+        The fp32 sums of a panel of integers take eight registers, since one row has all the registers to itself.
+        """
         columns, depth = matrix.values.shape
         width = panels.panel_width(target) * (1 if matrix.bits == 16 else 2)
         instruction = best_dot_instruction(target)
-        if matrix.bits == 16 or (instruction and matrix.block % instruction.depth):
+        is_scalar_code = dtype == torch.float64 and not target.fp64_vectors
+        if matrix.bits == 16 or is_scalar_code or (instruction and matrix.block % instruction.depth):
             instruction = None
         sums_in_fp16 = matrix.bits == 8 and target.has("zvfh") and not instruction
         return Layout(

@@ -20,7 +20,7 @@ from tritonrv.models.operators.quantised.layout import Layout
 from tritonrv.models.operators.quantised.tiles import TiledActivations, repeat_column_scales
 
 _ROWS_AT_ONCE = 4  # The sums of this many rows fit in the registers together.
-_ROWS_WITH_WIDE_NIBBLES = 3  # A dot instruction keeps the sums of both nibbles in 32 bits.
+_ROWS_WITH_WIDE_NIBBLES = 3  # One row fewer fits with a dot instruction, which sums both nibbles in 32 bits.
 _OF_GROUPS = ("scales", "zeros")
 
 _Arguments = dict[str, Any]
@@ -54,10 +54,10 @@ class QuantisedLinear(Operator):
             arguments |= {"INSTRUCTION": layout.instruction.name, "SIDE": layout.side, "STEP": layout.step}
 
         if isinstance(rounding, TiledActivations):
-            _, scales, sums, single_tiles, *tall = rounded
+            _, scales, sums, single_bands, *tall = rounded
             tall_blocks, single_rows = rounding.split(rows)
             calls = [*self._by_tiles(arguments | {"rounded": tuple(tall)}, rounding, tall_blocks, repeated)]
-            arguments["rounded"] = single_tiles, scales, sums
+            arguments["rounded"] = single_bands, scales, sums
         else:
             height = _ROWS_WITH_WIDE_NIBBLES if layout.instruction and layout.bits == 4 else _ROWS_AT_ONCE
             tall_blocks = rows // height if most(rows) >= height else 0

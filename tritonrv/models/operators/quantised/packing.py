@@ -33,7 +33,7 @@ class PackingLinear(Operator):
 
     def calls(self, target: Target, results: Sequence[Tensor], *tensors: Tensor) -> Iterator[Call]:
         (x, *bias), parts = tensors[: 1 + self.has_bias], tensors[1 + self.has_bias :]
-        _, _, layout, packed = _packed(parts, target)
+        _, _, layout, packed = _packed(parts, target, self.dtype)
         x, out = x.view(-1, layout.depth), results[0].view(-1, layout.columns)
         rounding, product = layout.rounding, QuantisedLinear(layout, self.dtype, Epilogue(self.has_bias))
         rounded = rounding.results(x)
@@ -43,7 +43,7 @@ class PackingLinear(Operator):
 
 
 class _Packed(NamedTuple):
-    target: Target
+    made_for: tuple[Target, Any]  # with the type of the result
     parts: list[Tensor]  # Copies are compared, because a change inside a tensor subclass leaves no other trace.
     layout: Layout
     tensors: list[Tensor]
@@ -52,13 +52,13 @@ class _Packed(NamedTuple):
 _BY_INTEGERS = WeakTensorKeyDictionary()
 
 
-def _packed(parts: Sequence[Tensor], target: Target) -> _Packed:
+def _packed(parts: Sequence[Tensor], target: Target, dtype: Any) -> _Packed:
     known: _Packed | None = _BY_INTEGERS.get(parts[0])
-    is_alike = known and (known.target, len(known.parts)) == (target, len(parts))
+    is_alike = known and known.made_for == (target, dtype) and len(known.parts) == len(parts)
     if known and is_alike and all(map(torch.equal, known.parts, parts)):
         return known
     copies = [part.clone() for part in parts]
     matrix = from_integers(*copies)
-    layout = Layout.of(matrix, target)
-    _BY_INTEGERS[parts[0]] = packed = _Packed(target, copies, layout, layout.pack(matrix))
+    layout = Layout.of(matrix, target, dtype)
+    _BY_INTEGERS[parts[0]] = packed = _Packed((target, dtype), copies, layout, layout.pack(matrix))
     return packed

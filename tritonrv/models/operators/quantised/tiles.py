@@ -1,10 +1,19 @@
 """Lays out the activations and the scales for a matrix instruction, whose left operand is a step of several rows.
 
-The rows are taken in tall blocks, and a few that are left over one by one. For each step along K, a *tile* of a tall
-block has that step of each of its rows. The scales of both operands are repeated, so that each lane finds its own.
+The rows are taken in tall blocks, and a few that are left over one by one. A *band* holds as many rows as the
+instruction takes: the first step along K of each row, then the second step of each, and so on. The scales of both
+operands are repeated, so that each lane of a tile of sums finds its own.
 
-A single row gets a tile to itself, as the last row among zeros. To read that tile from one row further on moves the row
-up by one, which gives every left operand that `by_instruction.py` needs. So each tile ends with a step of zeros.
+A single row gets a band to itself, as the last row among zeros. A left operand that is read from one row further on
+then has it one row higher. With four rows, and with `a` and `b` for the row's first two steps:
+
+    the band          0 0 0 a 0 0 0 b 0 0 0 0
+    instruction 0     0 0 0 a                     adds to lane 3 of every four, so it takes the columns 3, 7, ...
+    instruction 1       0 0 a 0                   adds to lane 2, and takes the columns 2, 6, ...
+    instruction 3           a 0 0 0
+    instruction 4             0 0 0 b             starts the next step
+
+The last instructions read past the last step, so each band ends with a step of zeros.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,13 +29,13 @@ from tritonrv.models.calls import Call
 from tritonrv.models.operators.operator import Length, Tensor, ceil_divide, most
 from tritonrv.models.operators.quantised.activations import RoundActivations
 
-_TILES_IN_A_TALL_BLOCK = 2  # With two tiles' worth of columns, their sums and totals take half the registers.
+_BANDS_IN_A_TALL_BLOCK = 2  # With two tiles' worth of columns, their sums and totals take half the registers.
 _MOST_STEPS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
 class TiledActivations(RoundActivations):
-    """It adds four results: the tiles of the single rows, and the tiles, scales and sums of the tall blocks."""
+    """It adds four results: the bands of the single rows, and the bands, scales and sums of the tall blocks."""
 
     result_count: ClassVar[int] = 7
     side: int  # the instruction's rows
@@ -34,7 +43,7 @@ class TiledActivations(RoundActivations):
 
     @property
     def height(self) -> int:
-        return _TILES_IN_A_TALL_BLOCK * self.side
+        return _BANDS_IN_A_TALL_BLOCK * self.side
 
     def split(self, rows: Length) -> tuple[Length, Length]:
         """The tall blocks and the single rows. A block that is over half full costs less than its rows one by one."""
@@ -46,48 +55,48 @@ class TiledActivations(RoundActivations):
     def results(self, *tensors: Tensor) -> Sequence[Tensor]:
         rounded, scales, sums = super().results(*tensors)
         (rows, depth), blocks = rounded.shape, scales.shape[1]
-        tile_bytes = self.side * (depth + self.step)
-        tall_tiles = self.split(most(rows))[0] * _TILES_IN_A_TALL_BLOCK
+        band_bytes = self.side * (depth + self.step)
+        tall_bands = self.split(most(rows))[0] * _BANDS_IN_A_TALL_BLOCK
         return [
             rounded, scales, sums,
-            rounded.new_empty(min(most(rows), self.height // 2), tile_bytes),
-            rounded.new_empty(tall_tiles, tile_bytes),
-            scales.new_empty(tall_tiles, blocks, self.side, self.side),
-            sums.new_empty(tall_tiles, blocks, self.side, self.side, dtype=torch.int32),
+            rounded.new_empty(min(most(rows), self.height // 2), band_bytes),
+            rounded.new_empty(tall_bands, band_bytes),
+            scales.new_empty(tall_bands, blocks, self.side, self.side),
+            sums.new_empty(tall_bands, blocks, self.side, self.side, dtype=torch.int32),
         ]  # fmt: skip
 
     def calls(self, target: Target, results: Sequence[Tensor], *tensors: Tensor) -> Iterator[Call]:
-        rounded, scales, sums, single_tiles, tall_tiles, tall_scales, tall_sums = results
+        rounded, scales, sums, single_bands, tall_bands, tall_scales, tall_sums = results
         yield from super().calls(target, [rounded, scales, sums], *tensors)
         (rows, depth), (tall_blocks, single_rows) = rounded.shape, self.split(rounded.shape[0])
         steps = depth // self.step + 1
         at_once = min(steps, _MOST_STEPS_AT_ONCE)
         common = {"rounded": rounded, "rows": rows, "DEPTH": depth, "SIDE": self.side, "STEP": self.step}
         if most(tall_blocks):
-            tiles = tall_blocks * _TILES_IN_A_TALL_BLOCK
-            own = {"tiles": tall_tiles, "first_row": 0, "ROWS": self.side, "AT_ONCE": at_once}
-            yield Call(fill_tiles, (ceil_divide(steps, at_once), tiles, 1), common | own)
+            bands = tall_blocks * _BANDS_IN_A_TALL_BLOCK
+            own = {"bands": tall_bands, "first_row": 0, "ROWS": self.side, "AT_ONCE": at_once}
+            yield Call(fill_bands, (ceil_divide(steps, at_once), bands, 1), common | own)
             own = {"scales": scales, "sums": sums, "tall_scales": tall_scales, "tall_sums": tall_sums}
-            yield Call(repeat_row_scales, (self.side, tiles, 1), common | own | {"BLOCKS": scales.shape[1]})
+            yield Call(repeat_row_scales, (self.side, bands, 1), common | own | {"BLOCKS": scales.shape[1]})
         if most(single_rows):
-            own = {"tiles": single_tiles, "first_row": rows - single_rows, "ROWS": 1, "AT_ONCE": at_once}
-            yield Call(fill_tiles, (ceil_divide(steps, at_once), single_rows, 1), common | own)
+            own = {"bands": single_bands, "first_row": rows - single_rows, "ROWS": 1, "AT_ONCE": at_once}
+            yield Call(fill_bands, (ceil_divide(steps, at_once), single_rows, 1), common | own)
 
 
 @no_type_check
 @triton.jit
-def fill_tiles(
-    rounded, tiles, first_row, rows,
+def fill_bands(
+    rounded, bands, first_row, rows,
     DEPTH: tl.constexpr, SIDE: tl.constexpr, STEP: tl.constexpr, ROWS: tl.constexpr, AT_ONCE: tl.constexpr,
 ):  # fmt: skip
-    """Each tile gets `ROWS` rows as its last ones, and zeros elsewhere. The bytes move in pieces of eight."""
+    """Each band gets `ROWS` rows as its last ones, and zeros elsewhere. The bytes move in pieces of eight."""
     PIECES: tl.constexpr = STEP // 8
     STEPS: tl.constexpr = DEPTH // STEP
-    tile, step = tl.program_id(1), tl.program_id(0) * AT_ONCE + tl.arange(0, AT_ONCE)
+    band, step = tl.program_id(1), tl.program_id(0) * AT_ONCE + tl.arange(0, AT_ONCE)
     source = rounded.to(tl.pointer_type(tl.int64)) + step * PIECES
-    target = tiles.to(tl.pointer_type(tl.int64)) + (tile * (STEPS + 1) + step) * (SIDE * PIECES)
+    target = bands.to(tl.pointer_type(tl.int64)) + (band * (STEPS + 1) + step) * (SIDE * PIECES)
     for place in range(SIDE):
-        row = first_row + tile * ROWS + place - (SIDE - ROWS)
+        row = first_row + band * ROWS + place - (SIDE - ROWS)
         steps_to_copy = tl.where((place >= SIDE - ROWS) & (row < rows), STEPS, 0)
         for piece in range(PIECES):
             pieces = tl.load(source + row * (DEPTH // 8) + piece, step < steps_to_copy, other=0)
@@ -98,9 +107,9 @@ def fill_tiles(
 @triton.jit
 def repeat_row_scales(scales, sums, tall_scales, tall_sums, rows, BLOCKS: tl.constexpr, SIDE: tl.constexpr):
     """A program fills the lanes of one column of a tile. Those of a row that is missing repeat the last row."""
-    tile, place, block = tl.program_id(1), tl.arange(0, SIDE)[:, None], tl.arange(0, BLOCKS)[None, :]
-    source = tl.minimum(tile * SIDE + place, rows - 1) * BLOCKS + block
-    target = ((tile * BLOCKS + block) * SIDE + tl.program_id(0)) * SIDE + place
+    band, place, block = tl.program_id(1), tl.arange(0, SIDE)[:, None], tl.arange(0, BLOCKS)[None, :]
+    source = tl.minimum(band * SIDE + place, rows - 1) * BLOCKS + block
+    target = ((band * BLOCKS + block) * SIDE + tl.program_id(0)) * SIDE + place
     tl.store(tall_scales + target, tl.load(scales + source))
     tl.store(tall_sums + target, tl.load(sums + source))
 
