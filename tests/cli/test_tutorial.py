@@ -1,4 +1,4 @@
-"""The tutorial works as it is written, and its commands print the lines that it shows."""
+"""The tutorial and the README's kernel work as they are written, and their commands print the lines that they show."""
 
 import os
 import re
@@ -6,19 +6,23 @@ import shlex
 import sys
 from pathlib import Path
 
+import pytest
 from boards.test_firmware import call
 from cli.commands import write
 
 from tritonrv.text import COLUMNS
 
 ROOT = Path(__file__).parents[2]
-TUTORIAL = (ROOT / "docs" / "tutorial.md").read_text()
+FILES_OF_PAGES = {
+    "docs/tutorial.md": ["first.py", "centre.py", "centre.c", "compare.py", "main.c"],
+    "README.md": ["axpy.py"],
+}
 FILE = re.compile(r"Save (?:this|it) as\s`([\w.]+)`:\n\n```\w+\n(.*?)```", re.DOTALL)
 SESSION = re.compile(r"```console\n(.*?)```", re.DOTALL)
 
 
-def commands_and_their_output():
-    for session in SESSION.findall(TUTORIAL):
+def commands_and_their_output(page):
+    for session in SESSION.findall(page):
         for step in re.split(r"^\$ ", session.replace("\\\n", ""), flags=re.MULTILINE)[1:]:
             command, *shown = step.splitlines()
             yield command, shown
@@ -28,10 +32,11 @@ def words_of(lines):
     return [line.split() for line in lines if line.strip()]
 
 
-def test_each_step_gives_what_the_page_shows(tritonrv):
-    files = [write(name, text) for name, text in FILE.findall(TUTORIAL)]
-    assert files == ["first.py", "centre.py", "centre.c", "compare.py", "main.c"]
-    for command, shown in commands_and_their_output():
+@pytest.mark.parametrize("path", FILES_OF_PAGES)
+def test_each_step_gives_what_the_page_shows(tritonrv, path):
+    page = (ROOT / path).read_text()
+    assert [write(name, text) for name, text in FILE.findall(page)] == FILES_OF_PAGES[path]
+    for command, shown in commands_and_their_output(page):
         program, *arguments = shlex.split(command)
         if program == "tritonrv":
             printed = tritonrv(*arguments).out.splitlines()
