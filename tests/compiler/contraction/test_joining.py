@@ -55,6 +55,25 @@ def test_rows_that_wrap_from_a_negative_origin(device):
     same(out[:52], a[32 + np.fmod(np.arange(-32, 20), 20)] @ b)
 
 
+def test_an_offset_that_the_loop_carries_is_no_part_of_the_origin(device):
+    """The stride along K is loaded, so it is the program's own, and so is its product with the offset."""
+
+    @triton.jit
+    def kernel(a, b, out, sizes, depth):
+        m, top = tl.load(sizes), tl.program_id(0) * 16
+        left = tl.make_block_ptr(a, (m, depth), (1, m), (top, 0), (16, 16), (0, 1))
+        sums = tl.zeros((16, 16), tl.float32)
+        for k in range(0, depth, 16):
+            sums += tl.dot(tl.load(left), tl.load(b + k * 16 + grid2(16, 16)))
+            left = tl.advance(left, (0, 16))
+        rows = top + tl.arange(0, 16)[:, None]
+        tl.store(out + rows % m * 16 + tl.arange(0, 16)[None, :], sums)
+
+    a, b, out = small((48, 32)), small((48, 16), seed=1), unset((32, 16))
+    kernel[(2,)](a, b, out, np.array([32], i32), 48)
+    same(out, a.T @ b)
+
+
 def test_an_update_whose_elements_collide_adds_once(device):
     """Its weights are packed along N, so the fast code would take the columns in eight passes."""
 
