@@ -1,5 +1,6 @@
 """`run`, and what all commands share: help, errors and output files."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -25,10 +26,10 @@ def test_caches_add_columns_and_say_what_is_assumed(tritonrv):
     (launch,) = json.loads(Path("r.json").read_text())["launches"]
     stall = launch["memory_stall_cycles"]
     figures = launch["l1_fill_bytes"], launch["l2_fill_bytes"], stall, launch["estimated_cycles"] + stall
-    headings, _, row, _, doubts, bandwidth, _ = lines[-7:]
+    headings, _, row, _, doubts, bandwidth, *_ = itertools.dropwhile(lambda line: "fill" not in line, lines)
     assert headings.endswith("L2 fill bytes  modelled stall cycles  modelled total cycles")
     assert row.split() == ["double", *(f"{figure:,.0f}" for figure in figures)]
-    assert "A100's, as a stand-in" in doubts and "ways" in doubts and max(map(len, lines[:-1])) <= 100
+    assert "A100's, as a stand-in" in doubts and "ways" in doubts and max(map(len, lines)) <= 100
     assert bandwidth.startswith("The bandwidth is the SpacemiT A100's, as a stand-in: ")
     assert "The bandwidth is the SpacemiT X60's: " in tritonrv("run", "a.py", "--caches", "--target", "x60").out
     assert "fill" not in tritonrv("run", "a.py", "--profile").out

@@ -178,6 +178,12 @@ def test_what_would_need_the_host_is_refused_at_its_line(c908x, layer, words):
         compiled(nn.Sequential(nn.Tanh(), layer), randn(3, 3))
 
 
+@pytest.mark.parametrize("training", [False, True])
+def test_a_batch_norm_that_is_still_training_gets_a_warning(c908x, capsys, training):
+    models.compile(torch.export.export(nn.Sequential(nn.BatchNorm1d(3)).train(training), (randn(4, 3),)))
+    assert ("the batch norm `0` is training" in capsys.readouterr().err) == training
+
+
 def test_a_size_needs_a_bound(c908x):
     with pytest.raises(tritonrv.Error, match="axis 0 of `input` has no upper bound"):
         compiled(nn.ReLU(), randn(3), sizes=({0: torch.export.Dim("any")},))

@@ -16,7 +16,7 @@ from tritonrv.models.model import Model
 from tritonrv.models.origins import TOP_LEVEL
 from tritonrv.models.program.guards import Guards
 from tritonrv.models.program.preparing import Prepared, prepare
-from tritonrv.models.program.refusals import refuse_odd_tensors
+from tritonrv.models.program.refusals import refuse_odd_tensors, warn_of_training
 from tritonrv.models.program.simplifying import simplified
 from tritonrv.models.progress import announce, with_progress
 from tritonrv.models.steps import compile_step
@@ -34,6 +34,7 @@ def compile_model(program: Any, device: Device, target: Target, board: Board, pr
     with activate(device), torch.no_grad(), torch.autocast("cpu", enabled=False), without_warnings:
         announce("folding and packing the weights")
         refuse_odd_tensors(program)
+        warn_of_training(program.graph)
         program = simplified(program)
         quantise_layers(program, precision)
         prepared = prepare(program, target)

@@ -34,7 +34,7 @@ _CONFIG = CONFIG | {
     "joint_graph_constant_folding": False,  # that is done by now, and Inductor would take `x * 0` for 0
 }
 _LONGEST_REASON = 400
-_NO_HOST = "A compiled model has no host to run it on. Write it with other ops, or do it outside the model."
+_NO_HOST = "Firmware has no torch to fall back on. Write it with other ops, or do it outside the model."
 
 
 @dataclass
@@ -84,7 +84,8 @@ def _layer_of_kernel(fused: Any) -> str:
 
 def _no_kernels(found: list[tuple[str, Any]]) -> Error:
     (name, origin), others = found[0], list(dict.fromkeys(name for name, _ in found))[1:]
-    advice = _NO_HOST + (f" Nor is there one for {', '.join(others)}." if others else "")
+    advice = _NO_HOST
+    advice += f" As the model uses them, these have no kernel either: {', '.join(others)}." if others else ""
     advice += " If that is dropout, call .eval() before you export." if "rand" in name else ""
     what = f"there is no kernel for {name}"
     return refusal(origin, what, advice) if origin else Error(f"{what}. {advice}")

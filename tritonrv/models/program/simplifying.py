@@ -31,7 +31,10 @@ def simplified(program: Any) -> Any:
         program = program.run_decompositions(table)
     except Exception as error:  # torch raises errors of many kinds
         reason = str(error).strip().partition("\n")[0]
-        advice = "If a buffer that it changes has two names, or is also a plain attribute, export it with strict=True."
+        advice = (
+            "A tensor that the model changes must be registered with register_buffer.\n"
+            "If it is, but has two names or is also a plain attribute, export the model with strict=True."
+        )
         raise Error(f"torch can't take this model's ops apart: {type(error).__name__}: {reason}\n{advice}") from error
     for node in list(program.graph.nodes):
         if node.target in (aten.view.default, aten._unsafe_view.default):

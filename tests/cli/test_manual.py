@@ -1,7 +1,8 @@
-"""The tutorial and the README's kernel work as they are written, and their commands print the lines that they show."""
+"""The pages that a newcomer follows work as they are written, and their commands print the lines that they show."""
 
 import os
 import re
+import runpy
 import shlex
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from tritonrv.text import COLUMNS
 ROOT = Path(__file__).parents[2]
 FILES_OF_PAGES = {
     "docs/tutorial.md": ["first.py", "centre.py", "centre.c", "compare.py", "main.c"],
+    "docs/models.md": ["net.py", "main.c", "call.py"],
     "README.md": ["axpy.py"],
 }
 FILE = re.compile(r"Save (?:this|it) as\s`([\w.]+)`:\n\n```\w+\n(.*?)```", re.DOTALL)
@@ -40,6 +42,9 @@ def test_each_step_gives_what_the_page_shows(tritonrv, path):
         program, *arguments = shlex.split(command)
         if program == "tritonrv":
             printed = tritonrv(*arguments).out.splitlines()
+        elif program == "python":
+            runpy.run_path(*arguments)
+            printed = []
         else:
             printed = call("sh", "-c", command, env=os.environ | {"TRITONRV": str(ROOT)}).splitlines()
         assert [line for line in words_of(shown) if line not in words_of(printed)] == [], "\n".join(printed)
