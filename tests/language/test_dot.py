@@ -144,3 +144,15 @@ def test_an_fp16_result_is_rounded_once(c908x):
     a[:, 0] = 2048
     half_dot[(1,)](a, b, c)
     assert (c == np.float16(2048 + 63)).all()  # in fp16, each 1 would be lost
+
+
+def test_an_operand_that_is_all_padding_is_still_a_tile(device):
+    @triton.jit
+    def kernel(a, b, out, n):
+        empty = tl.make_tensor_descriptor(b, [0, n], [n, 1], [1, 16])
+        sums = tl.dot(tl.load(a + grid2(16, 1)), empty.load([-2, 0]).to(tl.int8), out_dtype=tl.int32)
+        tl.store(out + grid2(16, 16), sums + 1)
+
+    out = unset((16, 16), i32)
+    kernel[(1,)](small((16, 1), np.int8), np.ones(16, np.uint8), out, 16)
+    same(out, np.ones((16, 16), i32))
