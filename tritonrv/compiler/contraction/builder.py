@@ -103,8 +103,9 @@ class ProductBuilder(ControlBuilder):
         return self.number(value).min(atom.high).max(atom.low).value
 
     def as_factor(self, value: Value, dtype: DType) -> Value:
-        """A float widened, or an integer resized, to a type that holds it."""
-        return self.apply("fext", value, dtype=dtype) if dtype.is_float else self.resize(value, dtype)
+        """Widen a float, or resize an integer, to a type that holds it. A tile stays a tile."""
+        converted = self.apply("fext", value, dtype=dtype) if dtype.is_float else self.resize(value, dtype)
+        return self.broadcast(converted, value.shape)  # Converting a constant tile folds it to a scalar.
 
     def shared_load(self, pointer: Value, dtype: DType, mask: Value, other: Value) -> Value:
         """A load of memory that does not change meanwhile, so that equal loads in one block are made once."""

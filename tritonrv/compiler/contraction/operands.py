@@ -96,8 +96,7 @@ class InPlace:
         given = {load: self._read(copy, load.value.dtype, own, steps, per_step) for load, copy in self._staged.items()}
         along_k = self.b.coordinate(steps, axis=1) * per_step + phase
         factor = self._compute(self.term.factors[self.axis], own, steps, along_k, given)
-        converted = self.b.as_factor(factor, self.term.dtype)
-        return self.b.broadcast(converted, factor.shape)  # Converting a constant tile folds it to a scalar.
+        return self.b.as_factor(factor, self.term.dtype)
 
     def _compute(self, element: Element, own: Span, depth: Span, along_k: Expr, given: dict[Element, Value]) -> Value:
         at = replace(self.at, positions={self.axis: self.positions(own)}, depth=along_k, given=given)

@@ -5,7 +5,6 @@ single register tile, it packs nothing, and dequantises in registers. `outer_pro
 """
 
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -13,6 +12,7 @@ from tritonrv.compiler.analysis.ranges.bounds import LARGEST_I64_INDEX
 from tritonrv.compiler.contraction.builder import Computed, ProductBuilder, Span
 from tritonrv.compiler.contraction.microkernels.microkernel import Call, block_length
 from tritonrv.compiler.contraction.microkernels.outer_product_costs import Estimate
+from tritonrv.compiler.contraction.microkernels.panels import with_blocks_of_sums, with_narrow_panels
 from tritonrv.compiler.contraction.operands import InPlace, Operand, Packed, Steps
 from tritonrv.compiler.ir import ops
 from tritonrv.compiler.ir.nodes import Value
@@ -34,7 +34,6 @@ from tritonrv.machine.registers import (
 
 GROUPS_TO_DEQUANTISE = 4  # for the words, the scales and the values between them
 IMMEDIATE_REACH = 2048  # the bytes that an address can move by in one instruction
-MAX_NARROW_MICROKERNELS = 2
 LONGEST_DEPTH_BLOCK = 1 << 20  # where nothing is packed
 SLACK_SHARE = 3  # The last block along K may be longer by one part in this many.
 
@@ -103,13 +102,6 @@ class OuterProducts:
         return with_narrow_panels(plan, least_width, costs)
 
 
-def with_narrow_panels(plan: ProductPlan, least_width: int, costs: ProductCosts) -> ProductPlan:
-    """Adds microkernels for half and a quarter of a panel, as far as a rectangle could be so narrow."""
-    halves = [plan.count >> halvings for halvings in range(MAX_NARROW_MICROKERNELS, 0, -1)]
-    useful = [count for count in halves if count >= costs.count_for(least_width) or count in plan.narrow_counts]
-    return replace(plan, narrow_counts=tuple(useful) or plan.narrow_counts)
-
-
 def _unroll(call: Call[Operand]) -> int:
     """Rows that are read in place each move a pointer in every iteration, so a longer iteration pays for them.
 
@@ -131,17 +123,6 @@ def _tallest(work: ProductWork, count: int, packs_left: bool, packs_right: bool)
     rows_that_fit = max(REGISTERS - spare, 0) // for_one_row
     share_addresses = packs_left or work.left.row_stride <= LARGEST_SHARED_STRIDE
     return min(rows_that_fit, MAX_ROWS_THAT_SHARE_ADDRESSES if share_addresses else MAX_ROWS)
-
-
-def with_blocks_of_sums(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> Iterator[ProductPlan]:
-    """A tall block of one panel, and a square block. Either fills the share of L2 that the sums have."""
-    height, elements = plan.heights[0], costs.sums_bytes // work.sums_bytes
-    square = block_length(max(work.columns, plan.panel), max(math.isqrt(elements) // plan.panel, 1) * plan.panel)
-    reuses_left = plan.packs_left or work.rows > height
-    for columns in sorted({plan.panel, square} if reuses_left else {plan.panel}):
-        most_rows = max(elements // columns // height, 1) * height
-        rows = block_length(work.rows, most_rows) if work.rows > height else height
-        yield replace(plan, row_block=rows, column_block=columns)
 
 
 def _with_blocks_along_k(plan: ProductPlan, work: ProductWork, costs: ProductCosts) -> Iterator[ProductPlan]:

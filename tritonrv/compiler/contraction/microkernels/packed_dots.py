@@ -13,8 +13,8 @@ from typing import Any
 
 from tritonrv.compiler.contraction.builder import ProductBuilder, Span
 from tritonrv.compiler.contraction.microkernels.microkernel import Call, block_length
-from tritonrv.compiler.contraction.microkernels.outer_products import with_blocks_of_sums, with_narrow_panels
 from tritonrv.compiler.contraction.microkernels.packed_dot_costs import PackedDotEstimate
+from tritonrv.compiler.contraction.microkernels.panels import with_blocks_of_sums, with_narrow_panels
 from tritonrv.compiler.contraction.operands import InPlace, Steps
 from tritonrv.compiler.contraction.words import Words, in_units, pack_left, pack_right, steps_at_once
 from tritonrv.compiler.ir import ops
