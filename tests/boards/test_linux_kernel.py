@@ -23,7 +23,6 @@ from runtime.samples import add, built, line_of, spin
 
 from tritonrv import KernelFault, KernelTimeout, device
 from tritonrv.artifacts.standalone import run_elf
-from tritonrv.runtime import settings
 
 pytestmark = pytest.mark.skipif(
     os.environ.get("TRITONRV_TEST_LINUX") != "1",
@@ -104,7 +103,7 @@ class TestOneCore:
 
     def test_a_user_who_may_not_count_is_told(self, board, capsys, monkeypatch):
         """This core lacks Sscofpmf, so its counters include Linux itself, which takes a level of 1."""
-        monkeypatch.setattr(settings, "_said", set())
+        monkeypatch.setattr("tritonrv.text._said", set())
         board.set_paranoia(2)
         try:
             with device(**board.choices) as linux:

@@ -38,7 +38,7 @@ def using(folder, target):
 
 @pytest.fixture(autouse=True)
 def fresh_notices(monkeypatch):
-    monkeypatch.setattr(settings, "_said", set())
+    monkeypatch.setattr("tritonrv.text._said", set())
 
 
 @pytest.mark.parametrize(("old", "new", "words"), [

@@ -18,7 +18,6 @@ from runtime.samples import (
 )  # fmt: skip
 
 import tritonrv
-from tritonrv.runtime import settings
 
 
 @pytest.mark.parametrize("choices", [
@@ -70,7 +69,7 @@ def test_a_wrong_setting(choices, message, monkeypatch):
 
 
 def test_what_a_tool_lacks_is_left_out_and_said_once(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(settings, "_said", set())
+    monkeypatch.setattr("tritonrv.text._said", set())
     old = edited(tmp_path, "toolchain", "bundled", new="version = 1\nllvm = 18")
     for _ in range(2):
         with tritonrv.device(toolchain=old, runner="spike") as device:

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -33,6 +32,7 @@ from tritonrv.models.origins import source_of
 from tritonrv.plugin.activation import activate
 from tritonrv.plugin.patching import replace
 from tritonrv.runtime.device import Device
+from tritonrv.text import notify
 
 
 def backend(graph: Any, inputs: Sequence[Any], mode: str | None = None, options: Any = None) -> Callable[..., Any]:
@@ -76,7 +76,7 @@ def _compile_graph(module: Any, *args: Any, **keywords: Any) -> Any:
     with _as_cpu_backend(), torch._inductor.config.patch(_post_fusion_custom_pass=find_host_ops):
         graph = compile_fx.compile_fx_inner(module, *args, **keywords)
     for op in dict.fromkeys(left_on_host):
-        print(f"tritonrv: {op} stays on the host", file=sys.stderr)
+        notify(f"{op} stays on the host")
     if call := getattr(graph, "current_callable", None):  # a graph that computes nothing has none
 
         def run(inputs: list[Any]) -> Any:

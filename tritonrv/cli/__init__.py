@@ -12,6 +12,7 @@ import traceback
 import typer
 
 from tritonrv.errors import Error
+from tritonrv.text import COLUMNS
 
 # Each command is a function in the file of the same name. The function's docstring is its help.
 COMMANDS = ("run", "build", "asm", "bench", "tune", "export", "compile", "flash", "debug", "calibrate", "doctor")
@@ -44,7 +45,7 @@ def _application() -> typer.Typer:
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": COLUMNS},
     )
     application.callback(help=_HELP)(_before_command)
     for name in COMMANDS:

@@ -1,12 +1,12 @@
 """`tritonrv calibrate`."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tritonrv.cli import options, output
+from tritonrv.text import notify
 
 if TYPE_CHECKING:
     from tritonrv.runtime.settings import Choices
@@ -42,4 +42,4 @@ def calibrate(
     if costs.real:
         print(f'To use it, copy the target\'s file and set: costs = "{file.name}"')
     else:
-        print("tritonrv: this ran on a simulator, which counts no cycles, so the table means nothing.", file=sys.stderr)
+        notify("this ran on a simulator, which counts no cycles, so the table means nothing.")

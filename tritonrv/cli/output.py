@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from tritonrv.errors import Error
-from tritonrv.text import COLUMNS, wrapped
+from tritonrv.text import COLUMNS, notify, wrapped
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -105,5 +105,5 @@ def _is_stream(path: Path) -> bool:
 
 
 def leave_interrupted() -> NoReturn:
-    print("tritonrv: interrupted; the results up to then were kept", file=sys.stderr)
+    notify("interrupted; the results up to then were kept")
     sys.exit(128 + signal.SIGINT)  # the status that a shell gives a process which that signal has killed

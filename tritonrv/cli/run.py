@@ -1,6 +1,5 @@
 """`tritonrv run`."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,6 +9,7 @@ import typer
 from tritonrv.cli import options, output
 from tritonrv.cli.launches import print_launches
 from tritonrv.errors import Error
+from tritonrv.text import notify
 
 if TYPE_CHECKING:
     from tritonrv.artifacts.standalone import Verdict
@@ -72,7 +72,7 @@ def _run_script(script: Path, arguments: list[str], json: Path | None, choices: 
     if launches:
         print_launches(launches)
     else:
-        print(f"tritonrv: {script} launched no kernel", file=sys.stderr)
+        notify(f"{script} launched no kernel")
     if on_host:
         print()
         rows = [[op.name, calls, op.source] for op, calls in on_host]

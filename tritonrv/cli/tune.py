@@ -1,6 +1,5 @@
 """`tritonrv tune`."""
 
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +8,7 @@ import typer
 
 from tritonrv.cli import options, output
 from tritonrv.errors import Error
+from tritonrv.text import notify
 
 if TYPE_CHECKING:
     from tritonrv.runtime.settings import Choices
@@ -103,7 +103,7 @@ def _print_search(search: "Search") -> None:
     failures = sum(outcome.error is not None for _, outcome in search.tried)
     if failures and search.best:
         passed_over = f"passed over {failures} of the {len(search.tried)} configs of {launch['kernel']}"
-        print(f"tritonrv: {passed_over}; the table says how each failed", file=sys.stderr)
+        notify(f"{passed_over}; the table says how each failed")
 
 
 def _rows(search: "Search", names: list[str]) -> Iterator[list[object]]:

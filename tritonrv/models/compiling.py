@@ -13,18 +13,19 @@ from tritonrv.models.buffers import Buffers
 from tritonrv.models.inductor.launches import launches_of
 from tritonrv.models.memory import check_fit
 from tritonrv.models.model import Model
-from tritonrv.models.origins import TOP_LEVEL
+from tritonrv.models.origins import TOP_LEVEL, layer_of
 from tritonrv.models.program.guards import Guards
 from tritonrv.models.program.preparing import Prepared, prepare
-from tritonrv.models.program.refusals import refuse_odd_tensors, warn_of_training
+from tritonrv.models.program.refusals import refuse_odd_tensors
 from tritonrv.models.program.simplifying import simplified
-from tritonrv.models.progress import announce, with_progress
+from tritonrv.models.progress import with_progress
 from tritonrv.models.steps import compile_step
 from tritonrv.models.tracing import fast_tracing
 from tritonrv.models.weights.choosing import quantise_layers
 from tritonrv.models.weights.precision import Precision
 from tritonrv.plugin.activation import activate
 from tritonrv.runtime.device import Device
+from tritonrv.text import notify
 
 
 @fast_tracing()
@@ -32,16 +33,16 @@ def compile_model(program: Any, device: Device, target: Target, board: Board, pr
     """The model is for this target and board, which need not be the device's. Nothing is launched."""
     without_warnings = warnings.catch_warnings(action="ignore", category=FutureWarning)  # of torch's own internals
     with activate(device), torch.no_grad(), torch.autocast("cpu", enabled=False), without_warnings:
-        announce("folding and packing the weights")
+        notify("folding and packing the weights")
         refuse_odd_tensors(program)
-        warn_of_training(program.graph)
+        _warn_of_training(program.graph)
         program = simplified(program)
         quantise_layers(program, precision)
         prepared = prepare(program, target)
         guards = Guards(prepared.fake_mode.shape_env, prepared.sizes)
         check_fit({"constants": _weight_bytes(prepared)}, board)  # before the long part
 
-        announce("writing the kernels")
+        notify("writing the kernels")
         launches = launches_of(prepared.module, prepared.arguments, device, target)
         buffers, sizes, tools = Buffers(prepared, launches, target), prepared.sizes, device.settings.tools
         guards.refuse_new_ones()
@@ -57,6 +58,15 @@ def compile_model(program: Any, device: Device, target: Target, board: Board, pr
     plan = Plan(graph)
     check_fit(plan.needs, board)
     return Model(plan, prepared.interface, buffers.arrays, prepared.updated_inputs)
+
+
+def _warn_of_training(graph: Any) -> None:
+    """A batch norm that is training compiles and matches torch, so nothing else would show the mistake."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.batch_norm.default):
+        _, _, _, running_mean, _, is_training, *_ = node.args
+        if is_training and running_mean is not None:
+            notify(f"warning: the batch norm `{layer_of(node)}` is training. Call .eval() before you export.")
+            return
 
 
 def _weight_bytes(prepared: Prepared) -> int:

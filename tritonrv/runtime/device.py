@@ -16,7 +16,8 @@ from tritonrv.runtime.execution import Execution, Finished
 from tritonrv.runtime.job import Job, prepare
 from tritonrv.runtime.launch import Launch, ranking_cost
 from tritonrv.runtime.request import Request
-from tritonrv.runtime.settings import DEFAULT_TIMEOUT, Choices, Settings, resolve, tell_once
+from tritonrv.runtime.settings import DEFAULT_TIMEOUT, Choices, Settings, resolve
+from tritonrv.text import notify_once
 
 _NO_CYCLES = "perf_event_open gives no cycles on this board. Is kernel.perf_event_paranoid above 1?"
 _STILL_MCYCLE = "this board's `mcycle` stands still, so there are no cycles."
@@ -104,7 +105,7 @@ class Device:
         with_counters = profile or not settings.runner.counts_instructions(settings.board)
         if settings.caches:
             if settings.harts > 1:
-                tell_once(_PRIVATE_CACHES)
+                notify_once(_PRIVATE_CACHES)
             code = job.binary.probing_code
         else:
             code = job.binary.counting_code if with_counters else job.binary.code
@@ -115,7 +116,7 @@ class Device:
             timed = self._execute(job, job.binary.code, quiet=True) if with_counters else finished
             cycles = timed.cycles or None
             if not cycles:
-                tell_once(_NO_CYCLES if settings.board.linux else _STILL_MCYCLE)
+                notify_once(_NO_CYCLES if settings.board.linux else _STILL_MCYCLE)
         if settings.check:
             reference.check(job, finished.after, max(settings.timeout, DEFAULT_TIMEOUT))
         job.snapshot.write_back(finished.after)
@@ -155,7 +156,9 @@ class Device:
                 self._disconnect()
                 settings = self.settings
                 for extension in sorted(settings.runner.emulates(settings.target, settings.board)):
-                    tell_once(f"on a simulator, the instructions of {extension} are emulated from their specification.")
+                    notify_once(
+                        f"on a simulator, the instructions of {extension} are emulated from their specification."
+                    )
                 self._connection = settings.runner.connect(settings.target, settings.board, settings.tools, ram_bytes)
             try:
                 yield self._connection

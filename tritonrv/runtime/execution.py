@@ -19,7 +19,7 @@ from tritonrv.runtime.memory.layout import HartMemory, Layout
 from tritonrv.runtime.memory.paging import SV39, WRITE
 from tritonrv.runtime.memory.snapshot import Contents
 from tritonrv.runtime.printing import printed_lines, value_sizes
-from tritonrv.runtime.settings import tell_once
+from tritonrv.text import notify_once
 
 
 @dataclass(frozen=True)
@@ -74,9 +74,9 @@ class Execution:
         if not connection.serves(layout.end - board.ram_start):
             raise ToolError(f"{board.name} lacks the RAM for this launch. Set `paging` or `sv48` in its file to false.")
         if board.paging:
-            tell_once(f"{board.name} has no Sv48, so a pointer that becomes a number is not the host's address.")
+            notify_once(f"{board.name} has no Sv48, so a pointer that becomes a number is not the host's address.")
         else:
-            tell_once(f"{board.name} has no Sv39, so only canaries and the ends of its RAM guard the buffers.")
+            notify_once(f"{board.name} has no Sv39, so only canaries and the ends of its RAM guard the buffers.")
         return replace(self, layout=layout)
 
     def run(self, connection: Connection, programs: int, quiet: bool = False) -> Finished | Failure:
@@ -126,7 +126,7 @@ class Execution:
             lines = self._words_of_each_hart(connection, CACHE_LINES, self.job.binary.probing.line_words)
             self.job.in_model.cache_lines.update(enumerate(lines))
         elif self.job.in_model and CACHE_LINES in self.code.symbols:
-            tell_once(f"{self.layout.board.name} has no Sv48, so the modelled caches start empty for each launch.")
+            notify_once(f"{self.layout.board.name} has no Sv48, so the modelled caches start empty for each launch.")
 
     def _hart(self, memory: HartMemory) -> Hart:
         entry = memory.code.virtual + self.code.symbols[self.job.binary.symbol]

@@ -2,7 +2,6 @@
 
 import numbers
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypedDict
@@ -14,11 +13,11 @@ from tritonrv.machine.files import NameOrPath, suggest
 from tritonrv.machine.target import Target, load_target
 from tritonrv.runners import RUNNERS, choose_runner
 from tritonrv.runners.base import Runner
+from tritonrv.text import notify_once
 
 DEFAULT_TARGET = "c908x"
 DEFAULT_TIMEOUT = 300.0
 _SWITCH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
-_said: set[str] = set()
 
 
 class Choices(TypedDict, total=False):
@@ -187,11 +186,5 @@ def _for_board(target: Target, board: Board) -> Target:
 def _drop(target: Target, lacking: frozenset[str], tool: str) -> Target:
     """Return the target without the extensions that a tool lacks, and tell the user so."""
     if lacking:
-        tell_once(f"{tool} lacks {', '.join(sorted(lacking))}, so code for {target.name} is compiled without.")
+        notify_once(f"{tool} lacks {', '.join(sorted(lacking))}, so code for {target.name} is compiled without.")
     return target.without(lacking)
-
-
-def tell_once(notice: str) -> None:
-    if notice not in _said:
-        _said.add(notice)
-        print(f"tritonrv: {notice}", file=sys.stderr)

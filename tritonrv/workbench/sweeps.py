@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 from tritonrv.errors import Error
 from tritonrv.runtime.settings import Choices, read_choice, resolve
+from tritonrv.text import notify
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -102,7 +103,7 @@ def _dask_client(address: str) -> Any:
     except (OSError, ValueError) as error:
         raise Error(f"can't reach a Dask scheduler at {address}: {error}") from None
     if not client.nthreads():
-        print(f"tritonrv: the cluster at {address} has no workers yet; waiting for one", file=sys.stderr)
+        notify(f"the cluster at {address} has no workers yet; waiting for one")
     return client
 
 

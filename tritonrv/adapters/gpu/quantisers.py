@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from tritonrv.plugin.patching import after_import
+from tritonrv.text import notify
 
 # Each operator of bitsandbytes that has a Triton version, and that version's name.
 _BITSANDBYTES_OPS = {
@@ -42,7 +43,7 @@ def _choose_triton_back_end(undo: ExitStack) -> None:
     try:
         triton_ops = importlib.import_module("bitsandbytes.backends.triton.ops")
     except ModuleNotFoundError:
-        print("tritonrv: this bitsandbytes has no Triton kernels, so it runs on this computer", file=sys.stderr)
+        notify("this bitsandbytes has no Triton kernels, so it runs on this computer")
         return
     library = torch.library.Library("bitsandbytes", "IMPL")
     undo.callback(library._destroy)

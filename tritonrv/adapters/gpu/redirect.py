@@ -1,7 +1,6 @@
 """The switch for scripts that were written for a GPU."""
 
 import math
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -9,10 +8,11 @@ from typing import Any
 from tritonrv.adapters.gpu import flag_gems, quantisers, triton_cpu
 from tritonrv.plugin.activation import extended_triton
 from tritonrv.plugin.patching import after_import, replace
+from tritonrv.text import notify
 from tritonrv.versions import check_torch
 
 _NOTICE = (
-    'tritonrv: redirecting "cuda": Triton kernels run on RISC-V, and torch\'s own ops on this computer. '
+    'redirecting "cuda": Triton kernels run on RISC-V, and torch\'s own ops on this computer. '
     "Times from the host's clock say nothing about either."
 )
 _redirecting = False
@@ -57,7 +57,7 @@ def _once(notice: str) -> Callable[[], None]:
 
     def announce() -> None:
         if unsaid:
-            print(unsaid.pop(), file=sys.stderr)
+            notify(unsaid.pop())
 
     return announce
 

@@ -21,6 +21,7 @@ from tritonrv.adapters.torch_compile.host import HostOp, host_ops
 from tritonrv.models.origins import is_in_model
 from tritonrv.plugin.patching import require
 from tritonrv.runtime.device import Device
+from tritonrv.text import notify
 
 require(TorchDispatchMode, "ignore_compile_internals")
 
@@ -88,7 +89,7 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
             host_ops(self.device)[op] += 1
             if op not in self.announced:
                 self.announced.add(op)
-                print(f"tritonrv: {op} stays on the host, outside the graphs of torch.compile", file=sys.stderr)
+                notify(f"{op} stays on the host, outside the graphs of torch.compile")
         return result
 
 

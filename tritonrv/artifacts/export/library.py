@@ -2,7 +2,6 @@
 
 import io
 import re
-import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,6 +23,7 @@ from tritonrv.image.tools import Tools
 from tritonrv.machine.board import Board
 from tritonrv.machine.target import VLENS, Target
 from tritonrv.runtime.program import Program, compile_program
+from tritonrv.text import notify
 
 _ISA = "rv64gc"
 _OWN_NAMES = ("grid_x", "grid_y", "grid_z", "first", "last", "scratch")  # the parameters that a wrapper adds
@@ -116,7 +116,7 @@ def warn_if_too_large(name: str, board: Board, needs: Mapping[str, int]) -> None
     if (total := sum(needs.values())) > board.ram_size:
         parts = ", ".join(f"{size:,} of {part}" for part, size in needs.items())
         too_large = f"lib{name}.a needs {total:,} bytes, but the board {board.name} has {board.ram_size:,} of RAM"
-        print(f"tritonrv: {too_large}. It needs {parts}.", file=sys.stderr)
+        notify(f"{too_large}. It needs {parts}.")
 
 
 def cmake_file(name: str) -> dict[str, bytes]:

@@ -1,7 +1,6 @@
 """A planned graph as the tables of templates/graph/steps.h.j2, and its kernels' code."""
 
 import re
-import sys
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from tritonrv.artifacts.graph.formulas import Formula, in_c
 from tritonrv.artifacts.graph.graph import Address, Step
 from tritonrv.artifacts.graph.plan import NUMBER, PARAMETERS, Place, Plan
 from tritonrv.image.binary import Binary
+from tritonrv.text import notify
 
 
 class Fill(NamedTuple):
@@ -51,7 +51,7 @@ class Tables:
     def warn_of_prints(self) -> None:
         sites = (site for kernel in self.kernels for site in kernel.compiled.sites if site.kind == "print")
         for loc in dict.fromkeys(site.loc for site in sites):
-            print(f"tritonrv: {loc}: a whole program prints nothing from a kernel", file=sys.stderr)
+            notify(f"{loc}: a whole program prints nothing from a kernel")
 
     @property
     def summary(self) -> str:

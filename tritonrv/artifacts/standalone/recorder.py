@@ -1,7 +1,6 @@
 """A device that keeps a script's launches, with their inputs as they were before each."""
 
 import re
-import sys
 from collections import Counter
 from dataclasses import dataclass
 from typing import Unpack
@@ -13,6 +12,7 @@ from tritonrv.runtime.device import Device
 from tritonrv.runtime.job import Job
 from tritonrv.runtime.launch import Launch
 from tritonrv.runtime.settings import Choices, settings_for_build
+from tritonrv.text import notify
 
 _LONGEST_NAME = 60
 
@@ -49,7 +49,7 @@ class Recorder(Device):
         try:
             return super()._launch(job, trial)
         except KernelFault as fault:
-            print(f"tritonrv: this launch faults, so its ELF will fail:\n{fault}", file=sys.stderr)
+            notify(f"this launch faults, so its ELF will fail:\n{fault}")
             return Launch(job.kernel.name, job.grid, 0, None, None, job.binary, self.settings)
 
     def _record(self, job: Job) -> None:

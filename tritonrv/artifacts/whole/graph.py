@@ -1,6 +1,5 @@
 """Turns a recorded script into a graph of launches, and that into a library."""
 
-import sys
 from collections.abc import Sequence
 
 from tritonrv.artifacts.export.library import warn_if_too_large
@@ -14,6 +13,7 @@ from tritonrv.artifacts.whole.recording import LaunchStep
 from tritonrv.artifacts.whole.replay import Allocation
 from tritonrv.runtime.memory.layout import scalar_bits
 from tritonrv.runtime.request import Argument
+from tritonrv.text import notify
 
 _ASSUMED_ALIGNMENT = 16  # Triton specialises a kernel on it, so an array keeps its place within that when it moves.
 
@@ -21,7 +21,7 @@ _ASSUMED_ALIGNMENT = 16  # Triton specialises a kernel on it, so an array keeps 
 def build_whole_library(model: Model, name: str) -> tuple[dict[str, bytes], str]:
     """Build the library and the files that go with it. Return them by name, with a line on what they hold."""
     for warning in model.lost_state:
-        print(f"tritonrv: {warning}", file=sys.stderr)
+        notify(warning)
     library = build_library(Plan(graph_of(model, model.inputs)), name)
     warn_if_too_large(library.name, model.recording.board, library.needs)
     return library.files, library.summary

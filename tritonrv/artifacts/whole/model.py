@@ -1,7 +1,6 @@
 """A recording as a function: which of its arrays are inputs, which are outputs, and what they are called."""
 
 import re
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +10,7 @@ from tritonrv.artifacts.whole.state import ModuleArray, ModuleArrays, starts_afr
 from tritonrv.errors import Error
 from tritonrv.machine.files import suggest
 from tritonrv.runtime.settings import DEFAULT_TIMEOUT
+from tritonrv.text import notify
 
 _Labelled = list[tuple[Allocation, Label]]
 _MOST_NAMES_LISTED = 5
@@ -210,7 +210,7 @@ def _refuse_host_work(arrays: list[Allocation], names: dict[Allocation, str], ex
         listed = ", ".join(doubtful[:_MOST_NAMES_LISTED])
         if len(doubtful) > _MOST_NAMES_LISTED:
             listed += ", ..."
-        print(f"tritonrv: the host made {listed} after the first launch. That work is left out.", file=sys.stderr)
+        notify(f"the host made {listed} after the first launch. That work is left out.")
 
 
 def _is_filled(allocation: Allocation) -> bool:

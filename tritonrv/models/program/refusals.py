@@ -1,4 +1,4 @@
-"""What no model can have, since its memory and its launches are planned ahead, and what one has only by mistake."""
+"""What no model can have, since its memory and its launches are planned ahead."""
 
 from typing import Any
 
@@ -6,23 +6,13 @@ import torch
 
 from tritonrv.errors import Error
 from tritonrv.models.operators.operator import Tensor
-from tritonrv.models.origins import layer_of, refusal
-from tritonrv.models.progress import announce
+from tritonrv.models.origins import refusal
 
 
 def refuse_odd_tensors(program: Any) -> None:
     for name, tensor in {**program.state_dict, **program.constants}.items():
         if isinstance(tensor, torch.Tensor) and (tensor.device.type != "cpu" or tensor.layout != torch.strided):
             raise Error(f"the model's `{name}` is {tensor.layout} on {tensor.device}, but must be dense and on the CPU")
-
-
-def warn_of_training(graph: Any) -> None:
-    """A batch norm that is training compiles and matches torch, so nothing else would show the mistake."""
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.batch_norm.default):
-        _, _, _, running_mean, _, is_training, *_ = node.args
-        if is_training and running_mean is not None:
-            announce(f"warning: the batch norm `{layer_of(node)}` is training. Call .eval() before you export.")
-            return
 
 
 def refuse_data_dependence(graph: Any) -> None:

@@ -12,7 +12,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.value_ranges import ValueRanges
 
-from tritonrv.models.progress import announce
+from tritonrv.text import notify
 
 _ASSUMED_LEAST = 2
 
@@ -31,7 +31,7 @@ def ranges_that_hold(program: Any) -> dict[Any, Any]:
         if may_be_one and (wrong := _first_wrong_node(program.graph_module, usual | {symbol: 1})):
             for length in own:
                 ranges[length] = ValueRanges(length.subs(symbol, _ASSUMED_LEAST), ranges[length].upper)
-            announce(f"torch has exported {wrong.target} for a size of 2 or more, so that Dim now starts at 2")
+            notify(f"torch has exported {wrong.target} for a size of 2 or more, so that Dim now starts at 2")
     return ranges
 
 

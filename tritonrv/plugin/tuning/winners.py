@@ -6,10 +6,8 @@ So it applies to exactly those, and any other launch runs as it is written.
 
 import contextlib
 import copy
-import functools
 import hashlib
 import os
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +23,7 @@ from tritonrv.machine.files import suggest
 from tritonrv.plugin.arrays import adapt
 from tritonrv.plugin.current import current_device
 from tritonrv.plugin.tuning.winners_file import ADVICE, Winner, read_winners, same_but_for_source
+from tritonrv.text import notify_once
 
 FILE_NAME = "tritonrv-tuning.json"
 _HASH_DIGITS = 16
@@ -178,11 +177,6 @@ def file_for(call: Call) -> Path | None:
     return Path(call.function.fn.__code__.co_filename).with_name(FILE_NAME)
 
 
-@functools.cache
-def _say_once(notice: str) -> None:
-    print(f"tritonrv: {notice}", file=sys.stderr)
-
-
 def _saved_winner(call: Call) -> Winner | None:
     path, name = file_for(call), call.function.__name__
     saved = read_winners(path) if path else []
@@ -193,12 +187,12 @@ def _saved_winner(call: Call) -> Winner | None:
     for winner in winners:
         if winner["launch"] == launch:
             _check_names(call, winner, path)
-            _say_once(f"{name} runs with {_listed(winner)}, as saved in {path}")
+            notify_once(f"{name} runs with {_listed(winner)}, as saved in {path}")
             if winner.get("measure") == "estimated_cycles" and current_device().settings.caches:
-                _say_once(f"{name} was tuned without the caches. To count them, run `tritonrv tune --caches`.")
+                notify_once(f"{name} was tuned without the caches. To count them, run `tritonrv tune --caches`.")
             return winner
     if any(same_but_for_source(winner["launch"], launch) for winner in winners):
-        _say_once(f"{name} has changed since it was tuned, so it runs as written")
+        notify_once(f"{name} has changed since it was tuned, so it runs as written")
     return None
 
 

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import shutil
-import sys
 import weakref
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -21,6 +20,7 @@ from tritonrv.machine.target import Target
 from tritonrv.runners.base import Connection, Runner, check_machine
 from tritonrv.runners.gdb.link import Link
 from tritonrv.runners.gdb.monitor import GdbMonitor
+from tritonrv.text import notify
 
 _PROGRAMS = ("gdb-multiarch", "riscv64-unknown-elf-gdb")
 # Only HOST:PORT passes. gdb would take other forms for a serial line or a command, and no host for this computer.
@@ -112,4 +112,4 @@ def _load(monitor: GdbMonitor, program: Executable, board: Board) -> None:
         else:
             monitor.send(address, np.frombuffer(data, np.uint8), [(0, len(data))])
     total = sum(len(data) for _, data in program.segments)
-    print(f"tritonrv: sent {monitor.sent:,} of {total:,} bytes; the rest were zeros or already there", file=sys.stderr)
+    notify(f"sent {monitor.sent:,} of {total:,} bytes; the rest were zeros or already there")
