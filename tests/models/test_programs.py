@@ -28,6 +28,27 @@ def test_state_lasts_until_it_is_reset_and_survives_a_fault(device):
     torch.testing.assert_close(model(*calls[0]), module(*calls[0]))
 
 
+class TwoLookups(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.project = nn.Embedding(9, 8), nn.Linear(8, 4)
+
+    def forward(self, x, y):
+        first = self.project(self.table(x).relu())
+        return first, self.project(self.table(y).relu())
+
+
+def test_a_bad_index_is_reported_at_the_line_that_looks_it_up(c908x):
+    model = compiled(TwoLookups(), torch.tensor([1, 8]), torch.tensor([1, 1, 8]))
+    source = model.library("net").files["net.c"].decode()
+    one_bad_index = [([1, 9], [1, 1, 8]), ([1, 8], [1, 1, 9])]
+    for line, inputs in enumerate(one_bad_index, TwoLookups.forward.__code__.co_firstlineno + 1):
+        message = f"test_programs.py:{line}: assertion failed"
+        with pytest.raises(tritonrv.KernelFault, match=message):
+            model(*map(torch.tensor, inputs))
+        assert message in source
+
+
 def test_buffers_that_take_each_others_old_values(device):
     def swap(m, x):
         old = m.first.clone()

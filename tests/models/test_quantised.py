@@ -126,8 +126,9 @@ def test_a_weight_that_the_type_cannot_hold_is_refused(c908x, weights, value):
 
 
 def test_a_token_beyond_the_table_is_a_fault(c908x):
-    model = compiled(nn.Embedding(9, 32), torch.tensor([0]), weights="int4")
-    with pytest.raises(tritonrv.KernelFault, match="out of range"):
+    module = Function(lambda m, x: m.table(x), table=nn.Embedding(9, 32))
+    model = compiled(module, torch.tensor([0]), weights="int4")
+    with pytest.raises(tritonrv.KernelFault, match=r"support.py:\d+: assertion failed \(index out of bounds"):
         model(torch.tensor([9]))
 
 

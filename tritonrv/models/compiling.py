@@ -13,7 +13,7 @@ from tritonrv.models.buffers import Buffers
 from tritonrv.models.inductor.launches import launches_of
 from tritonrv.models.memory import check_fit
 from tritonrv.models.model import Model
-from tritonrv.models.origins import TOP_LEVEL, layer_of
+from tritonrv.models.origins import Origin, layer_of
 from tritonrv.models.program.guards import Guards
 from tritonrv.models.program.preparing import Prepared, prepare
 from tritonrv.models.program.refusals import refuse_odd_tensors
@@ -27,12 +27,16 @@ from tritonrv.plugin.activation import activate
 from tritonrv.runtime.device import Device
 from tritonrv.text import notify
 
+# Inductor warns that it leaves complex numbers to the host. Such an op is then refused, with an error of our own.
+_INDUCTORS_HOST_WARNING = "Torchinductor does not support code generation for complex operators"
+
 
 @fast_tracing()
 def compile_model(program: Any, device: Device, target: Target, board: Board, precision: Precision) -> Model:
     """The model is for this target and board, which need not be the device's. Nothing is launched."""
     without_warnings = warnings.catch_warnings(action="ignore", category=FutureWarning)  # of torch's own internals
     with activate(device), torch.no_grad(), torch.autocast("cpu", enabled=False), without_warnings:
+        warnings.filterwarnings("ignore", _INDUCTORS_HOST_WARNING)
         notify("folding and packing the weights")
         refuse_odd_tensors(program)
         _warn_of_training(program.graph)
@@ -47,9 +51,9 @@ def compile_model(program: Any, device: Device, target: Target, board: Board, pr
         buffers, sizes, tools = Buffers(prepared, launches, target), prepared.sizes, device.settings.tools
         guards.refuse_new_ones()
 
-        calls = launches.calls + [(call, TOP_LEVEL) for call in buffers.last_calls]
+        calls = launches.calls + [(call, Origin()) for call in buffers.last_calls]
         in_turn = with_progress(calls, f"compiling the kernels of {len(calls):,} launches")
-        steps: list[Step] = [compile_step(call, layer, buffers, board, tools) for call, layer in in_turn]
+        steps: list[Step] = [compile_step(call, origin, buffers, board, tools) for call, origin in in_turn]
 
     graph = Graph(
         target, board, tools, steps, buffers.parameters(),

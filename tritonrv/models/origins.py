@@ -2,13 +2,20 @@
 
 import os
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from tritonrv.errors import Error, Location
 from tritonrv.image.process import package_folder
 
 TOP_LEVEL = "(top level)"  # the layer of whatever the outermost module does itself
 _FOLDERS_OUTSIDE_MODEL = tuple(folder + os.sep for folder in map(package_folder, ("torch", "tritonrv")) if folder)
+
+
+class Origin(NamedTuple):
+    """Where a launch came from."""
+
+    layer: str = TOP_LEVEL
+    lookup: Location | None = None  # the line that gives it a tensor of indices, if just one line does
 
 
 def is_in_model(file: str) -> bool:

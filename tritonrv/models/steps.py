@@ -1,21 +1,26 @@
 """Compiles a call of a kernel on fake tensors to one step of a graph of launches."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from tritonrv.artifacts.graph.formulas import Formula, apply, bounds
 from tritonrv.artifacts.graph.graph import Address, Buffer, Step
 from tritonrv.compiler.pipeline import Options
+from tritonrv.errors import Location
+from tritonrv.image.binary import Binary
 from tritonrv.image.tools import Tools
 from tritonrv.machine.board import Board
 from tritonrv.models.buffers import Buffers
 from tritonrv.models.calls import Call
 from tritonrv.models.operators.operator import Tensor
+from tritonrv.models.origins import Origin
 from tritonrv.models.program.sizes import Sizes
 from tritonrv.plugin.parameters import Parameter as KernelParameter
 from tritonrv.runtime.program import Numbers, Program, compile_for_numbers, compile_for_range, parse
+
+_BAD_INDEX = "index out of bounds"  # how Inductor, and our own operators, begin the message of that assert
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class ModelStep(Step):
     tensor_bytes: Formula
 
 
-def compile_step(call: Call, layer: str, buffers: Buffers, board: Board, tools: Tools) -> ModelStep:
+def compile_step(call: Call, origin: Origin, buffers: Buffers, board: Board, tools: Tools) -> ModelStep:
     """Layers that are alike have the same TTIR and options, and so are compiled once."""
     ttir, given = call.specialised()
     sizes, target = buffers.sizes, buffers.target
@@ -47,8 +52,19 @@ def compile_step(call: Call, layer: str, buffers: Buffers, board: Board, tools: 
         options, binary = compile_for_numbers(program, options, target, tools, largest)
     else:
         options, binary = compile_for_range(program, options, target, tools, smallest, largest)
+    if origin.lookup:
+        binary = _with_index_checks_at(origin.lookup, binary)
     work = sizes.formula(call.multiply_adds), 0 if call.continues else _bytes_in(tensors, sizes)
-    return ModelStep(binary, (x, y, z), arguments, program, options, parameters, layer, *work)
+    return ModelStep(binary, (x, y, z), arguments, program, options, parameters, origin.layer, *work)
+
+
+def _with_index_checks_at(line: Location, binary: Binary) -> Binary:
+    """Make a bad index be reported at the model's line, since the user did not write the kernel that finds it."""
+    sites = binary.compiled.sites
+    if not any(site.text.startswith(_BAD_INDEX) for site in sites):
+        return binary
+    moved = tuple(replace(site, loc=line) if site.text.startswith(_BAD_INDEX) else site for site in sites)
+    return replace(binary, compiled=replace(binary.compiled, sites=moved))
 
 
 def _options(arguments: Sequence[Address | Formula], board: Board) -> Options:

@@ -25,16 +25,16 @@ class Tables:
     def __init__(self, plan: Plan, prefix: str, report: str = "") -> None:
         """Each kernel's symbol starts with `prefix`. Its prints and asserts call `report`, or else SYMBOL_report."""
         self.plan, graph = plan, plan.graph
-        numbers: dict[str, int] = {}  # each distinct kernel's position in `kernels`, by its LLVM IR
+        numbers: dict[object, int] = {}  # each distinct kernel's position in `kernels`
         self.kernels: list[Binary] = []
         for step in graph.steps:
-            if step.binary.compiled.llvm_ir not in numbers:
-                numbers[step.binary.compiled.llvm_ir] = len(self.kernels)
+            if _identity(step) not in numbers:
+                numbers[_identity(step)] = len(self.kernels)
                 self.kernels.append(_renamed(step.binary, f"{prefix}_kernel{len(self.kernels)}", report))
 
         # A formula, or an address that has one, gets a base of its own after those of the parameters.
         self._computed_bases: dict[tuple[int, Formula], int] = {}
-        steps = [self._step(step, at, numbers[step.binary.compiled.llvm_ir]) for at, step in enumerate(graph.steps)]
+        steps = [self._step(step, at, numbers[_identity(step)]) for at, step in enumerate(graph.steps)]
         final_copies = [Fill(self._place(to), self._place(source), size) for to, source, size in graph.final_copies]
         self.most_arguments = max((len(step.arguments) for step in graph.steps), default=0)
         self.bases = PARAMETERS + len(graph.parameters) + len(self._computed_bases)
@@ -82,6 +82,11 @@ class Tables:
             return Place(base, (offset + added) % 2**64)
         next_base = PARAMETERS + len(self.plan.graph.parameters) + len(self._computed_bases)
         return Place(self._computed_bases.setdefault((base, added), next_base), offset)
+
+
+def _identity(step: Step) -> object:
+    """Two steps share a kernel if they have the same code, and report a failed assert at the same lines."""
+    return step.binary.compiled.llvm_ir, step.binary.compiled.sites
 
 
 def _renamed(binary: Binary, symbol: str, report: str) -> Binary:

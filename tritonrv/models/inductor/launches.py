@@ -20,7 +20,7 @@ from tritonrv.models.inductor.backend import CONFIG, as_cpu_backend
 from tritonrv.models.inductor.host_ops import ops_without_kernels
 from tritonrv.models.inductor.repairs import repaired
 from tritonrv.models.operators.operator import ON_ANY_TENSORS, ON_DENSE_TENSORS, OPERATORS, Tensor
-from tritonrv.models.origins import TOP_LEVEL, layer_of, refusal
+from tritonrv.models.origins import TOP_LEVEL, Origin, layer_of, refusal, source_of
 from tritonrv.runtime.device import Device
 
 _CONFIG = CONFIG | {
@@ -39,7 +39,7 @@ _NO_HOST = "Firmware has no torch to fall back on. Write it with other ops, or d
 
 @dataclass
 class Launches:
-    calls: list[tuple[Call, str]] = field(default_factory=list)  # in their order, each with the name of its layer
+    calls: list[tuple[Call, Origin]] = field(default_factory=list)  # in their order
     outputs: Sequence[Tensor] = ()
     constants: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # Inductor's own: the fake and the real one
 
@@ -47,7 +47,7 @@ class Launches:
 def launches_of(module: Any, inputs: Sequence[Any], device: Device, target: Target) -> Launches:
     """`inputs` are fake. Inductor needs some device to be open, but launches nothing on it."""
     without_kernels: list[tuple[str, Any]] = []
-    layers: dict[str, deque[str]] = defaultdict(deque)  # of the launches that write each buffer, by its name
+    origins: dict[str, deque[Origin]] = defaultdict(deque)  # of the launches that write each buffer, by its name
 
     def study(fused_nodes: list[Any]) -> list[Any]:
         without_kernels.extend(ops_without_kernels(fused_nodes))
@@ -56,7 +56,7 @@ def launches_of(module: Any, inputs: Sequence[Any], device: Device, target: Targ
         for fused in fused_nodes:
             for buffer in fused.get_outputs():
                 for name in buffer.get_mutations() or [buffer.get_name()]:
-                    layers[name].append(_layer_of_kernel(fused))
+                    origins[name].append(_origin_of_kernel(fused))
         return fused_nodes
 
     try:
@@ -69,17 +69,27 @@ def launches_of(module: Any, inputs: Sequence[Any], device: Device, target: Targ
             raise _no_kernels(without_kernels) from None
         reason = " ".join(str(getattr(error, "inner_exception", error)).split())[:_LONGEST_REASON]
         raise Error(f"torch's Inductor can't compile this model: {reason}") from error
-    reader = _Reader(wrapper, target, layers)
+    reader = _Reader(wrapper, target, origins)
     with detect_fake_mode(inputs):
         outputs = reader.run(*inputs)
     reader.launches.outputs = outputs if isinstance(outputs, list | tuple) else [outputs]
     return reader.launches
 
 
-def _layer_of_kernel(fused: Any) -> str:
+def _origin_of_kernel(fused: Any) -> Origin:
     """A kernel may do the work of several layers. It goes by the last of them."""
-    origins = [origin for part in fused.get_nodes() for origin in part.node.origins if "nn_module_stack" in origin.meta]
-    return layer_of(max(origins)) if origins else TOP_LEVEL  # FX nodes compare by their place in the graph
+    nodes = [node for part in fused.get_nodes() for node in part.node.origins]
+    in_layers = [node for node in nodes if "nn_module_stack" in node.meta]
+    layer = layer_of(max(in_layers)) if in_layers else TOP_LEVEL  # FX nodes compare by their place in the graph
+    lookups = {source_of(node) for node in nodes if _may_take_indices(node.target)}
+    return Origin(layer, lookups.pop() if len(lookups) == 1 else None)
+
+
+def _may_take_indices(op: Any) -> bool:
+    if op in (ON_ANY_TENSORS, ON_DENSE_TENSORS):
+        return True
+    arguments = op._schema.arguments if isinstance(op, torch._ops.OpOverload) else []
+    return any(each.name in ("index", "indices") and "Tensor" in str(each.type) for each in arguments)
 
 
 def _no_kernels(found: list[tuple[str, Any]]) -> Error:
@@ -92,23 +102,23 @@ def _no_kernels(found: list[tuple[str, Any]]) -> Error:
 
 
 class _Reader(torch.fx.Interpreter):  # type: ignore[misc]
-    def __init__(self, wrapper: Any, target: Target, layers: dict[str, deque[str]]) -> None:
+    def __init__(self, wrapper: Any, target: Target, origins: dict[str, deque[Origin]]) -> None:
         super().__init__(wrapper, garbage_collect_values=False)
         self.extra_traceback = False
-        self.target, self.layers, self.launches = target, layers, Launches()
+        self.target, self.origins, self.launches = target, origins, Launches()
 
     def run_node(self, node: Any) -> Any:
         arguments, keywords = self.fetch_args_kwargs_from_env(node)
         if node.target in (ON_ANY_TENSORS, ON_DENSE_TENSORS):
             tensors, key = arguments
-            operator, layer = OPERATORS[key], self._next_layer([node])
+            operator, origin = OPERATORS[key], self._next_origin([node])
             results = tensors[:1] if operator.is_in_place else operator.results(*tensors)
-            self.launches.calls += [(call, layer) for call in operator.calls(self.target, results, *tensors)]
+            self.launches.calls += [(call, origin) for call in operator.calls(self.target, results, *tensors)]
             return results
         if node.target is triton_kernel_wrapper_mutation:
             given = node.kwargs["kwargs"]
             written = [each for name, each in given.items() if name.startswith(("out_ptr", "in_out_ptr"))]
-            self.launches.calls.append((_call_of(**keywords), self._next_layer(written or list(given.values()))))
+            self.launches.calls.append((_call_of(**keywords), self._next_origin(written or list(given.values()))))
             return None
         if node.target is torch.as_strided:
             source, shape, strides, offset = arguments
@@ -119,10 +129,10 @@ class _Reader(torch.fx.Interpreter):  # type: ignore[misc]
             return self.launches.constants[-1][0]
         return value
 
-    def _next_layer(self, written: list[Any]) -> str:
+    def _next_origin(self, written: list[Any]) -> Origin:
         names = [each.name for each in written if isinstance(each, torch.fx.Node)]
-        layers = [self.layers[name].popleft() for name in names if self.layers.get(name)]
-        return layers[0] if layers else TOP_LEVEL
+        origins = [self.origins[name].popleft() for name in names if self.origins.get(name)]
+        return origins[0] if origins else Origin()
 
 
 def _call_of(kernel_idx: int, constant_args_idx: int, grid: Any, kwargs: dict[str, Any], **_: Any) -> Call:

@@ -47,7 +47,7 @@ def embedding(
 ):  # fmt: skip
     token = tl.program_id(1).to(tl.int64)
     column = tl.load(indices + token * index_stride).to(tl.int64)
-    tl.device_assert((column >= 0) & (column < COLUMNS), "an embedding's index is out of range")
+    tl.device_assert((column >= 0) & (column < COLUMNS), "index out of bounds for the embedding's table")
     in_panel = column % PANEL
     first_column = column - in_panel
     width = tl.minimum(PADDED_COLUMNS - first_column, PANEL)
