@@ -110,7 +110,7 @@ def main():
     settings = vars(parser.parse_args())
     names = settings.pop("names") or MODELS
 
-    headings = ["Model", "Modelled cycles", "Over the multiply-adds"]
+    headings = ["Model", "Modelled cycles", "Cycles / those of the multiply-adds"]
     headings += ["With memory"] if settings["caches"] else []
     headings += ["Busiest hart"] if settings["harts"] > 1 else []
     headings += ["Error", "Weights", "Compile", "Peak memory"]

@@ -2,6 +2,8 @@
     .section .text.start, "ax"
     .globl _start
 _start:
+    csrr t0, mhartid                /* Only the first hart runs main. Any others wait for ever. */
+    bnez t0, 4f
     lla t0, trapped
     csrw mtvec, t0
     lla sp, stack_top
