@@ -71,6 +71,13 @@ def test_any_name_and_type_reaches_c_and_the_callers_rounding_is_kept_out(triton
     """)
 
 
+def test_a_grid_rounds_a_negative_quotient_as_it_was_written(tritonrv):
+    signature = "--signature", "*fp32, fp32, i8, u64, i1", "--grid", "(scratch - 5) // 2 + 3, (scratch - 5) / 2 + 7"
+    tritonrv("export", write("k.py", KERNELS + ODD_NAMES), "--target", "rv64gcv", "--kernel", "main", *signature)
+    wrong = [f"kernels_main_programs(0, 1, {n}, 0, 1) != {count}" for n, count in ((4, 2 * 7), (3, 2 * 6), (8, 4 * 8))]
+    run_firmware(f"return {' || '.join(wrong)};")
+
+
 def test_a_scripts_launches_are_exported_with_their_promises(tritonrv):
     assert (
         "with double, pick"

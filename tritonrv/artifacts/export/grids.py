@@ -7,8 +7,14 @@ from tritonrv.errors import Error
 from tritonrv.machine.files import suggest
 
 # templates/export/wrapper.c.j2 has these functions, which notice an overflow or a division by zero.
-_OPERATORS = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide", ast.FloorDiv: "divide",
-              ast.Mod: "remainder"}  # fmt: skip
+_OPERATORS = {
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.FloorDiv: "floor_divide",
+    ast.Mod: "remainder",
+}
 _FUNCTIONS = ("cdiv", "min", "max")
 _LONGEST_TEXT = 1000
 
@@ -31,7 +37,7 @@ def grid_in_c(text: str, known: Mapping[str, str]) -> list[str]:
                 return f"GRID({_OPERATORS[type(operator)]}, {translate(left)}, {translate(right)})"
             case ast.Call(ast.Name(name) | ast.Attribute(attr=name), [left, right], []) if name in _FUNCTIONS:
                 return f"GRID({name}, {translate(left)}, {translate(right)})"
-        raise refusal(f"has `{ast.unparse(node)}`, but may only have integers, + - * / %, {', '.join(_FUNCTIONS)}")
+        raise refusal(f"has `{ast.unparse(node)}`, but may only have integers, + - * / // %, {', '.join(_FUNCTIONS)}")
 
     axes = _parse_axes(text)
     if not 1 <= len(axes) <= 3:
