@@ -37,6 +37,10 @@ def main():
     for name in QUANTISED_LAYERS:
         print(row(name, lambda target, layer=layers.LAYERS[name]: layers.cycles(target, *layer)), flush=True)
 
+    print("\n| Layer on x60-ime | With memory |\n|---|---|")
+    for name in QUANTISED_LAYERS:
+        print(f"| {name} | {layers.cycles('x60-ime', *layers.LAYERS[name], with_memory=True):,.0f} |", flush=True)
+
 
 if __name__ == "__main__":
     main()

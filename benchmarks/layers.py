@@ -33,10 +33,10 @@ LAYERS = {
 }
 
 
-def cycles(target, layer, x, weights):
-    with tritonrv.device(target=target, profile=True) as device:
+def cycles(target, layer, x, weights, with_memory=False):
+    with tritonrv.device(target=target, profile=True, caches=with_memory) as device:
         models.compile(torch.export.export(layer.eval(), (x,)), weights=weights)(x)
-    return sum(launch.estimated_cycles for launch in device.launches)
+    return sum(launch.estimated_cycles + (launch.memory_stall_cycles or 0) for launch in device.launches)
 
 
 @torch.no_grad()
